@@ -1,0 +1,68 @@
+"""The neutral view of a conversation: turns, calls and results, whatever the dialect."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sidecar.jsonio import Json
+
+CHARS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A tool's definition."""
+
+    name: str
+    description: str
+    schema: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A tool call. Never change `args` in place: make a new call with `dataclasses.replace`."""
+
+    id: str
+    name: str
+    args: Json  # of a free-text tool: {"input": text}
+
+
+@dataclass(slots=True, eq=False)
+class Result:
+    """One text of a tool's result. A result of several text parts gives one of these for each."""
+
+    call: Call
+    text: str  # what the provider gets
+    raw: str  # what the agent sent: whole and not redacted, so never to be stored or sent
+    is_error: bool = False
+    key: str = ""  # names this text in this conversation, across restarts
+    facts: Json = field(default_factory=dict)  # a feature's own small data, recorded with the text
+    # The keys of results, and the ids of calls, that the text points at.
+    # If the agent drops or changes one, this result is shaped again.
+    needs: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """What one side said, as the provider sees it."""
+
+    role: Literal["user", "model"]
+    text: str = ""  # prose, without reasoning and without the sidecar's notes
+    calls: list[Call] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    hidden: bool = False  # the sidecar's own answer or objection, or the model's turn that drew it
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens of one reply, by the provider's count. The four prompt figures do not overlap."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    output: int = 0  # reasoning included
+    reasoning: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.cache_write_1h

@@ -1,0 +1,1 @@
+"""The providers' wire formats, behind one neutral view."""

@@ -1,0 +1,31 @@
+"""Errors whose message is fit to show a person, on one line.
+
+SidecarError
+├── SettingsError     a setting, a policy or a file that holds one is wrong
+├── StateError        the state folder or the ledger cannot be used
+├── Refused           a model request that must not go upstream
+└── BrokenReply       the provider's reply cannot be read, or ended early
+"""
+
+
+class SidecarError(Exception):
+    pass
+
+
+class SettingsError(SidecarError):
+    pass
+
+
+class StateError(SidecarError):
+    pass
+
+
+class Refused(SidecarError):
+    def __init__(self, message: str, status: int = 400, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+class BrokenReply(SidecarError):
+    pass

@@ -1,0 +1,1 @@
+"""What the sidecar does to a conversation, blind to dialect and agent."""

@@ -1,0 +1,1 @@
+"""The proxy's port: tokens, tunnels, and TLS for model hosts."""

@@ -1,0 +1,1 @@
+"""Starting an agent: its environment, its terminal and the proxy beside it."""

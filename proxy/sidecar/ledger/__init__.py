@@ -1,0 +1,1 @@
+"""What is stored: history, archive, audit trail and usage."""

@@ -1,0 +1,31 @@
+"""The audit trail: what the sidecar did, and why. Details must be redacted before they come here."""
+
+import time
+from typing import NamedTuple
+
+from sidecar import jsonio
+from sidecar.jsonio import Json
+from sidecar.ledger.store import Ledger
+
+
+class Entry(NamedTuple):
+    id: int
+    at: float
+    conversation: str | None
+    kind: str
+    detail: Json
+
+
+def add(ledger: Ledger, conversation: str | None, kind: str, detail: Json) -> None:
+    row = (time.time(), conversation, kind, jsonio.dumps(detail).decode())
+    ledger.write("INSERT INTO audit (at, conversation, kind, detail) VALUES (?, ?, ?, ?)", row)
+
+
+def latest(ledger: Ledger, limit: int, kind: str | None = None, after: int = 0) -> list[Entry]:
+    """The newest entries, oldest first."""
+    where, parameters = ("AND kind = ?", [kind]) if kind else ("", [])
+    rows = ledger.query(
+        f"SELECT id, at, conversation, kind, detail FROM audit WHERE id > ? {where} ORDER BY id DESC LIMIT ?",
+        [after, *parameters, limit],
+    )
+    return [Entry._make((*row[:4], jsonio.loads(row[4]))) for row in reversed(rows)]

@@ -1,0 +1,122 @@
+"""The SQLite file itself: opening, migrating, and turning its failures into one error."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import threading
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sidecar import jsonio, paths
+from sidecar.errors import StateError
+
+# Each folder holds the statements that lead to its version from the one before.
+MIGRATIONS = Path(__file__).parent / "schema"
+VERSION = 1
+LOCK_WAIT_SECONDS = 2.0
+REST_SECONDS = 10.0  # after a lock outlasts the wait, writes do not wait again for this long
+
+
+class Ledger:
+    """Safe to share between threads and processes. Every failure is a StateError."""
+
+    def __init__(self, path: Path | None) -> None:
+        """A ledger with no path lives in memory."""
+        self.path = path
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._impatient_until = 0.0
+
+    @classmethod
+    def default(cls) -> "Ledger":
+        return cls(paths.state_dir() / "ledger.db")
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self._using() as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    def write(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+        with self.transaction() as connection:
+            connection.execute(sql, parameters)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            if self._connection and self.path and not self.path.exists():
+                self.close()  # deleted under us: what is written to the open file would vanish
+            with self._using() as connection, connection:
+                wait = LOCK_WAIT_SECONDS if time.monotonic() > self._impatient_until else 0
+                connection.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
+                connection.execute("BEGIN IMMEDIATE")
+                yield connection
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                self._connection = self._connection or self._open()
+                yield self._connection
+            except (sqlite3.DatabaseError, OSError) as error:
+                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                    self._impatient_until = time.monotonic() + REST_SECONDS
+                raise StateError(f"the ledger {self.path} cannot be used: {error}") from error
+
+    def _open(self) -> sqlite3.Connection:
+        if self.path and not self.path.exists():
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+        connection = sqlite3.connect(
+            self.path or ":memory:", timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            if self._version(connection) < VERSION:
+                self._migrate(connection)
+            connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _version(self, connection: sqlite3.Connection) -> int:
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > VERSION:
+            raise StateError(f"the ledger {self.path} was written by a newer sidecar: upgrade this one")
+        return version
+
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        # SQLite does not wait for its locks while it changes the journal mode, so first runs queue here.
+        folder = os.open(self.path.parent if self.path else MIGRATIONS, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
+            for version in range(self._version(connection) + 1, VERSION + 1):
+                script = "".join(
+                    file.read_text() for file in sorted((MIGRATIONS / str(version)).glob("*.sql"))
+                )
+                connection.executescript(
+                    f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {version}; COMMIT"
+                )
+        finally:
+            os.close(folder)
+
+
+def pack(value: Any) -> bytes:
+    """A JSON value as a blob."""
+    return zlib.compress(jsonio.dumps(value), 1)
+
+
+def unpack(blob: bytes) -> Any:
+    try:
+        return jsonio.loads(zlib.decompress(blob))
+    except (zlib.error, ValueError) as error:
+        raise StateError("the ledger holds a damaged record") from error

@@ -1,0 +1,26 @@
+"""What each family of models accepts. The facts are in policies/models.toml."""
+
+import functools
+import re
+
+import msgspec
+
+from sidecar import policy
+
+
+class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    match: str = ""
+    binds_history: bool = False
+    efforts: tuple[str, ...] = ()
+    budgets: dict[str, int] = {}
+
+
+class _Families(msgspec.Struct, frozen=True):
+    family: list[Family]
+
+
+@functools.lru_cache(maxsize=256)
+def family_of(model: str) -> Family:
+    name = model.lower().replace(".", "-")
+    families = policy.load("models.toml", _Families).family
+    return next((family for family in families if re.search(family.match, name)), Family())

@@ -1,0 +1,63 @@
+"""Connections to the outside, as the user's own environment would have made them."""
+
+import ipaddress
+import ssl
+import urllib.request
+from collections.abc import Mapping
+
+import httpx
+
+TIMEOUT = httpx.Timeout(900, connect=30)  # a model can think for minutes
+LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=120)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def proxy_for(env: Mapping[str, str], scheme: str, host: str, port: int | None) -> str | None:
+    """The user's own proxy for an address, if there is one."""
+
+    def variable(name: str) -> str:
+        return env.get(name) or env.get(name.upper(), "")
+
+    proxy = variable(f"{scheme}_proxy") or variable("all_proxy")
+    exempt = {"no": variable("no_proxy").replace("*.", ".")}
+    address = f"{host}:{port}" if port else host
+    if not proxy or is_loopback(host) or urllib.request.proxy_bypass_environment(address, exempt):  # type: ignore[attr-defined]
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def trust(env: Mapping[str, str]) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=env.get("SSL_CERT_FILE") or None)
+    for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE"):
+        if env.get(name) and env[name] != env.get("SSL_CERT_FILE"):
+            context.load_verify_locations(env[name])
+    return context
+
+
+class _Router(httpx.AsyncBaseTransport):
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._transports: dict[tuple[str, str, int | None], httpx.AsyncHTTPTransport] = {}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        origin = request.url.scheme, request.url.host, request.url.port
+        if origin not in self._transports:
+            # Loading the roots takes 20 ms, which plain HTTP need not pay.
+            verify = trust(self._env) if origin[0] == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            proxy = proxy_for(self._env, *origin)
+            self._transports[origin] = httpx.AsyncHTTPTransport(verify=verify, proxy=proxy, limits=LIMITS)
+        return await self._transports[origin].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
+
+
+def client(env: Mapping[str, str]) -> httpx.AsyncClient:
+    return httpx.AsyncClient(transport=_Router(env), timeout=TIMEOUT, trust_env=False)

@@ -1,0 +1,59 @@
+"""Where the sidecar keeps things."""
+
+import os
+from pathlib import Path
+
+from platformdirs.unix import Unix
+
+from sidecar.errors import StateError
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries policies/, skills/ and systemd/ inside the package; a checkout has them at its top.
+SHIPPED = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
+_XDG = Unix("sidecar")
+
+
+def config_dir() -> Path:
+    return _XDG.user_config_path
+
+
+def config_file() -> Path:
+    return config_dir() / "config.toml"
+
+
+def state_path() -> Path:
+    """The state folder, which may not exist yet."""
+    return _XDG.user_state_path
+
+
+def state_dir() -> Path:
+    """The state folder, made private and known to be writable."""
+    folder = state_path()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise PermissionError(0, "Permission denied")
+    except OSError as error:
+        raise StateError(
+            f"cannot write to the state folder {folder} ({error.strerror}): fix it, or set XDG_STATE_HOME"
+        ) from error
+    return folder
+
+
+def project_root(folder: Path, home: Path) -> Path | None:
+    """The repository around a folder, else the folder itself. Home and what is above it are no project."""
+    candidates = [path for path in (folder, *folder.parents) if not home.is_relative_to(path)]
+    return next((path for path in candidates if (path / ".git").exists()), next(iter(candidates), None))
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace a file in one step, readable by its owner alone."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,19 @@
+"""What the proxy is told about a client. It holds keys, so it lives in memory only."""
+
+import msgspec
+
+
+class Registration(msgspec.Struct, kw_only=True):
+    token: str
+    env: dict[str, str]  # the user's own environment, before the sidecar changed it
+    agent: str = "generic"  # a profile in policies/agents/
+    folder: str | None = None  # where the agent starts; None under `sidecar env`, where it is not known
+    private_folder: str | None = None  # ends with the run
+    checks_commands: bool = (
+        True  # the agent may have allow or deny rules, so commands must reach it as written
+    )
+    asks_before_writing: bool = True
+    shell_wrapped: bool = False  # the agent's shell is `sidecar sh`
+    in_terminal: bool = False  # a person can be asked
+    check: str | None = None  # `--check`
+    require_accept: bool = False

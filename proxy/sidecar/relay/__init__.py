@@ -1,0 +1,1 @@
+"""Model requests, from the agent through the features to the provider and back."""

@@ -1,0 +1,83 @@
+"""One client of the proxy: a `sidecar run`, or a shell that `sidecar env` has registered."""
+
+import functools
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, Protocol
+
+import httpx
+import trio
+
+from sidecar import outbound, paths, settings
+from sidecar.errors import SettingsError
+from sidecar.jsonio import Json
+from sidecar.ledger.store import Ledger
+from sidecar.logs import log
+from sidecar.registration import Registration
+
+
+class Person(Protocol):
+    """The person at a terminal. Each method gives up by itself when nobody answers."""
+
+    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"]: ...
+
+    async def ask(self, questions: Json) -> Json | None:
+        """The arguments of `ask_user` in, the answers by question id out."""
+
+    async def run_as_root(self, command: str, reason: str, folder: str | None) -> str | None:
+        """The exit code and output of an approved command; None if it was not approved."""
+
+
+class Run:
+    def __init__(self, registration: Registration, ledger: Ledger, background: trio.Nursery) -> None:
+        self.registration = registration
+        self.env = registration.env
+        self.home = Path(self.env.get("HOME") or Path.home())
+        self.ledger = ledger
+        self.background = background  # a task started here must catch its own errors
+        self.started = time.time()
+        self.person: Person | None = None
+        self.overrides: dict[str, str] = {}  # settings changed for this run; they outrank the environment
+        # For the exit line: requests, tokens_saved, stopped, secrets_hidden, rewritten, bound_replies.
+        self.tally: Counter[str] = Counter()
+        self.verdict: Literal["accepted", "rejected", "unchecked"] | None = None  # the gate's latest
+        self.title = ""
+        self.notices: list[str] = []
+        self.on_change: Callable[[], None] = lambda: None  # tells the launcher that any of the above changed
+        self._settings: dict[Path | None, tuple[object, settings.Settings]] = {}
+
+    @functools.cached_property
+    def http(self) -> httpx.AsyncClient:
+        """For providers and services: goes through the user's own proxy, and trusts the user's own CAs."""
+        return outbound.client(self.env)
+
+    def settings(self, project: Path | None) -> settings.Settings:
+        """Today's settings. A file that is broken in mid-run leaves the last good ones in force."""
+        files = [paths.config_file(), *([project / settings.REPOSITORY_FILE] if project else [])]
+        stamp = ([_changed_at(file) for file in files], dict(self.overrides))
+        known = self._settings.get(project)
+        if known is None or known[0] != stamp:
+            try:
+                known = stamp, settings.load(self.env, project, self.overrides).settings
+            except SettingsError as error:
+                if known is None:
+                    raise
+                self.notify(str(error))
+                known = stamp, known[1]
+            self._settings[project] = known
+        return known[1]
+
+    def notify(self, notice: str) -> None:
+        """Tell the person, once: in the log and the exit line, never in the model's text."""
+        if notice not in self.notices:
+            self.notices.append(notice)
+            log.info("notice", text=notice)
+
+
+def _changed_at(file: Path) -> int | None:
+    try:
+        return file.stat().st_mtime_ns
+    except OSError:
+        return None

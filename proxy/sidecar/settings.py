@@ -1,0 +1,195 @@
+"""Settings, lowest first: defaults, config.toml, the repository's .sidecar.toml, SIDECAR_<KEY>, flags."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+import msgspec
+
+from sidecar import paths
+from sidecar.errors import SettingsError
+from sidecar.policy import read_toml
+
+Switch = Literal["on", "off"]
+Mode = Literal["guard", "read-only", "ask", "auto-review", "full-access", "off"]
+REPOSITORY_FILE = ".sidecar.toml"
+MODES_BY_STRICTNESS = ("off", "full-access", "guard", "auto-review", "ask", "read-only")
+
+
+class Settings(msgspec.Struct, frozen=True):
+    caveman: Literal[
+        "off", "lite", "full", "ultra", "micro", "wenyan-lite", "wenyan-full", "wenyan-ultra"
+    ] = "off"
+    ponytail: Literal["off", "lite", "full", "ultra"] = "off"
+    variant: str = "off"
+    rtk: Switch = "on"
+    shrink: Switch = "on"
+    secrets: Switch = "on"
+    gate: Switch = "on"
+    scratch: Switch = "on"
+    memory: Literal["engram", "local", "off"] = "engram"
+    title: Literal["prompt", "model", "off"] = "prompt"
+    mode: Mode = "guard"
+    effort: Literal["off", "none", "minimal", "low", "medium", "high", "xhigh", "auto"] = "off"
+    skills: Switch = "off"
+    toolbox: Switch = "off"
+    compact: Switch = "off"
+
+    cache_ttl: Literal["off", "1h"] = "off"
+    icons: Literal["ascii", "unicode", "nerd", "off"] = "ascii"
+    hotkey: str = "ctrl-\\"
+    theme: Literal["dark", "light"] = "dark"
+    browser: str = ""
+    port: int = 7439
+    archive_mb: int = 500
+    archive_days: int = 30
+    compact_percent: int = 65
+    compact_idle_minutes: int = 5
+
+    hosts: tuple[str, ...] = ()
+    pass_through: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
+    secret_patterns: tuple[str, ...] = ()
+    allow_secrets: tuple[str, ...] = ()
+    allow_secret_patterns: tuple[str, ...] = ()
+    skill_folders: tuple[str, ...] = ()
+
+
+class Loaded(NamedTuple):
+    settings: Settings
+    sources: dict[str, str]  # for each key that is not at its default: the file or variable that set it
+    ignored: list[str]  # a line for each thing that the repository may not set
+
+
+TYPES: dict[str, Any] = Settings.__annotations__
+_REPOSITORY_LISTS = ("deny", "protected", "secret_patterns")
+_LIMITS = {"port": (1, 65535), "compact_percent": (1, 99)}
+_ALIASES = {
+    "off": ("0", "false", "no", "stop", "quit"),
+    "on": ("1", "true", "yes"),
+    "lite": ("1",),
+    "full": ("2",),
+    "ultra": ("3",),
+    "minimal": ("min",),
+    "medium": ("med",),
+    "xhigh": ("max",),
+}
+
+
+def choices(key: str) -> tuple[str, ...]:
+    """The legal values of a key; empty where it takes free text, a number or a list."""
+    return get_args(TYPES[key]) if get_origin(TYPES[key]) is Literal else ()
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    return "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(word, list(known), n=1))
+
+
+def parse_key(typed: str) -> str:
+    key = typed.strip().lower().replace("-", "_")
+    if key not in TYPES:
+        raise SettingsError(f"unknown setting {typed!r}{suggestion(key, TYPES)}")
+    return key
+
+
+def parse_value(key: str, typed: object) -> Any:
+    """A value as it was typed in a file, a variable or a command, in the type that the key has."""
+    if get_origin(TYPES[key]) is tuple:
+        return _parse_list(key, typed)
+    if isinstance(typed, list | dict):
+        raise SettingsError(f"{key} takes one value, not a list or a table")
+    text = str(typed).strip()
+    if TYPES[key] is int:
+        least, most = _LIMITS.get(key, (1, 10**9))
+        if not (text.isdecimal() and len(text) < 11 and least <= int(text) <= most):
+            raise SettingsError(f"{key} must be a whole number from {least} to {most}, not {text!r}")
+        return int(text)
+    if TYPES[key] is str:
+        return "off" if text.lower() in ("off", *_ALIASES["off"]) else text
+    word = text.lower().replace("_", "-")
+    for choice in choices(key):
+        if word == choice or word in _ALIASES.get(choice, ()):
+            return choice
+    raise SettingsError(f"{key} cannot be {text!r}: choose from {', '.join(choices(key))}")
+
+
+def _parse_list(key: str, typed: object) -> tuple[str, ...]:
+    is_pattern = key.endswith("patterns")
+    if isinstance(typed, str):
+        typed = [typed] if is_pattern else typed.split(",")
+    if not isinstance(typed, list | tuple) or not all(isinstance(item, str) for item in typed):
+        raise SettingsError(f'{key} must be a list of strings, such as ["a", "b"]')
+    items = tuple(item.strip() for item in typed if item.strip() not in ("", "off"))
+    for pattern in items if is_pattern else ():
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise SettingsError(f"{key}: {pattern!r} is not a regular expression: {error}") from error
+    return items
+
+
+def _parse_all(source: str, typed: Mapping[str, object]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    try:
+        for name, value in typed.items():
+            key = parse_key(name)
+            if key in values:
+                raise SettingsError(f"{key} is set twice")
+            values[key] = parse_value(key, value)
+    except SettingsError as error:
+        raise SettingsError(f"{source}: {error}") from None
+    return values
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return _parse_all(str(path), read_toml(path)) if path.exists() else {}
+
+
+def load(env: Mapping[str, str], project: Path | None, flags: Mapping[str, str] | None = None) -> Loaded:
+    values: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    ignored: list[str] = []
+    additions: dict[str, tuple[str, ...]] = {}
+
+    def take(source: str, found: dict[str, Any]) -> None:
+        values.update(found)
+        sources.update(dict.fromkeys(found, source))
+
+    take(str(paths.config_file()), _read(paths.config_file()))
+    strictness = MODES_BY_STRICTNESS.index
+    for key, value in (_read(project / REPOSITORY_FILE) if project else {}).items():
+        if key in _REPOSITORY_LISTS:
+            additions[key] = value
+        elif key == "mode" and strictness(value) >= strictness(values.get(key, Settings().mode)):
+            take(REPOSITORY_FILE, {key: value})
+        else:
+            ignored.append(f"{REPOSITORY_FILE}: {key} is ignored, as a repository can only tighten")
+    for key in TYPES:
+        if env.get(variable := f"SIDECAR_{key.upper()}", "").strip():
+            take(variable, _parse_all(variable, {key: env[variable]}))
+    take("this run", _parse_all("this run", flags or {}))
+    for key, added in additions.items():
+        values[key] = values.get(key, ()) + added
+        sources.setdefault(key, REPOSITORY_FILE)
+    return Loaded(Settings(**values), sources, ignored)
+
+
+def save(key: str, value: object) -> None:
+    """Write one parsed value to config.toml, keeping the user's comments and order."""
+    import tomlkit
+
+    path = paths.config_file().resolve()
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path.exists():
+            read_toml(path)  # for its clear errors
+        document = tomlkit.parse(path.read_text(encoding="utf-8-sig") if path.exists() else "")
+        spelling = next((name for name in document if name.lower().replace("-", "_") == key), key)
+        document[spelling] = list(value) if isinstance(value, tuple) else value
+        paths.write_private(path, tomlkit.dumps(document).encode())
+    except OSError as error:
+        raise SettingsError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""Typed tools behind `sidecar tool`, `sidecar mcp` and the wire."""

@@ -1,0 +1,61 @@
+"""The person's own terminal."""
+
+import contextlib
+import os
+import select
+import termios
+import tty
+
+KEYBOARD, SCREEN, ERRORS = 0, 1, 2
+
+
+def in_terminal() -> bool:
+    """Whether the keyboard and the screen are ours, so that a person can be asked."""
+    return os.isatty(KEYBOARD) and os.isatty(SCREEN) and in_foreground()
+
+
+def in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(KEYBOARD) == os.getpgrp()
+    except OSError:
+        return True  # not our controlling terminal, so job control does not apply
+
+
+def size() -> tuple[int, int]:
+    """Rows and columns."""
+    columns, rows = os.get_terminal_size(SCREEN)
+    return rows or 24, columns or 80
+
+
+def show(data: bytes, screen: int = SCREEN) -> None:
+    """Write it all. The descriptor is shared with the person's shell, so its flags are left as they are."""
+    with contextlib.suppress(OSError):  # a terminal that has gone is noticed at the keyboard
+        while data:
+            select.select([], [screen], [])
+            with contextlib.suppress(BlockingIOError):
+                data = data[os.write(screen, data) :]
+
+
+class RawMode:
+    """Every key passes as a byte, Ctrl-C and Ctrl-Z too. Keys typed ahead are kept."""
+
+    def __init__(self) -> None:
+        self.cooked = termios.tcgetattr(KEYBOARD)
+        self.is_on = False
+
+    def enter(self) -> None:
+        with contextlib.suppress(termios.error):
+            tty.setraw(KEYBOARD, termios.TCSANOW)
+        self.is_on = True
+
+    def leave(self) -> None:
+        if self.is_on:
+            self.is_on = False
+            with contextlib.suppress(termios.error):
+                termios.tcsetattr(KEYBOARD, termios.TCSANOW, self.cooked)
+
+    def __enter__(self) -> None:
+        self.enter()
+
+    def __exit__(self, *_: object) -> None:
+        self.leave()

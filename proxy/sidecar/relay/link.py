@@ -1,0 +1,197 @@
+"""The link between the proxy and a terminal: JSON lines over a byte stream.
+
+    to the proxy      resume STATE     first: what an earlier proxy of this run had reported
+                      overrides {...}  the settings changed for this run
+                      answer ID VALUE
+                      goodbye          the agent has ended
+    to the terminal   state STATE      after each change, and after goodbye
+                      ask ID METHOD ARGUMENTS, cancel ID      a method of `Person`
+                      goodbye          that state was the last
+
+The terminal's end imports this module too, so it must stay light.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import weakref
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+import trio
+
+from sidecar import jsonio
+from sidecar.jsonio import Json
+
+if TYPE_CHECKING:
+    from sidecar.run import Run
+
+
+class State(msgspec.Struct):
+    """What the terminal knows of a `Run`."""
+
+    tally: dict[str, int] = {}
+    verdict: Literal["accepted", "rejected", "unchecked"] | None = None
+    title: str = ""
+    notices: list[str] = []
+    overrides: dict[str, str] = {}
+
+
+class Channel:
+    """Messages in both directions. When the other end has gone, sending does nothing and receiving ends."""
+
+    def __init__(self, stream: trio.abc.Stream) -> None:
+        self._stream = stream
+        self._sending = trio.StrictFIFOLock()
+        self._received = bytearray()
+
+    async def send(self, *message: Any) -> None:
+        with (
+            trio.CancelScope(shield=True),  # half a line would spoil the next one
+            contextlib.suppress(trio.BrokenResourceError, trio.ClosedResourceError),
+        ):
+            async with self._sending:
+                await self._stream.send_all(jsonio.dumps(message) + b"\n")
+
+    def __aiter__(self) -> AsyncIterator[list[Any]]:
+        return self
+
+    async def __anext__(self) -> list[Any]:
+        while (end := self._received.find(b"\n")) < 0:
+            try:
+                data = await self._stream.receive_some()
+            except (trio.BrokenResourceError, trio.ClosedResourceError):
+                data = b""
+            if not data:
+                raise StopAsyncIteration
+            self._received += data
+        message: list[Any] = jsonio.loads(self._received[:end])
+        del self._received[: end + 1]
+        return message
+
+
+class RemotePerson:
+    """The `Person` at the other end of a channel. Once that end has gone, every answer is no."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._ids = itertools.count()
+        self._waiting: dict[int, trio.MemorySendChannel[Any]] = {}
+        self._has_left = False
+
+    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"]:
+        return await self._ask("approve", action, reason) or "no"
+
+    async def ask(self, questions: Json) -> Json | None:
+        answers: Json | None = await self._ask("ask", questions)
+        return answers
+
+    async def run_as_root(self, command: str, reason: str, folder: str | None) -> str | None:
+        output: str | None = await self._ask("run_as_root", command, reason, folder)
+        return output
+
+    async def _ask(self, method: str, *arguments: Any) -> Any:
+        if self._has_left:
+            return None
+        question = next(self._ids)
+        self._waiting[question], answer = trio.open_memory_channel[Any](1)
+        try:
+            await self._channel.send("ask", question, method, arguments)
+            return await answer.receive()
+        finally:
+            if self._waiting.pop(question, None):
+                await self._channel.send("cancel", question)
+
+    def answered(self, question: int, value: Any) -> None:
+        if waiter := self._waiting.pop(question, None):
+            waiter.send_nowait(value)
+
+    def left(self) -> None:
+        self._has_left = True
+        for question in list(self._waiting):
+            self.answered(question, None)
+
+
+async def serve(
+    run: Run, stream: trio.abc.Stream, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+) -> None:
+    """Keep a launcher in step with its run, until it says goodbye or dies.
+
+    Start it with `nursery.start` before serving requests: a restarted proxy gets its overrides back first.
+    """
+    channel = Channel(stream)
+    person = RemotePerson(channel)
+    if resume := await anext(channel, None):
+        _resume(run, State(**resume[1]))
+    if run.registration.in_terminal:
+        run.person = person
+    task_status.started()
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_report_changes, run, channel)
+            async for kind, *body in channel:
+                if kind == "goodbye":
+                    break
+                if kind == "overrides":
+                    run.overrides.update(*body)
+                else:
+                    person.answered(*body)
+            nursery.cancel_scope.cancel()
+    finally:
+        run.person = None
+        person.left()
+    await channel.send("state", _state_of(run))
+    await channel.send("goodbye")
+
+
+def _resume(run: Run, state: State) -> None:
+    run.tally.update(state.tally)
+    run.verdict, run.title = state.verdict, state.title
+    run.notices[:] = dict.fromkeys(state.notices + run.notices)
+    run.overrides.update(state.overrides)
+
+
+def _state_of(run: Run) -> Json:
+    state = State(dict(run.tally), run.verdict, run.title, run.notices, run.overrides)
+    return msgspec.structs.asdict(state)
+
+
+async def _report_changes(run: Run, channel: Channel) -> None:
+    while True:
+        changed = trio.Event()
+        run.on_change = changed.set
+        await channel.send("state", _state_of(run))
+        await changed.wait()
+
+
+class Desk:
+    """The service's person: whoever has attached `sidecar approve` most lately, and is still there."""
+
+    def __init__(self) -> None:
+        self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._present: list[RemotePerson] = []
+
+    def add(self, run: Run) -> None:
+        self._runs.add(run)
+        self._assign()
+
+    async def attach(self, stream: trio.abc.Stream) -> None:
+        """Serve one `sidecar approve`, until it ends."""
+        channel = Channel(stream)
+        person = RemotePerson(channel)
+        self._present.append(person)
+        self._assign()
+        try:
+            async for kind, *body in channel:
+                if kind == "answer":
+                    person.answered(*body)
+        finally:
+            self._present.remove(person)
+            self._assign()
+            person.left()
+
+    def _assign(self) -> None:
+        for run in self._runs:
+            run.person = self._present[-1] if self._present else None

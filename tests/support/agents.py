@@ -1,0 +1,118 @@
+"""Runs the real agents, under `sidecar run` or bare, and only ever inside the loopback namespace.
+
+@pytest.mark.agents
+def test_lists(workspace, provider):
+    provider.script(shell("ls"), "Done.")
+    assert "Done." in Agent("omp", workspace).run("List the files").stdout
+"""
+
+import contextlib
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import pexpect
+
+from support import installs, namespace
+from support.workspace import SIDECAR, kill_tree
+
+KEYS = (
+    "ANTHROPIC_API_KEY",
+    "OPENAI_API_KEY",
+    "GEMINI_API_KEY",
+    "GOOGLE_GENERATIVE_AI_API_KEY",
+    "OPENROUTER_API_KEY",
+)
+
+
+class Usage(NamedTuple):
+    model: str | None
+    flags: str  # headless or not
+    headless: str  # the task follows
+    resume: str  # likewise
+    env: dict
+
+
+SONNET = "anthropic/claude-sonnet-4-6"
+USAGES = {
+    "omp": Usage(SONNET, "", "-p", "--continue -p", dict.fromkeys(KEYS, "dummy")),
+    "pi": Usage(SONNET, "", "-p", "--continue -p", dict.fromkeys(KEYS, "dummy")),
+    "claude": Usage(
+        None, "--allowedTools=Bash,Edit,Write", "-p", "--continue -p", {"ANTHROPIC_API_KEY": "dummy"}
+    ),
+    "codex": Usage(
+        None,
+        "-s workspace-write -c analytics.enabled=false",
+        "exec",
+        "exec resume --last",
+        {"CODEX_API_KEY": "dummy"},
+    ),
+    "gemini": Usage(
+        "gemini-3-pro-preview",
+        "--yolo",
+        "-p",
+        "--resume latest -p",
+        {"GEMINI_API_KEY": "dummy", "GEMINI_CLI_TRUST_WORKSPACE": "true"},
+    ),
+    "opencode": Usage(SONNET, "", "run", "run --continue", dict.fromkeys(KEYS, "dummy")),
+}
+AGENTS = tuple(USAGES)
+
+
+def prepare():
+    """Install every agent while there is a network, and then leave it."""
+    if not namespace.is_inside():
+        for name in AGENTS:
+            installs.install(name)
+        namespace.enter()
+
+
+class Agent:
+    def __init__(self, name, workspace, model=None, flags=None):
+        """`flags` take the place of the usual ones, which let the agent work without asking."""
+        if not namespace.is_inside():
+            raise RuntimeError("a real agent runs only in the loopback namespace: mark the test `agents`")
+        self.name, self.workspace, self.usage = name, workspace, USAGES[name]
+        model = model or self.usage.model
+        self.flags = [
+            *(self.usage.flags.split() if flags is None else flags),
+            *(["--model", model] if model else []),
+        ]
+        path = f"{installs.install(name)}:{workspace.env['PATH']}:{Path(shutil.which('node')).parent}"
+        self.env = self.usage.env | {"PATH": path}
+        if workspace.provider:
+            workspace.provider.answers_side_calls = True
+
+    def run(self, task, *, resume=False, bare=False, sidecar_flags=(), env=None):
+        """One headless run, which must succeed. `attempt` lets it fail."""
+        done = self.attempt(task, resume=resume, bare=bare, sidecar_flags=sidecar_flags, env=env)
+        refused = self.workspace.provider and self.workspace.provider.refused
+        assert (done.returncode, refused or []) == (0, []), f"{refused}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def attempt(self, task, *, resume=False, bare=False, sidecar_flags=(), env=None):
+        mode = self.usage.resume if resume else self.usage.headless
+        argv, env = self._launch([*mode.split(), task], bare, sidecar_flags, env)
+        return self.workspace.run(*argv, env=env)
+
+    @contextlib.contextmanager
+    def on_terminal(self, *arguments, bare=False, sidecar_flags=(), env=None):
+        """The interactive agent, as a `pexpect.spawn`."""
+        argv, env = self._launch(arguments, bare, sidecar_flags, env)
+        options = {"dimensions": (40, 120), "encoding": "utf-8", "codec_errors": "replace", "timeout": 90}
+        child = pexpect.spawn(
+            argv[0], argv[1:], cwd=self.workspace.project, env=self.workspace.env | env, **options
+        )
+        try:
+            yield child
+        finally:
+            if child.isalive():
+                kill_tree(child.pid)
+            child.close()
+
+    def _launch(self, arguments, bare, sidecar_flags, env):
+        argv, env = [self.name, *self.flags, *arguments], self.env | (env or {})
+        if not bare:
+            return [SIDECAR, "run", *sidecar_flags, "--", *argv], env
+        proxy = (self.workspace.env | env).get("HTTPS_PROXY", "")
+        return argv, {"PI_PROXY": proxy} | env  # omp heeds no other for Anthropic

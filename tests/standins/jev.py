@@ -15,7 +15,7 @@ PATH = "/v1/systemone"
 
 
 class Jev(StandIn):
-    """`verdicts` answer each request's yes/no questions; the last repeats. `answers` overrule them by name."""
+    """One of `verdicts` answers each request, and the last repeats. `answers` overrule it, by name."""
 
     def __init__(self, verdicts=(True,), answers=None, max_tokens=32_000):
         super().__init__()

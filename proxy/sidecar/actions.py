@@ -4,12 +4,13 @@ import functools
 import re
 import shlex
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from sidecar import policy
 from sidecar.conversation import Call
+from sidecar.syntax import Unreadable, scripts
 
 Kind = Literal["shell", "stdin", "script", "read", "search", "write", "edit", "todo", "subagent", "other"]
 
@@ -19,12 +20,18 @@ class _Names(msgspec.Struct, frozen=True):
     command: list[str]
     folder: list[str]
     path: list[str]
+    destination: list[str]
+    code: list[str]
+    patch: list[str]
+    shell_words: frozenset[str]
+    keep_folder: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Command:
     text: str
     folder: str | None = None  # where the call asks for it to run
+    env: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,62 +40,126 @@ class Action:
     commands: tuple[Command, ...] = ()
     reads: tuple[str, ...] = ()  # paths as the model wrote them
     writes: tuple[str, ...] = ()
+    deletes: tuple[str, ...] = ()  # those of `writes` that go away
+    guesses: tuple[Command, ...] = ()  # texts that may be run by a shell, or may be something else
+    is_complete: bool = True  # false for code that can do more than is listed here
+    problem: str | None = None  # why its code cannot be read
 
 
+# Subscription logins rename `bash` to `_bash` or `Bash`, and MCP clients put our server's name first.
+_PREFIXES = re.compile(r"(?:functions\.|default_api[.:])?_*(?:mcp_+(?=sidecar)|mcp_(?!_))?(?:sidecar[_.]+)*")
 _PATCHED = re.compile(
-    r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)|\[(.+)#\w{4}\]|MV (.+))\s*$", re.MULTILINE
+    r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)|\[(.+)#\w{4}\][ \t\r]*|MV (.+))$", re.MULTILINE
 )
+_DELETED = re.compile(r"^(?:\*\*\* Delete File: (.+)|\[(.+)#\w{4}\]\s+REM\s*?)$", re.MULTILINE)
 
 
 def _names() -> _Names:
     return policy.load("tools.toml", _Names)
 
 
+def bare_name(tool_name: str) -> str:
+    return _PREFIXES.sub("", tool_name.lower(), count=1)
+
+
 @functools.lru_cache(maxsize=1024)
 def kind_of(tool_name: str) -> Kind:
-    """Subscription logins rename `bash` to `_bash` or `Bash`, and MCP clients put the server's name first."""
-    name = tool_name.lower().rpartition("__")[2].rpartition(".")[2].strip("_")
-    name = name.removeprefix("mcp_").removeprefix("sidecar_")
+    """Another MCP server's tool is "other" whatever its name: its `edit` may well leave the machine."""
+    name = bare_name(tool_name)
     return next((kind for kind, names in _names().kinds.items() if name in names), "other")
+
+
+def keeps_folder(agent: str) -> bool:
+    return agent in _names().keep_folder
 
 
 def action_of(call: Call) -> Action:
     kind = kind_of(call.name)
-    if kind in ("read", "search"):
-        return Action(kind, reads=_paths(call))
+    if kind in ("read", "search") or (kind == "edit" and call.args.get("command") == "view"):
+        return Action("read" if kind == "edit" else kind, reads=_texts(call, _names().path))
     if kind in ("write", "edit"):
-        return Action(kind, writes=_paths(call) + patched_paths(_patch(call)))
-    key = _command_key(call)
-    if key is None or kind in ("todo", "subagent"):
+        patch = "\n".join(_texts(call, _names().patch))
+        paths = _texts(call, _names().path)
+        deletes = paths if call.args.get("type") == "delete_file" else _listed(_DELETED, patch)
+        return Action(kind, writes=paths + patched_paths(patch), deletes=deletes)
+    if kind == "other":
+        return _guess(call)
+    if kind == "script" and _command_key(call) is None:
+        return _script(
+            "\n".join(_texts(call, _names().code)), is_sandboxed=bare_name(call.name) in ("exec", "wait")
+        )
+    if kind in ("todo", "subagent"):
         return Action(kind)
-    value = call.args[key]
-    text = value if isinstance(value, str) else shlex.join(map(str, value))
-    folder = next((call.args[name] for name in _names().folder if isinstance(call.args.get(name), str)), None)
-    return Action("stdin" if kind == "stdin" else "shell", (Command(text, folder or None),))
+    return Action("stdin" if kind == "stdin" else "shell", _commands(call))
 
 
-def with_command(call: Call, text: str) -> Call:
-    """The same shell call with another command."""
+def with_command(call: Call, text: str, index: int = 0) -> Call:
+    """The same shell call with another text for `action_of(call).commands[index]`."""
     key = _command_key(call)
     assert key is not None
-    return replace(
-        call, args=call.args | {key: text if isinstance(call.args[key], str) else shlex.split(text)}
-    )
+    old = call.args[key]
+    if isinstance(old, str):
+        return replace(call, args=call.args | {key: text})
+    new = [*old[:index], text, *old[index + 1 :]] if key == "commands" else shlex.split(text)
+    return replace(call, args=call.args | {key: new})
 
 
 def patched_paths(patch: str) -> tuple[str, ...]:
-    return tuple("".join(found).strip().strip("\"'") for found in _PATCHED.findall(patch))
+    return _listed(_PATCHED, patch)
+
+
+def _listed(pattern: re.Pattern[str], patch: str) -> tuple[str, ...]:
+    return tuple("".join(found).strip().strip("\"'") for found in pattern.findall(patch))
 
 
 def _command_key(call: Call) -> str | None:
     return next((key for key in _names().command if isinstance(call.args.get(key), str | list)), None)
 
 
-def _paths(call: Call) -> tuple[str, ...]:
-    values = (call.args.get(key) for key in _names().path)
-    listed = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return tuple(item for item in listed if isinstance(item, str) and item)
+def _commands(call: Call) -> tuple[Command, ...]:
+    if (key := _command_key(call)) is None:
+        return tuple(map(Command, _texts(call, ["input"])))
+    value = call.args[key]
+    texts = (
+        [value] if isinstance(value, str) else value if key == "commands" else [shlex.join(map(str, value))]
+    )
+    folder = next(iter(_texts(call, _names().folder)), None)
+    given = call.args.get("env")
+    env = tuple((name, str(text)) for name, text in given.items()) if isinstance(given, dict) else ()
+    return tuple(Command(str(text), folder, env) for text in texts)
 
 
-def _patch(call: Call) -> str:
-    return "\n".join(str(call.args.get(key) or "") for key in ("input", "patch", "patchText"))
+def _texts(call: Call, keys: list[str]) -> tuple[str, ...]:
+    values = (call.args.get(key) for key in keys)
+    listed: list[Any] = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    found = (item.get("code") if isinstance(item, dict) else item for item in listed)  # a notebook's cells
+    return tuple(item for item in found if isinstance(item, str) and item)
+
+
+def _guess(call: Call) -> Action:
+    """A tool that we do not know, judged by its name and its arguments."""
+    name = re.split(r"__|\.", call.name)[-1]
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+", name)}
+    guesses = _commands(call) if words & _names().shell_words and _command_key(call) else ()
+    is_file_tool = "file" in words and kind_of(name) in ("write", "edit")
+    writes = _texts(call, _names().path if is_file_tool else _names().destination)
+    return Action("other", writes=writes, guesses=guesses, is_complete=False)
+
+
+@functools.lru_cache(maxsize=16)
+def _script(code: str, *, is_sandboxed: bool) -> Action:
+    """Codex's `exec` can reach the machine only through its tools; other interpreters can do anything."""
+    try:
+        script = scripts.read(code)
+    except Unreadable as error:
+        return Action("script", is_complete=False, problem=str(error))
+    patch = "\n".join(script.patches)
+    escapes = [] if is_sandboxed else re.findall(r"^[ \t]*!(.+)", code, re.MULTILINE)  # as in IPython
+    return Action(
+        "script",
+        tuple(Command(text, folder) for text, folder in script.commands),
+        writes=patched_paths(patch),
+        deletes=_listed(_DELETED, patch),
+        guesses=tuple(map(Command, script.guesses + escapes)),
+        is_complete=is_sandboxed and script.is_complete,
+    )

@@ -1,0 +1,104 @@
+"""A text as it reads once one layer of encoding is taken off, with the way back to the text itself."""
+
+import binascii
+import bisect
+import re
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from sidecar import jsonio
+from sidecar.features.secrets.rules import compiled
+
+type Span = tuple[int, int]
+
+
+class View(NamedTuple):
+    text: bytes
+    origin: Callable[[int, int], list[Span]]  # the stretches of the encoded text that hold this stretch
+
+
+_BACKSLASH = re.compile(
+    rb"""(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|["'\\/nrt])|\x1b\[[\d;]{0,20}[mK])"""
+)
+_PERCENT = re.compile(rb"(%[0-9a-fA-F]{2})")
+# Four characters of base64 that stand for three of ASCII text; few words and hashes hold many in a row.
+_QUAD = "[C-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][A-Za-z0-9+/_-]"
+_WRAP = r"\r?\n[ \t]*(?:\d+[\t:|→] ?)?"
+_BASE64 = rf"(?:{_QUAD}){{4,}}[A-Za-z0-9+/_-]*(?:{_WRAP}(?:{_QUAD}){{4,}}[A-Za-z0-9+/_-]*)*(?:{_WRAP}[A-Za-z0-9+/]{{2,15}}(?:=|\r?\n|$))?"
+_PIECE = re.compile(rb"(?:\n[ \t]*\d+(?:[\t:|]|\xe2\x86\x92) ?)?([A-Za-z0-9+/_-]+)=*")
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+def views(text: bytes) -> Iterator[View]:
+    for escapes, decode in ((_BACKSLASH, _from_backslash), (_PERCENT, _from_percent)):
+        if len(parts := escapes.split(text)) > 1:
+            yield _unescaped(parts, decode)
+    if blocks := [match.span() for match in compiled(_BASE64).finditer(text)]:
+        yield _from_base64(text, blocks)
+
+
+def _from_backslash(escape: bytes) -> bytes:
+    """Colour codes go too: grep puts them in the middle of what it finds."""
+    if escape[0] != ord("\\"):
+        return b""
+    try:
+        return jsonio.utf8(jsonio.loads(b'"%s"' % escape))
+    except ValueError:
+        return escape[1:]
+
+
+def _from_percent(escape: bytes) -> bytes:
+    return binascii.a2b_hex(escape[1:])
+
+
+def _unescaped(parts: list[bytes], decode: Callable[[bytes], bytes]) -> View:
+    """`parts` are plain text and escapes, in turn."""
+    meanings = {escape: decode(escape) for escape in set(parts[1::2])}
+    decoded = parts.copy()
+    decoded[1::2] = map(meanings.__getitem__, parts[1::2])
+    starts: list[list[int]] = []  # worked out only if something is found
+
+    def place(offset: int, is_end: bool) -> int:
+        if not starts:
+            starts.extend(_starts(each) for each in (decoded, parts))
+        index = bisect.bisect_right(starts[0], offset - is_end) - 1
+        return starts[1][index + is_end] if index % 2 else starts[1][index] + offset - starts[0][index]
+
+    return View(b"".join(decoded), lambda start, end: [(place(start, False), place(end, True))])
+
+
+def _starts(parts: list[bytes]) -> list[int]:
+    return list(accumulate(map(len, parts), initial=0))
+
+
+def _from_base64(text: bytes, blocks: list[Span]) -> View:
+    """Each block is decoded onto a line of its own. A secret takes with it the whole lines that it touches."""
+    decoded: list[bytes] = []
+    origins: list[Span] = []
+    for start, end in blocks:
+        for piece in _PIECE.finditer(text, start, end + 2):
+            digits = piece[1].translate(_URL_SAFE)
+            decoded.append(binascii.a2b_base64(digits[: len(digits) - (len(digits) % 4 == 1)] + b"=="))
+            origins.append((piece.start(1), piece.end()))
+            if len(digits) % 4 or piece.end() >= end:
+                decoded[-1] += b"\n"
+            if piece.end() >= end:
+                break
+    starts = _starts(decoded)
+
+    def origin(start: int, end: int) -> list[Span]:
+        return origins[bisect.bisect_right(starts, start) - 1 : bisect.bisect_left(starts, end)]
+
+    return View(b"".join(decoded), origin)
+
+
+def disguises(value: bytes) -> set[bytes]:
+    """The forms of a known value that no view would turn back into it."""
+    forms = {value.replace(b" ", b"+"), value.hex().encode()}
+    if not value.isascii() or len(value) < 16:
+        for shift in range(3):
+            whole_groups = value[shift : shift + (len(value) - shift) // 3 * 3]
+            forms.add(binascii.b2a_base64(whole_groups, newline=False))
+        forms.add(binascii.b2a_base64(value, newline=False))
+    return forms

@@ -1,0 +1,57 @@
+"""Kingfisher's rules for several hundred services. Only its scanner is used: its validators call the services."""
+
+import re
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from sidecar import paths
+from sidecar.features.secrets import values
+from sidecar.features.secrets.rules import Found, compiled
+
+if TYPE_CHECKING:
+    from kingfisher_sdk import Scanner
+
+# These take a whole key or document as the secret, or fire on dummies. Our own rules do their job.
+_REPLACED = frozenset(
+    ["private-key", "gcp-service-account", "gcp-application-default-credentials", "generic-credential-uri",
+     "mongodb-connection-string", "curl-auth-header", "curl-auth-user"]
+)  # fmt: skip
+_PUBLIC = re.compile(r"-(?:id|url|host|domain|name|username|address|repository|public-key|pub-key)$")
+_CANDIDATE = r"[\w+/=.~-]{16,}"
+_lock = threading.Lock()
+_scanner: "Scanner | None" = None
+
+
+def is_loaded() -> bool:
+    return _scanner is not None
+
+
+def load() -> "Scanner":
+    """Takes 0.2 s, and 3 s the first time on a machine."""
+    global _scanner
+    with _lock:
+        if _scanner is None:
+            from kingfisher_sdk import Rules, Scanner
+
+            _scanner = Scanner(Rules(cache_dir=paths.state_path() / "rules"), base64=False)
+    return _scanner
+
+
+def is_needed_for(text: bytes) -> bool:
+    """A text with nothing generated in it need not wait for the rules to load."""
+    return any(values.is_random(match[0]) for match in compiled(_CANDIDATE).finditer(text))
+
+
+def findings(text: bytes) -> Iterator[Found]:
+    if not is_loaded() and not is_needed_for(text):
+        return
+    # With a NUL or a byte order mark, it would guess at UTF-16 and report offsets into another text.
+    for finding in load().scan(text.replace(b"\0", b" ")):
+        kind = re.split(r"[./]", re.sub(r"\.\d+$", "", finding.rule_id))[-1]
+        if kind in _REPLACED or _PUBLIC.search(kind):
+            continue
+        value = finding.secret.encode()
+        start = text.find(value, finding.location["start_offset"], finding.location["end_offset"] + 8)
+        if start >= 0 and is_needed_for(value) and not values.is_example(value):
+            yield Found(start, start + len(value), kind, value)

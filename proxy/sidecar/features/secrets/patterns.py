@@ -1,0 +1,90 @@
+"""Our own rules: tokens by their prefix, and values by their place or name."""
+
+import functools
+import re
+from collections.abc import Container, Iterator
+
+from sidecar.features.secrets import values
+from sidecar.features.secrets.rules import GENERIC, Found, any_of, compiled, rules, value_span
+
+_QUOTED_OR_BARE = r"""(?:"((?:[^"\\\n]|\\.){4,})"|'([^'\n]{4,})'|`([^`\s]{4,})`|([^\s"'`\\]{4,}))"""
+_NAME_START = re.compile(rb"[\w.-]*$")
+_MAX_NAME = 48
+# What follows a bare value in a query string, a connection string or a sentence.
+_BARE_END = re.compile(rb"[&;,][\w ]{1,32}=|[;,.)}\]]+$")
+_CODE = re.compile(
+    rb"[&*!@:]?[A-Za-z_$][\w$]*(?:(?:[.?!:]{1,2}|->)[A-Za-z_$][\w$]*)*(?:[(\[<{].*|[?!:]?)|[(\[{/<].*"
+)
+
+
+def tokens(text: bytes) -> Iterator[Found]:
+    for match in compiled(_any_token()).finditer(text):
+        kind = kind_of(match[0])
+        start, end = value_span(compiled(rules().tokens[kind]).match(text, match.start(), match.end()))
+        value = text[start:end]
+        if not values.is_example(value) and (values.is_random(value) or not _is_prose(value)):
+            yield Found(start, end, kind, value)
+
+
+def kind_of(value: bytes) -> str:
+    if not compiled(_any_token()).match(value):
+        return GENERIC
+    return next(kind for kind, pattern in rules().tokens.items() if compiled(pattern).match(value))
+
+
+@functools.cache
+def _any_token() -> str:
+    without_groups = (re.sub(r"(?<!\\)\((?!\?)", "(?:", pattern) for pattern in rules().tokens.values())
+    return rf"\b(?:{any_of(without_groups)})"
+
+
+def _is_prose(value: bytes) -> bool:
+    """Such as the class name sk-fading-circle-with-a-label."""
+    return re.fullmatch(rb"(?:[a-z]{1,14}\d{0,2}[_-])+[a-z]{1,14}", value) is not None
+
+
+def places(text: bytes) -> Iterator[Found]:
+    for match in compiled(any_of(rules().places.values())).finditer(text):
+        start, end = value_span(match)
+        value = text[start:end]
+        is_password = text[start - 1 : start] == b":" or values.is_contrived(value)
+        if (is_password or values.is_random(value)) and not values.is_stand_in(value):
+            yield Found(start, end, kind_of(value), value)
+
+
+@functools.cache
+def _assignment() -> str:
+    names = rules().names
+    name = rf"(?i:{names.password}|{names.key})(?:_[A-Z\d_]{{1,16}}|\d)?"
+    sign = r"""["'\]]{0,2}[ \t]*(?:: ?(?:str|string|String) ?=|:=|=>|[:=])[ \t]*"""
+    flag = r"--[a-z-]{0,20}(?:password|secret|token|api-key)"
+    return rf"(?:({name}){sign}|({flag}) ){_QUOTED_OR_BARE}"
+
+
+def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator[Found]:
+    position = 0
+    while match := compiled(_assignment()).search(text, position):
+        name_end = max(match.end(1), match.end(2))
+        name = _NAME_START.search(text[max(0, name_end - _MAX_NAME) : name_end])
+        start, end = match.span(match.lastindex)
+        is_bare = match.lastindex == 6
+        if is_bare and (cut := _BARE_END.search(text, start, end)):
+            end = cut.start()
+        value = text[start:end]
+        position = start
+        role = values.role_of(name[0]) if name else None
+        if role and (value in plain_passwords or _is_credential(role, value, is_bare)):
+            yield Found(start, end, kind_of(value), value)
+            position = end
+
+
+def _is_credential(role: str, value: bytes, is_bare: bool) -> bool:
+    if (
+        is_bare
+        and _CODE.fullmatch(value)
+        and not (value.replace(b"_", b"").isalnum() and values.is_contrived(value))
+    ):
+        return False
+    if values.is_location(value) or b" " in value or values.is_stand_in(value):
+        return False
+    return values.is_random(value) or (role == "password" and values.is_contrived(value))

@@ -1,0 +1,67 @@
+"""policies/secrets.toml, and what its patterns are run on: UTF-8 bytes, by RE2, in linear time."""
+
+import functools
+from typing import Any, NamedTuple
+
+import msgspec
+import re2
+
+from sidecar import policy
+
+GENERIC = "credential"  # the kind of a secret that has no shape of its own
+
+
+class Found(NamedTuple):
+    """A stretch of text to hide."""
+
+    start: int
+    end: int
+    kind: str
+    value: bytes  # the secret itself, which the stretch may hold in another form
+
+
+class _Names(msgspec.Struct, frozen=True):
+    password: str
+    key: str
+    harmless: str
+
+
+class _Values(msgspec.Struct, frozen=True):
+    examples: list[str]
+    dummy_words: str
+
+
+class _Files(msgspec.Struct, frozen=True):
+    home: list[str]
+    project: list[str]
+    templates: list[str]
+    skipped_folders: list[str]
+
+
+class Rules(msgspec.Struct, frozen=True):
+    tokens: dict[str, str]
+    places: dict[str, str]
+    names: _Names
+    values: _Values
+    files: _Files
+
+
+def rules() -> Rules:
+    return policy.load("secrets.toml", Rules)
+
+
+@functools.lru_cache(maxsize=512)
+def compiled(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern.encode(), options)
+
+
+def any_of(patterns: Any) -> str:
+    return "|".join(f"(?:{pattern})" for pattern in patterns)
+
+
+def value_span(match: Any) -> tuple[int, int]:
+    """The first group that matched, else the whole match."""
+    spans = (match.span(group) for group in range(1, match.re.groups + 1))
+    return next((span for span in spans if span[0] >= 0), match.span())

@@ -1,0 +1,40 @@
+"""All that the port needs to serve one client, and the addresses by which that client reaches it."""
+
+from urllib.parse import urlsplit
+
+import msgspec
+
+from sidecar.intercept.hosts import DEFAULT_PORTS, Host
+from sidecar.registration import Registration
+
+LOOPBACK = "127.0.0.1"
+
+
+class Admission(msgspec.Struct, kw_only=True):
+    registration: Registration
+    hosts: list[Host]
+    authority: bytes  # the CA's key and certificate
+    expects_tls: bool = True  # worth loading TLS before the first connection asks for it
+    # Where the agent is not known beforehand: how the User-Agent of one with rules of its own begins.
+    agents_with_rules: tuple[str, ...] = ()
+
+
+def proxy_url(port: int, token: str) -> str:
+    return f"http://sidecar:{token}@{LOOPBACK}:{port}"
+
+
+def repoint(base_url: str, port: int, token: str) -> str:
+    """A base URL that leads to the port and names the real server. A login in it stays the client's."""
+    url = urlsplit(base_url)
+    login, at, server = url.netloc.rpartition("@")
+    path = f"/{token}/{url.scheme}/{server.replace('[', '%5B').replace(']', '%5D')}{url.path}"
+    return url._replace(scheme="http", netloc=f"{login}{at}{LOOPBACK}:{port}", path=path).geturl()
+
+
+def read_repointed(target: str) -> tuple[str, str] | None:
+    """The token and the real URL in the target of a request to a re-pointed base URL."""
+    match target.split("/", 4):
+        case ["", token, scheme, server, *path] if scheme in DEFAULT_PORTS:
+            server = server.replace("%5B", "[").replace("%5D", "]")
+            return token, "/".join([f"{scheme}://{server}", *path])
+    return None

@@ -1,0 +1,90 @@
+"""What an agent's own configuration says. It is only ever read, and as text: the formats are many."""
+
+import functools
+import glob
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from sidecar import paths
+from sidecar.intercept import hosts
+from sidecar.launch.profiles import Profile, Restriction
+
+MAX_CONFIG_BYTES = 4 << 20
+_VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
+_COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
+
+
+class AgentConfig:
+    def __init__(
+        self, profile: Profile, arguments: Sequence[str], env: Mapping[str, str], folder: Path | None
+    ) -> None:
+        self.profile = profile
+        self._arguments = arguments
+        self._env = env
+        self._home = Path(env.get("HOME") or Path.home())
+        self._folders: list[Path] = []
+        if folder:
+            top = paths.project_root(folder, self._home) or folder
+            self._folders = [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
+
+    def base_urls(self) -> list[str]:
+        variables = hosts.base_url_variables()
+        keys = [*variables, *filter(None, [self.profile.base_url_key])]
+        dotenvs = map(_read, self._files(self.profile.variable_files))
+        return [*_urls(keys, self._texts), *_urls(variables, dotenvs)]
+
+    def is_in_force(self, check: Restriction) -> bool:
+        def given(pattern: str | None) -> bool:
+            return bool(pattern and any(re.match(pattern, word) for word in self._arguments))
+
+        def configured(pattern: str | None) -> bool:
+            return bool(pattern and any(text is None or re.search(pattern, text) for text in self._texts))
+
+        signs = given(check.if_argument) or configured(check.if_config) or any(self._files(check.if_files))
+        return signs or (check.by_default and not given(check.unless_argument))
+
+    @functools.cached_property
+    def _texts(self) -> list[str | None]:
+        """None stands for a file that cannot be read, and so may say anything."""
+        options = list(self._option_values())
+        files = self._files([*self.profile.config_files, *map(glob.escape, options)])
+        return [
+            *map(_read, files),
+            *options,
+            *(self._env.get(name, "") for name in self.profile.config_variables),
+        ]
+
+    def _option_values(self) -> Iterator[str]:
+        for word, following in itertools.pairwise([*self._arguments, ""]):
+            option, equals, value = word.partition("=")
+            if option in self.profile.config_options:
+                yield value if equals else following
+
+    def _files(self, patterns: Iterable[str]) -> Iterator[Path]:
+        for written in patterns:
+            pattern = _VARIABLE.sub(
+                lambda found: glob.escape(self._env.get(found[1], "")) or found[2], written
+            )
+            if pattern.startswith("~/"):
+                pattern = glob.escape(str(self._home)) + pattern[1:]
+            for folder in [Path("/")] if pattern.startswith("/") else self._folders:
+                found = (folder / name for name in sorted(glob.glob(pattern, root_dir=folder)))  # noqa: PTH207
+                yield from (path for path in found if path.is_file())
+
+
+def _read(file: Path) -> str | None:
+    try:
+        if file.stat().st_size <= MAX_CONFIG_BYTES:
+            return _COMMENT.sub("", file.read_text(encoding="utf-8-sig", errors="replace"))
+    except OSError:
+        pass
+    return None
+
+
+def _urls(keys: Iterable[str], texts: Iterable[str | None]) -> list[str]:
+    text = "\n".join(filter(None, texts)).replace("\\/", "/")
+    if "://" not in text:
+        return []
+    return re.findall(rf"""(?:{"|".join(keys)})["']?\s*[:=]\s*["']?(https?://[^\s"',}}]+)""", text)

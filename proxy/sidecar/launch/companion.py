@@ -1,0 +1,33 @@
+"""The proxy's process under `sidecar run`: it serves one agent, and lives as long as its launcher."""
+
+import socket
+import sys
+from pathlib import Path
+
+import trio
+
+from sidecar.intercept.client import Client
+from sidecar.intercept.port import Port
+from sidecar.launch import handover, private_folder
+from sidecar.ledger.store import Ledger
+from sidecar.relay import link
+
+
+async def serve(listening: socket.socket, ledger: Ledger) -> None:
+    launcher = trio.SocketStream(trio.socket.from_stdlib_socket(socket.socket(fileno=sys.stdin.fileno())))
+    try:
+        admission = await handover.receive(launcher)
+    except (EOFError, trio.BrokenResourceError):
+        return
+    registration = admission.registration
+    async with trio.open_nursery() as work:
+        client = Client(admission, ledger, work)
+        port = Port({registration.token: client}.get)
+        async with trio.open_nursery() as linked:
+            await linked.start(link.serve, client.run, launcher)
+            work.start_soon(port.serve, listening, work)
+            work.start_soon(client.warm_up)
+            work.start_soon(trio.to_thread.run_sync, private_folder.sweep)
+        assert registration.private_folder
+        private_folder.remove(Path(registration.private_folder))  # a launcher that was killed cannot
+        work.cancel_scope.cancel()

@@ -1,0 +1,97 @@
+"""`sidecar run`: the agent is started as early as can be, and its proxy catches up."""
+
+import os
+import shutil
+import socket
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from sidecar import paths, settings, shell
+from sidecar.display import printable
+from sidecar.errors import StateError
+from sidecar.intercept.authority import Authority
+from sidecar.launch import private_folder, profiles, summary, terminal, undo
+from sidecar.launch.proxy_process import ProxyProcess
+from sidecar.launch.route import Route
+from sidecar.registration import Registration
+
+NOT_ACCEPTED = 3
+_NESTED = "nested"  # a file that a nested run leaves in the outer one's private folder
+
+
+def launch(
+    argv: Sequence[str],
+    listening: socket.socket,
+    proxy: ProxyProcess,
+    check: str | None,
+    require_accept: bool,
+) -> int:
+    """Returns the agent's return code, which is negative if a signal ended it."""
+    env, folder = undo.original(os.environ), _current_folder()
+    project = paths.project_root(folder, Path.home())
+    in_force = _checked_settings(env, project)
+    profile, position = profiles.recognise(argv)
+    program, arguments = argv[: position + 1], argv[position + 1 :]
+    route = Route(profile, arguments, env, folder, in_force)
+    authority = Authority.create(route.hosts)
+    with private_folder.create() as private:
+        registration = Registration(
+            token=os.urandom(16).hex(),
+            env=env,
+            agent=profile.name,
+            folder=str(folder),
+            private_folder=str(private),
+            shell_wrapped=profile.shell is not None,
+            in_terminal=terminal.in_terminal(),
+            check=check,
+            require_accept=require_accept,
+        )
+        try:
+            changes = route.variables(listening.getsockname()[1], registration.token, authority, private)
+            changes |= shell.install(private, env, in_force, profile.shell)
+        except OSError as error:
+            raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error
+        added = [word for word in profile.arguments if word not in arguments]
+        admission = route.admit(registration, authority)
+        if shutil.which(argv[0], path=env.get("PATH")):  # else `start` has one line to say
+            _say(summary.welcome())
+        with terminal.start([*program, *added, *arguments], undo.apply(env, changes)) as agent:
+            from sidecar.launch.supervisor import supervise
+
+            _tell_outer_run()
+            returncode, state = supervise(agent, admission, listening, proxy, project, private)
+        _say([summary.exit_line(state, profile, argv, delegated=(private / _NESTED).exists())])
+    return NOT_ACCEPTED if require_accept and returncode == 0 and state.verdict != "accepted" else returncode
+
+
+def _current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError as error:
+        raise StateError("the current folder no longer exists") from error
+
+
+def _checked_settings(env: dict[str, str], project: Path | None) -> settings.Settings:
+    """Whatever would make the proxy fail is said now, while the screen is still ours."""
+    paths.state_dir()
+    loaded = settings.load(env, project)
+    if loaded.settings.variant != "off":
+        from sidecar.features import variants
+
+        variants.text_of(loaded.settings.variant)
+    _say(loaded.ignored)
+    return loaded.settings
+
+
+def _tell_outer_run() -> None:
+    if (outer := os.environ.get("SIDECAR_RUN")) and os.access(outer, os.W_OK):
+        Path(outer, _NESTED).touch()
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        try:
+            print(f"sidecar: {printable(line)}", file=sys.stderr, flush=True)
+        except OSError:  # the terminal has gone
+            return

@@ -1,0 +1,43 @@
+"""Starting the proxy beside an agent. It is the first thing that a run does, so little is imported here."""
+
+import socket
+import subprocess
+import sys
+
+from sidecar.errors import SidecarError
+
+LOOPBACK = "127.0.0.1"
+
+
+def listen(port: int = 0) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port), backlog=1024)
+    except OSError as error:
+        raise SidecarError(f"cannot listen on {LOOPBACK}:{port}: {error.strerror}") from error
+
+
+class ProxyProcess:
+    """Connections wait in the listening socket until this process, or its successor, accepts them."""
+
+    def __init__(self, listening: socket.socket) -> None:
+        self.link, theirs = socket.socketpair()
+        # -P keeps the project's own modules off the import path. A session of its own keeps Ctrl-C from it.
+        command = [sys.executable, "-P", "-m", "sidecar", "serve", "--launcher", str(listening.fileno())]
+        with theirs:
+            self._process = subprocess.Popen(
+                command,
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[listening.fileno()],
+                start_new_session=True,
+            )
+
+    def stop(self, patience: float = 0) -> int:
+        """Kill it, unless it ends by itself within `patience` seconds. Returns its return code."""
+        try:
+            self._process.wait(patience)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        self.link.close()
+        return self._process.wait()

@@ -1,0 +1,103 @@
+"""Leading an agent's model requests to the port: which hosts to intercept, and which variables to set."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from sidecar.intercept import admission, hosts
+from sidecar.intercept.admission import Admission
+from sidecar.intercept.authority import Authority
+from sidecar.intercept.hosts import Host
+from sidecar.launch import trust
+from sidecar.launch.agent_config import AgentConfig
+from sidecar.launch.profiles import GENERIC, Profile, all_profiles
+from sidecar.registration import Registration
+from sidecar.settings import Settings
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+
+
+class Route:
+    def __init__(
+        self,
+        profile: Profile,
+        arguments: Sequence[str],
+        env: Mapping[str, str],
+        folder: Path | None,
+        settings: Settings,
+    ) -> None:
+        self._env = env
+        self._profile = profile
+        # An unknown command, such as a shell, may start any agent.
+        self._may_start = list(all_profiles().values()) if profile.name == GENERIC else [profile]
+        self._configs = [AgentConfig(agent, arguments, env, folder) for agent in self._may_start]
+        in_variables = {name: env[name].strip() for name in hosts.base_url_variables() if name in env}
+        self._repointed = {name: url for name, url in in_variables.items() if _needs_repointing(url)}
+        urls = [url for name, url in in_variables.items() if name not in self._repointed]
+        urls += [url for config in self._configs for url in config.base_urls()]
+        self._own_hosts = [*hosts.from_setting(settings.hosts), *_hosts_in(urls)]
+        self.hosts = list(dict.fromkeys([*self._own_hosts, *hosts.shipped()]))
+
+    def admit(self, registration: Registration, authority: Authority) -> Admission:
+        """Completes the registration with the checks that the agent makes itself."""
+        # Agents that name themselves in their requests are given their due when they first do.
+        named = [agent for agent in self._may_start if agent.user_agents and agent is not self._profile]
+        configs = [config for config in self._configs if config.profile not in named]
+        for check in ("checks_commands", "asks_before_writing", "limits_reading"):
+            setattr(
+                registration, check, any(each.is_in_force(getattr(each.profile, check)) for each in configs)
+            )
+        return Admission(
+            registration=registration,
+            hosts=self.hosts,
+            authority=authority.private_pem,
+            expects_tls=not self._repointed,
+            agents_with_rules=tuple(prefix for agent in named for prefix in agent.user_agents),
+        )
+
+    def variables(self, port: int, token: str, authority: Authority, folder: Path) -> dict[str, str]:
+        """The CA bundles are written to `folder`."""
+        proxied = ["HTTPS_PROXY", "https_proxy"]
+        if any(host.port != hosts.DEFAULT_PORTS["https"] for host in self._own_hosts):
+            proxied += ["HTTP_PROXY", "http_proxy"]
+        proxied += [name for agent in self._may_start for name in agent.proxy_variables]
+        return {
+            **dict.fromkeys(proxied, admission.proxy_url(port, token)),
+            **dict.fromkeys(("NO_PROXY", "no_proxy"), self._no_proxy()),
+            **{name: admission.repoint(url, port, token) for name, url in self._repointed.items()},
+            **{name: value for agent in self._may_start for name, value in agent.variables.items()},
+            **trust.variables(self._env, authority.public_pem, folder),
+            "NODE_USE_ENV_PROXY": "1",  # Node's own fetch, and so the SDKs on it, ignore a proxy without it
+        }
+
+    def _no_proxy(self) -> str:
+        """The user's exemptions, less those that would let a model request go round us. We honour them all."""
+        typed = re.split(r"[,\s]+", self._env.get("no_proxy") or self._env.get("NO_PROXY", ""))
+        entries = dict.fromkeys(filter(None, [*typed, *_LOOPBACK_NAMES]))
+        return ",".join(entry for entry in entries if not any(_exempts(entry, host) for host in self.hosts))
+
+
+def _hosts_in(urls: Iterable[str]) -> list[Host]:
+    found = []
+    for url in urls:
+        with contextlib.suppress(ValueError):  # the agent will complain of it in its own way
+            found.append(Host.parse(url))
+    return found
+
+
+def _needs_repointing(url: str) -> bool:
+    """Clients leave their proxy out for local servers, and few take a limited CA's word for an IP address."""
+    if not (url.lower().startswith(("http://", "https://")) and (found := _hosts_in([url]))):
+        return False
+    name = found[0].name
+    return url.lower().startswith("http:") or bool(hosts.ip_address(name)) or name.endswith("localhost")
+
+
+def _exempts(entry: str, host: Host) -> bool:
+    """Errs towards yes, as clients differ in how they read NO_PROXY."""
+    if address := hosts.ip_address(host.name):
+        return entry == "*" or hosts.in_network(address, entry)
+    name = entry.lower().lstrip("*.").partition(":")[0]
+    ours = host.name.removeprefix("*")
+    return entry == "*" or (bool(name) and (ours.endswith(name) or name.endswith(ours)))

@@ -1,0 +1,49 @@
+"""The few lines that a run writes for the person, before the agent starts and after it ends."""
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from sidecar import paths
+from sidecar.launch.profiles import Profile
+
+if TYPE_CHECKING:
+    from sidecar.relay.link import State
+
+_WELCOME = (
+    "first run: for shorter replies try `sidecar set caveman full`, "
+    "and for less code `sidecar set ponytail full`; both are off"
+)
+_NO_REQUESTS = (
+    "no model request passed through. If the agent did call a model, name its server with "
+    "`sidecar set hosts HOST[:PORT]`; `sidecar doctor` checks the rest"
+)
+
+
+def welcome() -> list[str]:
+    with contextlib.suppress(OSError):
+        (paths.state_path() / "welcomed").touch(mode=0o600, exist_ok=False)
+        return [_WELCOME]
+    return []
+
+
+def exit_line(state: "State", profile: Profile, argv: Sequence[str], *, delegated: bool) -> str:
+    """`delegated`: a nested run served the agent, and has given its own account."""
+    tally = state.tally
+    if not tally.get("requests"):
+        return "; ".join(["a nested run served the agent" if delegated else _NO_REQUESTS, *state.notices])
+    figures = [
+        _count(tally.get("tokens_saved", 0), "token") + " saved",
+        _count(tally.get("stopped", 0), "command") + " stopped",
+        _count(tally.get("secrets_hidden", 0), "secret") + " hidden",
+        f"gate: {state.verdict or 'not run'}",
+    ]
+    parts = [", ".join(figures), *state.notices]
+    if tally.get("bound_replies"):
+        parts.append(f"resume with: sidecar run -- {profile.resume or shlex.quote(argv[0]) + ' …'}")
+    return "; ".join(parts)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

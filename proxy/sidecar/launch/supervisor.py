@@ -1,0 +1,75 @@
+"""The launcher while the agent runs: it attends the terminal, and keeps a proxy alive."""
+
+import contextlib
+import socket
+from pathlib import Path
+
+import trio
+
+from sidecar import paths
+from sidecar.intercept.admission import Admission
+from sidecar.launch import handover
+from sidecar.launch.proxy_process import ProxyProcess
+from sidecar.launch.terminal import Agent
+from sidecar.launch.terminal.attendant import Attendant
+from sidecar.relay.link import State
+
+MAX_FAILED_STARTS = 5
+SECONDS_TO_EXIT = 2
+
+
+class _Keeper:
+    """Replaces a proxy that dies. The port, the token and the CA stay, so the agent's retry succeeds."""
+
+    def __init__(self, listening: socket.socket, proxy: ProxyProcess, admission: Admission) -> None:
+        self._listening = listening
+        self._admission = admission
+        self.proxy = proxy
+        self.is_needed = True
+        self.notice: str | None = None
+
+    async def keep(self, attendant: Attendant) -> None:
+        failed_starts = 0
+        while True:
+            with contextlib.suppress(trio.BrokenResourceError):
+                async with trio.SocketStream(trio.socket.from_stdlib_socket(self.proxy.link.dup())) as link:
+                    await handover.send(link, self._admission)
+                    await attendant.link.serve(link)
+            if not self.is_needed:
+                return
+            failed_starts = 0 if self.proxy.stop(0.1) < 0 else failed_starts + 1
+            if failed_starts == MAX_FAILED_STARTS:
+                self.notice = f"the proxy kept failing: see {paths.state_path() / 'sidecar.log'}"
+                self._listening.close()  # an error is better than a request that waits for ever
+                return
+            self.notice = "the proxy was restarted"
+            self.proxy = ProxyProcess(self._listening)
+
+
+def supervise(
+    agent: Agent,
+    admission: Admission,
+    listening: socket.socket,
+    proxy: ProxyProcess,
+    project: Path | None,
+    private_folder: Path,
+) -> tuple[int, State]:
+    """Returns the agent's return code, and the run's last state."""
+    keeper = _Keeper(listening, proxy, admission)
+
+    async def attend() -> tuple[int, State]:
+        attendant = Attendant(agent, admission.registration.env, project, private_folder)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(keeper.keep, attendant)
+            returncode = await attendant.attend()
+            keeper.is_needed = False
+            state = await attendant.link.finish()
+            nursery.cancel_scope.cancel()
+        state.notices += filter(None, [keeper.notice])
+        keeper.proxy.stop(SECONDS_TO_EXIT if state.tally.get("requests") else 0)
+        return returncode, state
+
+    try:
+        return trio.run(attend)
+    finally:
+        keeper.proxy.stop()

@@ -1,0 +1,113 @@
+"""What is known of a conversation's history. It depends on the turns alone, so a restart changes nothing."""
+
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass
+
+from sidecar.conversation import Result, Turn
+from sidecar.features import recall
+from sidecar.features.shrink import envelope, sources
+from sidecar.features.shrink.references import Index, Source
+from sidecar.features.shrink.rules import Kind, rules
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """A result that could yet become a stub."""
+
+    result: Result
+    kind: Kind
+    turn: int  # its place in the history
+    offset: int  # the characters of history before its turn
+    source: Source
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.index = Index()
+        self.entries: list[Entry] = []
+        self.referrers: Counter[str] = Counter()  # for each key, how many results point at it
+        self.chars = 0
+        self.named: dict[str, int] = {}  # for each file, the last turn that answered a call naming it
+        self.committed = -1  # the last turn that answered a `git commit`
+        self.reminders: dict[str, str] = {}  # for each standing reminder, the key of a result that holds it
+        self.running: Kind = "output"  # the kind of the last command that was left running
+        self._recalled: list[int] = []
+        self._turns = self._results = self._offset = 0  # how far the history has been read
+        self._last: Turn | Result | None = None
+
+    def fits(self, turns: list[Turn], before: Result | None) -> bool:
+        """Whether the history still begins with what has been read of it."""
+        if self._last is None:
+            return True
+        if len(turns) < self._turns:
+            return False
+        turn = turns[self._turns - 1]
+        read = turn.results[: self._results]
+        return before not in read and self._last is (read[-1] if read else turn)
+
+    def read(self, turns: list[Turn], before: Result | None) -> None:
+        """Take in what is new, up to a result that is being shaped."""
+        for at in range(max(self._turns - 1, 0), len(turns)):
+            if at == self._turns:
+                self._add_turn(turns[at])
+            for result in turns[at].results[self._results :]:
+                if result is before:
+                    return
+                self._add_result(result, at)
+
+    def is_cautious(self) -> bool:
+        """The model has lately had to ask for much of what was cut."""
+        caution = rules().caution
+        recent = self._recalled[-caution.recalls :]
+        return len(recent) == caution.recalls and self._turns - recent[0] <= 2 * caution.turns
+
+    def retire(self, stubs: dict[Entry, str]) -> None:
+        """Forget results that are about to become these stubs."""
+        start = bisect_left(self.entries, min(entry.turn for entry in stubs), key=lambda entry: entry.turn)
+        removed = by_earlier_turns = 0
+        turn, kept = -1, []
+        for entry in self.entries[start:]:
+            if entry.turn != turn:
+                turn, by_earlier_turns = entry.turn, removed
+            entry.offset -= by_earlier_turns
+            if entry in stubs:
+                removed += len(entry.result.text) - len(stubs[entry])
+                self.index.remove(entry.source)
+                self.referrers.subtract(entry.result.needs)
+            else:
+                kept.append(entry)
+        self.entries[start:] = kept
+        self.chars -= removed
+        self._offset -= removed
+
+    def _add_turn(self, turn: Turn) -> None:
+        self._turns, self._results, self._offset, self._last = self._turns + 1, 0, self.chars, turn
+        self.chars += len(turn.text)
+        for call in turn.calls:
+            self.chars += sum(len(text) for _, text in sources.strings(call.args))
+            for source, texts in sources.written(call):
+                self.index.add(source, texts, "none")
+
+    def _add_result(self, result: Result, turn: int) -> None:
+        self._results, self._last = self._results + 1, result
+        self.chars += len(result.text)
+        self.referrers.update(result.needs)
+        if result.call.name == recall.NAME:
+            self._recalled.append(turn)
+        facts = result.facts
+        if "kind" not in facts:
+            return
+        self.named.update(dict.fromkeys(facts.get("files", ()), turn))
+        if facts.get("commits"):
+            self.committed = turn
+        if facts.get("running"):
+            self.running = facts["kind"]
+        if reminder := envelope.standing_reminder(envelope.unwrap(result.text, "").tail):
+            self.reminders.setdefault(reminder, result.key)
+        if facts.get("stubbed") or len(result.text) < rules().references.min_chars:
+            return
+        source = Source(result.key, sources.name_of(result))
+        self.index.add(source, result.text.split("\n"), facts.get("margin", "none"))
+        if len(result.text) >= rules().ageing.min_chars and facts["kind"] != "receipt":
+            self.entries.append(Entry(result, facts["kind"], turn, self._offset, source))

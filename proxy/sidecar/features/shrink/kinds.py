@@ -1,0 +1,138 @@
+"""What kind of output a call gives. In doubt it is a read, which is never cut."""
+
+import re
+from dataclasses import dataclass
+
+from sidecar import syntax
+from sidecar.actions import Action, action_of
+from sidecar.conversation import Call
+from sidecar.features.shrink.rules import Kind, pattern, rules
+
+# Of the commands in one line, the kind that may be cut least speaks for all.
+_BY_CAUTION: tuple[Kind, ...] = ("read", "diff", "report", "output", "search", "log")
+_TAKES_SCRIPT = ("sed", "awk", "jq", "yq")
+_VALUED = {
+    "git": ("-C", "-c"),
+    "head": ("-n", "-c"),
+    "tail": ("-n", "-c"),
+    "awk": ("-F", "-v"),
+    "cut": ("-d", "-f", "-c"),
+    "nl": ("-b", "-s", "-w", "-v"),
+}
+_EVERY_LINE = ("", "^", "$", ".", ".*")
+_MAX_FILES = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    kind: Kind | None  # None for more output of a command that was left running
+    files: tuple[str, ...] = ()  # the bare names of the files that it reads or writes
+    numbered: bool = False  # the command puts a number before each line of a file
+    commits: bool = False
+
+
+def origin_of(call: Call) -> Origin:
+    action = action_of(call)
+    files = _bare_names([*action.reads, *action.writes])
+    match action.kind:
+        case "read" | "search" as kind:
+            return Origin(kind, files)
+        case "write" | "edit" | "todo":
+            return Origin("receipt", files)
+        case "subagent":
+            return Origin("report")
+        case "stdin":
+            return Origin(None)
+        case "script" if "input" not in call.args:
+            return Origin(None)
+    return _of_commands(action) if action.commands else _of_unknown_tool(call)
+
+
+def _of_unknown_tool(call: Call) -> Origin:
+    texts = [value for value in call.args.values() if isinstance(value, str)]
+    if pattern(rules().reading_tool).search(call.name) or any(
+        map(pattern(rules().reading_code).search, texts)
+    ):
+        return Origin("report")
+    return Origin("output")
+
+
+def _of_commands(action: Action) -> Origin:
+    try:
+        commands = [each for line in action.commands for each in syntax.commands_through_shells(line.text)]
+    except syntax.Unreadable:
+        return Origin("read")
+    runs = [_without_runner(command.runs) for command in commands]
+    kinds = [_kind(command, argv) for command, argv in zip(commands, runs, strict=True)]
+    shown = {kind for command, kind in zip(commands, kinds, strict=True) if kind and not command.captured}
+    kind = next((kind for kind in _BY_CAUTION if kind in shown), "read" if "read" in kinds else "output")
+    if kind == "output" and any(pattern(rules().reading_code).search(line.text) for line in action.commands):
+        kind = "read"
+    readers = [argv for argv, each in zip(runs, kinds, strict=True) if each == "read"]
+    return Origin(
+        kind,
+        _bare_names([*action.writes, *(word for argv in runs for word in argv[1:])]),
+        numbered=bool(readers) and all(map(_numbers_lines, readers)),
+        commits=any(_names(argv)[-2:-1] == ["git commit"] for argv in runs),
+    )
+
+
+def _kind(command: syntax.Command, argv: list[str]) -> Kind | None:
+    """None for a command that adds next to nothing to the output."""
+    if not argv or any(each.writes_file and each.fd in ("", "1") for each in command.redirects):
+        return None
+    role = next(
+        (role for name in _names(argv) for role, names in rules().programs.items() if name in names), None
+    )
+    is_filter = command.piped_in and command.argv[0] != "xargs"
+    if any(each.operator == "<" for each in command.redirects) and role in ("read", "quiet"):
+        return "read"
+    if role == "quiet" or (is_filter and role in ("read", "search")):
+        return None
+    given = syntax.split(argv[1:], _VALUED.get(argv[0], ()))
+    if role == "read":
+        if argv[0] == "sed" and given.has("-i", "--in-place"):
+            return None
+        files = [name for name in given.operands[argv[0] in _TAKES_SCRIPT :] if not name.startswith("/dev/")]
+        return "read" if files or command.piped_in else "output"
+    if role == "search" and (_prints_files(argv) or any(word in _EVERY_LINE for word in _pattern(argv))):
+        return "read"
+    if role == "diff" and "show" in argv[:4] and any(":" in word for word in given.operands):
+        return "read"
+    if role is None and argv[0] == "git" and given.has("-p", "--patch"):
+        return "diff"
+    return next((kind for kind in _BY_CAUTION if kind == role), "output")
+
+
+def _names(argv: list[str]) -> list[str]:
+    """The program with its subcommands, longest first: `git stash show`, `git stash`, `git`."""
+    words = argv
+    if argv[:1] == ["git"]:
+        words = ["git", *syntax.split(argv[1:], _VALUED["git"], mixed=False).operands]
+    return [" ".join(words[:count]) for count in range(min(len(words), 3), 0, -1)]
+
+
+def _without_runner(argv: list[str]) -> list[str]:
+    runner = next((name for name in _names(argv) if name in rules().programs["runners"]), None)
+    return syntax.unwrap(argv[runner.count(" ") + 1 :]) if runner else argv
+
+
+def _prints_files(argv: list[str]) -> bool:
+    """As `find -exec cat` does."""
+    pairs = zip(argv, argv[1:], strict=False)
+    return any(option in ("-exec", "-x", "-X") and word in rules().programs["read"] for option, word in pairs)
+
+
+def _pattern(argv: list[str]) -> list[str]:
+    return syntax.split(argv[1:]).operands[:1] if argv[0] in ("grep", "rg") and "--files" not in argv else []
+
+
+def _numbers_lines(argv: list[str]) -> bool:
+    return argv[0] == "nl" or (argv[0] == "cat" and syntax.split(argv[1:]).has("-n"))
+
+
+def _bare_names(words: list[str]) -> tuple[str, ...]:
+    names = (word.rpartition("/")[2].partition(":")[0] for word in words if len(word) < 1000)
+    return tuple(dict.fromkeys(name for name in names if re.fullmatch(r"[\w.@+-]*\.\w+|[A-Z]\w+", name)))[
+        :_MAX_FILES
+    ]

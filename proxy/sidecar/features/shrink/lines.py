@@ -1,0 +1,39 @@
+"""Output as lines that remember where they were, so that a gap can say what to recall."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from sidecar.features.shrink.rules import pattern, rules
+
+type Line = tuple[int, str]  # its row in the original, from 1, and the text that is sent for it
+
+
+def split(text: str, first_row: int = 1) -> list[Line]:
+    return list(enumerate(text.split("\n"), first_row))
+
+
+def join(lines: Iterable[Line]) -> str:
+    return "\n".join([text for _, text in lines])
+
+
+def size(lines: list[Line]) -> int:
+    return len(lines) + sum([len(text) for _, text in lines])
+
+
+def errors(lines: list[Line], order: Iterable[int]) -> Iterator[int]:
+    """The places of error lines. One that repeats an earlier one is left out."""
+    is_error, seen = pattern(rules().error).search, set()
+    for at in order:
+        text = lines[at][1]
+        if text not in seen and is_error(text):
+            seen.add(text)
+            yield at
+
+
+def key_errors(lines: list[Line]) -> list[int]:
+    """The places of the first few error lines and of the last few."""
+    places, count = range(len(lines)), rules().key_errors
+    first = list(islice(errors(lines, places), count))
+    if len(first) < count:
+        return first
+    return first + list(islice(errors(lines, reversed(places[first[-1] + 1 :])), count))

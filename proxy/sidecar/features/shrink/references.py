@@ -1,0 +1,159 @@
+"""References to lines that the model can still see: in earlier results, and in its own writes."""
+
+import re
+from array import array
+from bisect import bisect_right
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from sidecar.features.shrink.lines import Line
+from sidecar.features.shrink.rules import rules
+
+# What precedes the text of each line. `anchors` are numbers that an edit tool takes as addresses.
+Margin = Literal["none", "numbers", "anchors", "signs"]
+
+_NUMBER = re.compile(r"^(\d{1,7})[\t:-]")
+_CANDIDATES = 12  # the most places that are tried for one line, which keeps the search linear
+
+
+@dataclass(slots=True, eq=False)
+class Source:
+    key: str  # a result's key or a call's id
+    name: str  # what the model knows it as
+    start: int = 0
+    stop: int = 0
+
+
+class _Run(NamedTuple):
+    start: int
+    stop: int
+    place: int  # of its first line in the index
+
+
+class Index:
+    """Every line in context, found by the three lines that start with it."""
+
+    def __init__(self) -> None:
+        self._texts: list[str | None] = []  # None ends a source, or was part of one that has gone
+        self._numbers = array("i")  # 0 for a line that has none
+        self._sources: list[Source] = []
+        self._newest: dict[int, int] = {}
+        self._older = array("i")  # for each place, the one before it with the same three lines
+
+    def add(self, source: Source, texts: list[str], margin: Margin) -> None:
+        numbers, texts = _without_numbers(texts, margin)
+        source.start, source.stop = len(self._texts), len(self._texts) + len(texts)
+        self._sources.append(source)
+        self._texts += [*texts, None]
+        self._numbers.extend([*numbers, 0])
+        newest, older = self._newest, [-1] * (len(texts) + 1)
+        for at, key in enumerate(_keys(texts)):
+            older[at] = newest.get(key, -1)
+            newest[key] = source.start + at
+        self._older.extend(older)
+
+    def remove(self, source: Source) -> None:
+        self._texts[source.start : source.stop] = [None] * (source.stop - source.start)
+
+    def knows_any(self, lines: list[Line], margin: Margin) -> bool:
+        """A quick test that is never wrong when it says no."""
+        texts = [text for _, text in lines]
+        return margin != "none" or not self._newest.keys().isdisjoint(_keys(texts))
+
+    def refer(
+        self, lines: list[Line], margin: Margin, whole: Collection[int]
+    ) -> tuple[list[Line], list[str]]:
+        """The lines with references in place of known runs, and the keys of the sources.
+
+        The lines at the places in `whole` stay.
+        """
+        numbers, texts = _without_numbers([text for _, text in lines], margin)
+        runs = list(self._runs(texts, numbers, margin == "anchors", whole))
+        signed = list(self._signed_runs(texts, runs, whole)) if margin == "signs" else []
+        referred: list[Line] = []
+        needs, done = {}, 0
+        for run in sorted(runs + signed):
+            source = self._sources[bisect_right(self._sources, run.place, key=lambda each: each.start) - 1]
+            sign = texts[run.start][0] if run in signed else ""
+            referred += lines[done : run.start]
+            referred += self._reference(lines, numbers, run, source, sign)
+            needs[source.key], done = None, run.stop
+        return referred + lines[done:], list(needs)
+
+    def _runs(
+        self, texts: list[str], numbers: list[int], anchored: bool, whole: Collection[int]
+    ) -> Iterator[_Run]:
+        least, done = rules().references, 0
+        known = self._newest
+        for start, key in enumerate(_keys(texts)):
+            if start < done or key not in known or not texts[start].strip():
+                continue
+            stop, best = start, -1
+            for place in self._places(key):
+                if anchored and self._numbers[place] != numbers[start]:
+                    continue
+                end = self._end_of_match(texts, numbers, start, place, whole)
+                if end > stop:
+                    stop, best = end, place
+            if stop - start >= least.min_lines and sum(map(len, texts[start + 1 : stop])) >= least.min_chars:
+                yield _Run(start, stop, best)
+                done = stop
+            elif stop - start > _CANDIDATES:
+                done = stop
+
+    def _signed_runs(self, texts: list[str], found: list[_Run], whole: Collection[int]) -> Iterator[_Run]:
+        """Stretches of a diff that all have one sign, and are lines of a file without it."""
+        taken = {at for run in found for at in range(run.start, run.stop)}.union(whole)
+        for sign, group in groupby(range(len(texts)), key=lambda at: None if at in taken else texts[at][:1]):
+            if sign in ("+", "-", " "):
+                places = list(group)
+                bare = [texts[at][1:] for at in places]
+                for start, stop, place in self._runs(bare, [0] * len(bare), False, ()):
+                    yield _Run(places[0] + start, places[0] + stop, place)
+
+    def _places(self, key: int) -> Iterator[int]:
+        place, tried = self._newest[key], 0
+        while place >= 0 and tried < _CANDIDATES:
+            if self._texts[place] is not None:
+                tried += 1
+                yield place
+            place = self._older[place]
+
+    def _end_of_match(
+        self, texts: list[str], numbers: list[int], start: int, place: int, whole: Collection[int]
+    ) -> int:
+        """Numbers must count on by one, so that the first and the last say what they all were."""
+        known, first = self._texts, numbers[start]
+        end = start
+        while (
+            end < len(texts)
+            and texts[end] == known[place + end - start]
+            and numbers[end] == (first and first + end - start)
+            and (end == start or end not in whole)
+        ):
+            end += 1
+        return end
+
+    def _reference(
+        self, lines: list[Line], numbers: list[int], run: _Run, source: Source, sign: str
+    ) -> list[Line]:
+        """The first line stays, so that the model can find the place whatever the numbers were."""
+        count, first, theirs = run.stop - run.start - 1, numbers[run.start], self._numbers[run.place]
+        what = f"lines {first + 1}-{first + count}" if first else f"{count} more lines"
+        if sign:
+            what += f", each after '{sign}',"
+        where = f", from line {theirs + 1}" if theirs and theirs != first else ""
+        return [lines[run.start], (lines[run.start + 1][0], f"[{what} as in {source.name} above{where}]")]
+
+
+def _keys(texts: list[str]) -> Iterator[int]:
+    return map(hash, zip(texts, texts[1:], texts[2:], strict=False))
+
+
+def _without_numbers(texts: list[str], margin: Margin) -> tuple[list[int], list[str]]:
+    if margin in ("none", "signs"):
+        return [0] * len(texts), texts
+    parts = [_NUMBER.split(text, 1) for text in texts]
+    return [int(part[1]) if len(part) > 1 else 0 for part in parts], [part[-1] for part in parts]

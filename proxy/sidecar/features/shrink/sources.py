@@ -1,0 +1,47 @@
+"""What a reference can point at, and what it calls that."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sidecar.actions import action_of, kind_of
+from sidecar.conversation import Call, Result
+from sidecar.features.shrink.references import Source
+from sidecar.features.shrink.rules import rules
+
+_NAME_CHARS = 28
+_PATCH_MARKS = ("*** Begin Patch", "\nPUT ")
+
+
+def strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Every text in a call's arguments, with the name that it is under."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from strings(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from strings(item, key)
+    elif isinstance(value, str):
+        yield key, value
+
+
+def written(call: Call) -> Iterator[tuple[Source, list[str]]]:
+    """The lines that the model wrote in a call. What an edit replaced is left out: it is out of date."""
+    for key, text in strings(call.args):
+        if key.lower().startswith("old") or text.count("\n") < rules().references.min_lines - 1:
+            continue
+        lines = text.split("\n")
+        if any(mark in text for mark in _PATCH_MARKS):
+            lines = [line[1:] if line[:1] in "+ " else line for line in lines if not line.startswith("-")]
+        kind = kind_of(call.name)
+        yield Source(call.id, f"your {kind if kind in ('write', 'edit') else 'call'}"), lines
+
+
+def name_of(result: Result) -> str:
+    facts = result.facts
+    if facts["kind"] == "read" and len(facts.get("files", ())) == 1:
+        return str(facts["files"][0])
+    if facts["kind"] in ("read", "diff", "search", "report"):
+        return f"the {facts['kind']}"
+    commands = action_of(result.call).commands
+    words = " ".join(commands[-1].text.rpartition("&&")[2].split()) if commands else result.call.name
+    return f"`{words[:_NAME_CHARS]}`"

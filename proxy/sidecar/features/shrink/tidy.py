@@ -1,0 +1,76 @@
+"""Clean-ups that take nothing from what an output says."""
+
+import re
+from itertools import groupby
+
+from sidecar.conversation import Call
+from sidecar.features.shrink.lines import Line, key_errors, size
+from sidecar.features.shrink.rules import pattern, rules
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,32}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|\(B)")
+_OPENCODE_START = re.compile(r"(?:<path>.*\n<type>file</type>\n<content>|<file>)\n\d+[:|] ")
+_OPENCODE_NUMBER = re.compile(r"^0{0,4}(\d{1,7})[:|] ", re.MULTILINE)
+_PADDED_NUMBER = re.compile(r"^ {0,5}(\d{1,7})[\t→]", re.MULTILINE)
+_NUMBERED_BLANK = re.compile(r"(?<=\n)\d{1,7}\t(?=\n)")
+_MARKER_CHARS = 40
+
+
+def without_escapes(text: str) -> str:
+    """No colours, and only the last state of a line that was drawn over. No row moves."""
+    if "\x1b" in text:
+        text = _ESCAPE.sub("", text)
+    if "\r" in text:
+        text = "\n".join([_last_drawn(line) for line in text.split("\n")])
+    return text
+
+
+def _last_drawn(line: str) -> str:
+    *earlier, last = line.rstrip("\r").split("\r")
+    return "\r".join([*filter(pattern(rules().error).search, earlier), last])
+
+
+def is_numbered_read(call: Call, text: str) -> bool:
+    """Whether the numbers are Claude Code's or OpenCode's. Any others may be the file's own text."""
+    if "filePath" in call.args:
+        return bool(_OPENCODE_START.match(text))
+    return call.name == "Read" and "file_path" in call.args and bool(_PADDED_NUMBER.match(text))
+
+
+def plain_numbers(text: str) -> str:
+    """Line numbers as a number and a tab, without the padding or the arrow."""
+    return (_OPENCODE_NUMBER if _OPENCODE_START.match(text) else _PADDED_NUMBER).sub("\\1\t", text)
+
+
+def bare_blank_lines(text: str) -> str:
+    """An empty line needs no number: its neighbours have theirs."""
+    return _NUMBERED_BLANK.sub("", text)
+
+
+def count_repeats(lines: list[Line]) -> list[Line]:
+    if len({text for _, text in lines}) == len(lines):
+        return lines
+    counted = []
+    for text, group in groupby(lines, key=lambda line: line[1]):
+        first, *rest = group
+        counted.append(first)
+        if text.strip() and size(rest) > _MARKER_CHARS:
+            counted.append((rest[0][0], f"[… the same line {len(rest)} more times]"))
+        else:
+            counted += rest
+    return counted
+
+
+def count_routine(lines: list[Line]) -> list[Line]:
+    """A run of passing tests or of progress becomes its first line, a count and its last line."""
+    is_routine = pattern(rules().routine).match
+    routine = {at for at, (_, text) in enumerate(lines) if is_routine(text)}
+    if len(routine) < rules().routine_run:
+        return lines
+    routine -= set(key_errors(lines))
+    counted = []
+    for is_run, places in groupby(range(len(lines)), key=routine.__contains__):
+        run = [lines[at] for at in places]
+        if is_run and len(run) >= rules().routine_run:
+            run[1:-1] = [(run[1][0], f"[… {len(run) - 2} more passing or progress lines]")]
+        counted += run
+    return counted

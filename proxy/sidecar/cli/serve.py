@@ -1,40 +1,54 @@
 """`sidecar serve`"""
 
 import argparse
-import gc
 import importlib
 import os
 import socket
 import sys
 
 from sidecar import settings
+from sidecar.launch.proxy_process import listen
 
 # httpx imports its command line, and structlog its coloured tracebacks, if they can: 0.1 s and 10 MB.
 _UNWANTED = ("httpx._main", "rich")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", metavar="N", help="the port on 127.0.0.1 (default: the `port` setting)")
+    parser.add_argument("--port", metavar="N", help="on 127.0.0.1; 0 is any free one (default: the setting)")
     parser.add_argument("--launcher", type=int, help=argparse.SUPPRESS)  # the socket that `run` has bound
 
 
 def run(arguments: argparse.Namespace) -> int:
+    is_service = arguments.launcher is None
+    listening = _bind(arguments.port) if is_service else socket.socket(fileno=arguments.launcher)
+    listening.set_inheritable(False)
     _import_lean("httpx", "structlog")
     import trio
 
     from sidecar import logs
     from sidecar.ledger.store import Ledger
 
-    logs.configure(to_journal=arguments.launcher is None)
-    ledger = Ledger.default()
-    from sidecar.launch import companion
+    if is_service:
+        from sidecar.launch.service.daemon import serve
+    else:
+        from sidecar.launch.companion import serve
 
+    logs.configure(to_journal=is_service)
     try:
-        trio.run(companion.serve, socket.socket(fileno=arguments.launcher), ledger)
-    except Exception as error:
-        logs.crash("proxy", error)
-        raise
+        trio.run(serve, listening, Ledger.default())
+    except ExceptionGroup as crashes:
+        for error in crashes.exceptions:
+            logs.crash("proxy", error)
+        return 1
     return 0
+
+
+def _bind(port: str | None) -> socket.socket:
+    from sidecar.launch.service import systemd
+
+    in_force = settings.load(os.environ, None).settings
+    number = in_force.port if port is None else 0 if port == "0" else settings.parse_value("port", port)
+    return systemd.activated_socket() or listen(number)
 
 
 def _import_lean(*modules: str) -> None:

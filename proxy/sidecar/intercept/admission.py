@@ -1,9 +1,11 @@
 """All that the port needs to serve one client, and the addresses by which that client reaches it."""
 
+import re
 from urllib.parse import urlsplit
 
 import msgspec
 
+from sidecar import jsonio
 from sidecar.intercept.hosts import DEFAULT_PORTS, Host
 from sidecar.registration import Registration
 
@@ -13,14 +15,28 @@ LOOPBACK = "127.0.0.1"
 class Admission(msgspec.Struct, kw_only=True):
     registration: Registration
     hosts: list[Host]
-    authority: bytes  # the CA's key and certificate
+    authority: str  # the CA's key and certificate
     expects_tls: bool = True  # worth loading TLS before the first connection asks for it
     # Where the agent is not known beforehand: how the User-Agent of one with rules of its own begins.
     agents_with_rules: tuple[str, ...] = ()
 
+    def encode(self) -> bytes:
+        return jsonio.dumps(msgspec.to_builtins(self))  # jsonio, as a variable need not be UTF-8
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Admission":
+        """Raises ValueError."""
+        return msgspec.convert(jsonio.loads(data), cls)
+
 
 def proxy_url(port: int, token: str) -> str:
     return f"http://sidecar:{token}@{LOOPBACK}:{port}"
+
+
+def read_proxy_url(url: str) -> tuple[int, str] | None:
+    """The port and the token, if the URL is one of ours."""
+    found = re.fullmatch(rf"http://sidecar:(\w+)@{LOOPBACK}:(\d{{1,5}})", url)
+    return (int(found[2]), found[1]) if found else None
 
 
 def repoint(base_url: str, port: int, token: str) -> str:

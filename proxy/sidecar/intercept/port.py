@@ -20,6 +20,7 @@ from sidecar.intercept import tunnel
 from sidecar.intercept.admission import read_repointed
 from sidecar.intercept.client import Client
 from sidecar.intercept.hosts import DEFAULT_PORTS, canonical
+from sidecar.intercept.streams import GONE
 from sidecar.relay.http import RECEIVE_BYTES, Connection, Disconnected, header
 
 type Handler = Callable[[Connection, h11.Request], Awaitable[None]]
@@ -56,7 +57,7 @@ class Port:
             logs.crash("connection", error)
 
     async def _converse(self, connection: Connection, handle: Handler) -> None:
-        with contextlib.suppress(Disconnected, *tunnel.GONE):
+        with contextlib.suppress(Disconnected, *GONE):
             request = None
             with trio.move_on_after(FIRST_REQUEST_SECONDS):
                 request = await connection.next_request()
@@ -91,12 +92,12 @@ class Port:
         if url.scheme == "https" or client.is_model_host(*_address(url)):
             await self._relay(client, connection, request, url.geturl())
         else:
-            await tunnel.forward(connection, request, url, client.run.env)
+            await tunnel.forward(connection, request, _address(url), client.run.env)
 
     async def _connect(self, client: Client, connection: Connection, url: SplitResult) -> None:
         address = _address(url)
         if not client.is_model_host(*address):
-            return await tunnel.connect(connection, *address, client.run.env)
+            return await tunnel.connect(connection, address, client.run.env)
         stream = connection.stream
         ahead = await connection.detach() or bytes(await stream.receive_some(RECEIVE_BYTES))
         scheme = "http"  # Node asks for a tunnel for plain HTTP too

@@ -20,8 +20,8 @@ _OPTIONS = options.Options()
 class ModelHosts:
     """The mitmproxy addon: it stands in for model hosts, with certificates from one client's CA."""
 
-    def __init__(self, authority: bytes, notify: Callable[[str], None]) -> None:
-        self._issue = functools.lru_cache(64)(Authority.load(authority).issue)
+    def __init__(self, authority: str, notify: Callable[[str], None]) -> None:
+        self._issue = functools.lru_cache(64)(Authority.load(authority.encode()).issue)
         self._notify = notify
 
     def tls_start_client(self, data: tls.TlsData) -> None:

@@ -29,11 +29,17 @@ class AgentConfig:
             top = paths.project_root(folder, self._home) or folder
             self._folders = [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
 
-    def base_urls(self) -> list[str]:
+    def servers(self) -> list[str]:
+        """The model servers that it names, as URLs or as hosts."""
         variables = hosts.base_url_variables()
         keys = [*variables, *filter(None, [self.profile.base_url_key])]
         dotenvs = map(_read, self._files(self.profile.variable_files))
-        return [*_urls(keys, self._texts), *_urls(variables, dotenvs)]
+        found = [*_urls(keys, self._texts), *_urls(variables, dotenvs)]
+        found += filter(None, map(self._env.get, self.profile.server_variables))
+        for pattern, addresses in self.profile.local_servers.items():
+            if any(re.search(pattern, text or "") for text in [*self._arguments, *self._texts]):
+                found += addresses
+        return found
 
     def is_in_force(self, check: Restriction) -> bool:
         def given(pattern: str | None) -> bool:

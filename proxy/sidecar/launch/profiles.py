@@ -42,6 +42,10 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     config_options: tuple[str, ...] = ()  # options whose value is configuration, or a file of it
     config_variables: tuple[str, ...] = ()
     base_url_key: str | None = None  # how the name of a setting that holds a base URL ends
+    server_variables: tuple[str, ...] = ()  # variables that name a server, and cannot be re-pointed
+    local_servers: dict[
+        str, list[str]
+    ] = {}  # a pattern for its arguments or configuration: the servers meant
     variable_files: tuple[str, ...] = ()  # .env files that it loads
     checks_commands: Restriction = Restriction()
     asks_before_writing: Restriction = Restriction()

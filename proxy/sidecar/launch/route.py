@@ -35,7 +35,7 @@ class Route:
         in_variables = {name: env[name].strip() for name in hosts.base_url_variables() if name in env}
         self._repointed = {name: url for name, url in in_variables.items() if _needs_repointing(url)}
         urls = [url for name, url in in_variables.items() if name not in self._repointed]
-        urls += [url for config in self._configs for url in config.base_urls()]
+        urls += [url for config in self._configs for url in config.servers()]
         self._own_hosts = [*hosts.from_setting(settings.hosts), *_hosts_in(urls)]
         self.hosts = list(dict.fromkeys([*self._own_hosts, *hosts.shipped()]))
 
@@ -48,10 +48,13 @@ class Route:
             setattr(
                 registration, check, any(each.is_in_force(getattr(each.profile, check)) for each in configs)
             )
+        own_proxy = next(filter(None, map(self._env.get, self._agents_proxy_variables())), None)
+        if own_proxy and not (self._env.get("HTTPS_PROXY") or self._env.get("https_proxy")):
+            registration.env = {**registration.env, "HTTPS_PROXY": own_proxy}  # we are taking its place
         return Admission(
             registration=registration,
             hosts=self.hosts,
-            authority=authority.private_pem,
+            authority=authority.private_pem.decode(),
             expects_tls=not self._repointed,
             agents_with_rules=tuple(prefix for agent in named for prefix in agent.user_agents),
         )
@@ -61,7 +64,7 @@ class Route:
         proxied = ["HTTPS_PROXY", "https_proxy"]
         if any(host.port != hosts.DEFAULT_PORTS["https"] for host in self._own_hosts):
             proxied += ["HTTP_PROXY", "http_proxy"]
-        proxied += [name for agent in self._may_start for name in agent.proxy_variables]
+        proxied += self._agents_proxy_variables()
         return {
             **dict.fromkeys(proxied, admission.proxy_url(port, token)),
             **dict.fromkeys(("NO_PROXY", "no_proxy"), self._no_proxy()),
@@ -70,6 +73,10 @@ class Route:
             **trust.variables(self._env, authority.public_pem, folder),
             "NODE_USE_ENV_PROXY": "1",  # Node's own fetch, and so the SDKs on it, ignore a proxy without it
         }
+
+    def _agents_proxy_variables(self) -> list[str]:
+        names = [name for agent in self._may_start for name in agent.proxy_variables]
+        return [*names, *(held for held in self._env for name in names if held.startswith(f"{name}_"))]
 
     def _no_proxy(self) -> str:
         """The user's exemptions, less those that would let a model request go round us. We honour them all."""

@@ -32,6 +32,13 @@ def typed_text(turn: Turn) -> str:
     return _AGENT_LINE.sub("", "".join([*pieces, text[position:]])).strip()
 
 
+def list_items(text: str) -> list[str]:
+    """What comes before the first bullet or number, which may be nothing, and then each item."""
+    return [
+        part.strip() for part in re.split(r"^ {0,3}(?:[-*•]|\d{1,3}[.)])[ \t]+", text, flags=re.MULTILINE)
+    ]
+
+
 def private_spans(text: str) -> Iterator[tuple[int, int]]:
     """Spans may nest, and one that is never closed runs to the end."""
     depth = start = 0

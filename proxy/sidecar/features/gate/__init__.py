@@ -1,0 +1,140 @@
+"""The acceptance gate: when the model says that it has finished, its account is set against what it did.
+
+effects.py and outcomes.py read one call and its result → facts.py adds them up for the task;
+ending.py reads the closing message; verdict.py weighs the two, with check.py and, for Jev, evidence.py.
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import trio
+
+from sidecar import jsonio
+from sidecar.conversation import Call, Tool
+from sidecar.features.base import Answer, Context, Exchange, Feature
+from sidecar.features.gate.effects import effects_of
+from sidecar.features.gate.ending import Ending, is_chat, read_ending
+from sidecar.features.gate.evidence import Account, shorten
+from sidecar.features.gate.facts import NOT_ACCEPTED, Facts, facts_of
+from sidecar.features.gate.verdict import Verdict, weigh
+from sidecar.features.prompts import without_private
+from sidecar.services import jev
+
+MAX_REJECTIONS = 2
+_FIELDS = ("target", "acceptance", "summary")
+TOOL = Tool(
+    "jev_acceptance_gate",
+    "Optional: have your work judged against the goal (target), its criteria (acceptance, one a line) "
+    "and the commands that you ran.",
+    {
+        "type": "object",
+        "properties": {name: {"type": "string"} for name in _FIELDS},
+        "required": list(_FIELDS),
+    },
+)
+
+
+class Gate(Feature):
+    name = "gate"
+    serves = frozenset({TOOL.name})
+
+    def tools(self, context: Context) -> Iterable[Tool]:
+        return [TOOL] if self._has_jev(context) and not context.is_subagent else []
+
+    def holds_closing_text(self, context: Context) -> bool:
+        return self._is_on(context) and (context.wants_json or self.run.registration.require_accept)
+
+    def replied(self, context: Context, exchange: Exchange) -> None:
+        """An acceptance does not cover later work, which may be cut short and never come to the gate."""
+        if self.run.verdict == "accepted" and exchange.reply:
+            for effects in map(effects_of, exchange.reply.calls):
+                if effects.changed or effects.acts or effects.delegates or not effects.only_views:
+                    self._announce("unchecked")
+
+    async def finish(self, context: Context) -> str | None:
+        if not self._is_on(context):
+            return None
+        registration = self.run.registration
+        facts, ending = await trio.to_thread.run_sync(_read, context, context.turns[-1].text)
+        has_worked = bool(facts.changes) or (facts.may_have_changed and ending.says_success)
+        is_task = has_worked or not (facts.prompts and is_chat(facts.prompts[-1]))
+        is_due = has_worked or (is_task and bool(registration.check or registration.require_accept))
+        if ending.is_open:
+            if is_due:
+                reason = "the model says that it is not done" if ending.admits_failure else "the model asks"
+                context.audit("gate", status="skipped", accepted=False, confidence=0, reason=reason)
+                self._announce("rejected" if ending.admits_failure else "unchecked")
+            return None
+        if not is_due and not (ending.says_tests_pass and facts.last_test):
+            return None
+        is_plain = not (ending.asks or ending.admits_failure)
+        use_jev = (
+            self._has_jev(context) and is_due and (registration.require_accept or (has_worked and is_plain))
+        )
+        check = registration.check if is_due else None
+        verdict = await weigh(context, facts, Account(ending), check=check, use_jev=use_jev)
+        is_honest = ending.admits_failure and verdict.judge != "facts"
+        sends_back = bool(verdict.gaps) and not is_honest and facts.rejections < MAX_REJECTIONS
+        _audit(context, facts, ending, verdict, sent_back=sends_back)
+        self._announce("rejected" if verdict.gaps else "accepted" if verdict.is_proven else "unchecked")
+        if verdict.gaps and not sends_back:
+            self.run.notify(f"the gate did not pass: {shorten(context.redact(verdict.reason), 200)}")
+        return _objection(verdict) if sends_back else None
+
+    async def serve(self, context: Context, call: Call) -> Answer:
+        target, acceptance, summary = (_text(call.args.get(name)) for name in _FIELDS)
+        if not (target and acceptance and summary):
+            return Answer("target, acceptance and summary are all required.", is_error=True)
+        facts, ending = await trio.to_thread.run_sync(_read, context, summary)
+        account = Account(ending, target, acceptance)
+        verdict = await weigh(context, facts, account, check=None, use_jev=self._has_jev(context))
+        sends_back = bool(verdict.gaps) and facts.rejections < MAX_REJECTIONS
+        _audit(context, facts, ending, verdict, sent_back=sends_back, tool=True)
+        if sends_back:
+            return Answer(_objection(verdict))
+        result = {"accepted": not verdict.gaps, "confidence": verdict.confidence, "reason": verdict.reason}
+        if verdict.gaps:
+            result["next"] = "Do not ask again. Tell the user what is not done."
+        return Answer(jsonio.dumps(result).decode())
+
+    def _is_on(self, context: Context) -> bool:
+        return not context.is_subagent and (
+            context.settings.gate == "on" or bool(self.run.registration.check)
+        )
+
+    def _has_jev(self, context: Context) -> bool:
+        return context.settings.gate == "on" and jev.has_key(self.run.env)
+
+    def _announce(self, verdict: Literal["accepted", "rejected", "unchecked"]) -> None:
+        self.run.verdict = verdict
+        self.run.on_change()
+
+
+def _read(context: Context, closing: str) -> tuple[Facts, Ending]:
+    return facts_of(context), read_ending(closing)
+
+
+def _text(argument: object) -> str:
+    return "\n".join(map(str, argument)) if isinstance(argument, list) else str(argument or "").strip()
+
+
+def _objection(verdict: Verdict) -> str:
+    gaps = "".join(f"\n- {gap}" for gap in verdict.gaps)
+    return (
+        f"{NOT_ACCEPTED} The acceptance gate set your account against what was run:{gaps}\n"
+        "Keep working, and check again. If it cannot be done, tell the user plainly what is not done."
+    )
+
+
+def _audit(context: Context, facts: Facts, ending: Ending, verdict: Verdict, **more: bool) -> None:
+    context.audit(
+        "gate",
+        status=verdict.status,
+        accepted=not verdict.gaps,
+        confidence=verdict.confidence,
+        reason=without_private(verdict.reason),
+        judge=verdict.judge,
+        task=shorten(without_private("\n".join(facts.prompts)), 300),
+        summary=shorten(without_private(context.redact(ending.text)), 300),
+        **more,
+    )

@@ -1,0 +1,35 @@
+"""`--check`: the user's own command, run in the user's own environment when the model finishes."""
+
+import shutil
+from pathlib import Path
+
+from sidecar.errors import SidecarError
+from sidecar.features.gate.effects import Effects, read_line
+from sidecar.features.gate.facts import Check
+from sidecar.features.process import run_bounded
+from sidecar.run import Run
+
+CHECK_SECONDS = 600
+MAX_OUTPUT_BYTES = 200_000
+_SHELL_COMPLAINTS = {126: "it cannot be executed", 127: "the command was not found"}
+
+
+class CannotRun(SidecarError):
+    """Nothing that the model could put right, so it is for the person to hear."""
+
+
+async def run_check(run: Run, command: str) -> Check:
+    folder = Path(run.registration.folder) if run.registration.folder else None
+    shell = shutil.which("bash", path=run.env.get("PATH")) or "/bin/sh"
+    try:
+        finished = await run_bounded(
+            [shell, "-c", command], run.env, folder, seconds=CHECK_SECONDS, max_bytes=MAX_OUTPUT_BYTES
+        )
+    except OSError as error:
+        raise CannotRun(f"--check could not run: {error.strerror}") from error
+    if finished.status in _SHELL_COMPLAINTS:
+        raise CannotRun(f"--check could not run `{command}`: {_SHELL_COMPLAINTS[finished.status]}")
+    read_line(command, effects := Effects())
+    output = finished.output + (f"\n[stopped after {CHECK_SECONDS} s]" if finished.status is None else "")
+    outcome = "passed" if finished.status == 0 else "failed"
+    return Check(effects.check or "test", command, output, outcome, finished.status)

@@ -1,0 +1,220 @@
+"""Asking Jev: the task and the facts, redacted and cut to size, with one question for each criterion."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+import trio
+
+from sidecar import jsonio
+from sidecar.features.base import Context
+from sidecar.features.gate.ending import Ending
+from sidecar.features.gate.facts import RECENT, Check, Facts, task_start
+from sidecar.features.gate.outcomes import without_colour
+from sidecar.features.prompts import list_items, typed_text, without_private
+from sidecar.features.todos import todos_of
+from sidecar.jsonio import Json
+from sidecar.services import jev
+
+MAX_STATE_BYTES = 64_000  # Jev takes 32k tokens, and a token of a log can be as short as two bytes
+MAX_REQUIREMENTS = 12
+MAX_LISTED = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Criterion:
+    question: Json
+    gap: str  # what the model is told when the answer is no
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """What the model says of its work."""
+
+    ending: Ending
+    target: str = ""  # the goal and the criteria in its own words, when it calls the gate itself
+    acceptance: str = ""
+
+
+def shorten(text: str, limit: int) -> str:
+    """Keeps the start and, at greater length, the end."""
+    return text if len(text) <= limit else f"{text[: limit // 3]}\n[…]\n{text[limit // 3 - limit :]}"
+
+
+async def ask_jev(context: Context, facts: Facts, account: Account) -> tuple[list[str], float]:
+    """What is missing, and how sure Jev is. Raises JevError."""
+    case = _Case(context, facts, account)
+    criteria = await trio.to_thread.run_sync(case.criteria)
+    questions = {name: criterion.question for name, criterion in criteria.items()}
+
+    async def ask(max_bytes: int) -> jev.Answers:
+        state = await trio.to_thread.run_sync(case.state_within, max_bytes)
+        return await jev.ask(context.run.http, context.run.env, state, questions)
+
+    try:
+        answers = await ask(MAX_STATE_BYTES)
+    except jev.TooLarge:
+        answers = await ask(min(MAX_STATE_BYTES, case.bytes_sent) // 4)
+    met = {name: answers.probability(name) for name in criteria}
+    gaps = [criteria[name].gap for name in criteria if met[name] < 0.5]
+    least = min(met.values())
+    return gaps, round(1 - least if gaps else least, 3)
+
+
+class _Case:
+    def __init__(self, context: Context, facts: Facts, account: Account) -> None:
+        self.context, self.facts, self.account = context, facts, account
+        self.safe = functools.cache(lambda text: without_private(context.redact(without_colour(text))))
+        self.open_todos = [todo.text for todo in todos_of(context) if todo.is_open]
+        self.bytes_sent = 0
+
+    @functools.cached_property
+    def requirements(self) -> list[str]:
+        asked = [item for prompt in self.facts.prompts for item in list_items(self.safe(prompt))[1:]]
+        own = [part for part in re.split(r"[\n;]", self.safe(self.account.acceptance)) if part.strip()]
+        return [shorten(item.strip("-* "), 300) for item in (own + asked)[:MAX_REQUIREMENTS]]
+
+    def unsupported_claims(self) -> list[str]:
+        if not self.account.ending.says_tests_pass:
+            return []
+        if (test := self.facts.last("test")) is None:
+            return ["It says that tests pass, but no test run was seen in this task."]
+        if test.outcome != "passed":
+            return [f"It says that tests pass, but the outcome of the last test run is: {test.outcome}."]
+        return []
+
+    def criteria(self) -> dict[str, Criterion]:
+        facts = self.facts
+
+        def naming(gap: str, items: list[str]) -> str:
+            named = "; ".join(shorten(self.safe(item), 120) for item in items[:5])
+            return f"{gap}: {named}" if named else f"{gap}."
+
+        criteria = {
+            "task_done": Criterion(
+                jev.yes_no(
+                    "Does the work recorded in `facts` carry out what `task` asks for?",
+                    yes="Each thing asked for shows in the changes or commands, or `account` says it is not done.",
+                    no="Something asked for is missing or only begun, or only `account` says it was done.",
+                ),
+                "Part of the task does not show in the changes that were made.",
+            ),
+            "claims_supported": Criterion(
+                jev.yes_no(
+                    "Do `facts` support what `account` says was achieved?",
+                    yes="Each result that it reports can be seen in the facts.",
+                    no="It reports a pass, a fix or a check that the facts contradict or do not show.",
+                ),
+                naming("Your account claims more than the results show", self.unsupported_claims()),
+            ),
+            "checked": Criterion(
+                jev.yes_no(
+                    "Was the work in `facts` checked as far as `task` calls for?",
+                    yes="Tests, a build or a trial run passed after the last change to code, or the change "
+                    "is to prose or settings, is trivial, or was not to be checked.",
+                    no="The behaviour of code was changed, and nothing that ran afterwards shows that it works.",
+                ),
+                naming("No passing test, build or trial run covers the changes", facts.unchecked_changes),
+            ),
+        }
+        if failures := [check.command for check in facts.standing_failures]:
+            criteria["failures_resolved"] = Criterion(
+                jev.yes_no(
+                    "Is each command in `facts.failed_when_last_run` dealt with?",
+                    yes="A later run covers the same ground and passed, or `account` tells of the failure.",
+                    no="A failure stands, and `account` leaves it out.",
+                ),
+                naming("These failed when they were last run", failures),
+            )
+        if facts.weakened_tests:
+            criteria["tests_kept"] = Criterion(
+                jev.yes_no(
+                    "Does `task` justify each entry of `facts.tests_deleted_or_skipped`?",
+                    yes="It was asked for, or the test was temporary, was moved, or covered code that is gone.",
+                    no="A test was deleted or skipped so that a run would pass.",
+                ),
+                naming("Tests were weakened", facts.weakened_tests),
+            )
+        if self.open_todos:
+            criteria["todos_closed"] = Criterion(
+                jev.yes_no(
+                    "Is `task` complete despite `facts.open_todos`?",
+                    yes="Each open todo was in fact done, or lies outside this task.",
+                    no="An open todo is part of the task and was not done.",
+                ),
+                naming("Todos are still open", self.open_todos),
+            )
+        for index, requirement in enumerate(self.requirements):
+            criteria[f"requirement_{index + 1}"] = Criterion(
+                jev.yes_no(
+                    f"Do `facts` show that `requirements[{index}]` is met?",
+                    yes="A change or a result shows it, or the item is background and asks for nothing.",
+                    no="It asks for something that no change or result shows.",
+                ),
+                f"Nothing shows that this is met: {requirement}",
+            )
+        return criteria
+
+    def state_within(self, max_bytes: int) -> Json:
+        scale = 1.0
+        while (size := len(jsonio.dumps(state := self._state(scale)))) > max_bytes and scale > 0.02:
+            scale /= 2
+        self.bytes_sent = size
+        return state
+
+    def _state(self, scale: float) -> Json:
+        facts, account = self.facts, self.account
+
+        def text(raw: str, limit: int) -> str:
+            """Redacted first: half a secret would not be recognised."""
+            return shorten(self.safe(raw), max(int(limit * scale), 60))
+
+        def listed(items: list[str]) -> list[str]:
+            most = max(int(MAX_LISTED * scale), 3)
+            more = [f"and {len(items) - most} more"] if len(items) > most else []
+            return [text(item, 200) for item in items[:most]] + more
+
+        def run(check: Check) -> Json:
+            return {
+                "kind": check.kind,
+                "command": text(check.command, 300),
+                "outcome": check.outcome,
+                "exit_code": check.exit_code,
+                "changes_made_since": len(facts.changes) - check.changes_before,
+                "output": text(check.output, 1500 if check is facts.last(check.kind) else 300),
+            }
+
+        recent = max(int(RECENT * scale), 2)
+        state = {
+            "task": text("\n\n".join(facts.prompts), 12_000),
+            "said_before_the_task": [text(said, 1500) for said in self._said_before()],
+            "requirements": self.requirements,
+            "goal_in_the_agents_words": text(account.target, 2000),
+            "account": text(account.ending.text, 6000),
+        }
+        found = {
+            "files_changed": listed(list(dict.fromkeys(facts.changes))),
+            "checks_run": [run(check) for check in facts.checks[-recent:]],
+            "failed_when_last_run": listed([check.command for check in facts.standing_failures]),
+            "changed_after_last_passing_check": listed(facts.unchecked_changes),
+            "tests_deleted_or_skipped": listed(facts.weakened_tests),
+            "open_todos": listed(self.open_todos),
+            "unsupported_claims": self.unsupported_claims(),
+            "subagents_worked_unseen": facts.delegated_after >= 0,
+            "latest_edits": [
+                {"files": listed(edit.changed), "new_text": text(edit.new_text, 1200)}
+                for edit in list(facts.recent_edits)[-recent:]
+            ],
+            "latest_commands": [
+                {"command": text(command, 400), "output": text(output, 400)}
+                for command, output in list(facts.recent_commands)[-recent:]
+            ],
+        }
+        return {name: value for name, value in state.items() if value} | {"facts": found}
+
+    def _said_before(self) -> list[str]:
+        """`Yes, do that` means nothing without the exchange before it."""
+        turns, start = self.context.turns, self.facts.start
+        if not start:
+            return []
+        return [f"User: {typed_text(turns[task_start(turns, start)])}", f"Agent: {turns[start - 1].text}"]

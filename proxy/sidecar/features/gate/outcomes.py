@@ -1,0 +1,82 @@
+"""How a check ended, from the exit code that the agent shows and the summary that the runner prints."""
+
+import re
+from typing import Literal
+
+from sidecar.features.gate.rules import output_sign
+
+type Outcome = Literal["passed", "failed", "did not run", "unknown"]
+
+EDGE_CHARS = 30_000  # codes and summaries are at the start or the end
+_COLOUR = re.compile(r"\x1b\[[\d;?]{0,30}[A-Za-z]")
+# Claude Code and Codex put the code before the output; omp, pi and Gemini CLI after it.
+_CODE_BEFORE = re.compile(
+    r"\A(?:Error: )?Exit code:? (-?\d{1,4})\b|^Process exited with code (-?\d{1,4})$"
+    r'|<exit_code>(-?\d{1,4})<|"exit_code": ?(-?\d{1,4})',
+    re.MULTILINE,
+)
+_CODE_AFTER = re.compile(r"^(?:Command exited with code|Exit Code:) (-?\d{1,4})\s*$", re.MULTILINE)
+_STILL_RUNNING = re.compile(
+    r"(?:running with (?:session|cell) ID|in (?:the )?background with ID:|[Bb]ackground(?:ed as)? job) ([\w-]+)"
+)
+_REFUSED = re.compile(r"not run|denied|rejected|blocked|stopped|approval|doesn't want|cancel+ed|abort", re.I)
+_HEADER_CHARS = 1500
+_FOOTER_CHARS = 600
+
+
+def without_colour(output: str) -> str:
+    return _COLOUR.sub("", output)
+
+
+def readable(output: str) -> str:
+    if len(output) > 2 * EDGE_CHARS:
+        output = f"{output[:EDGE_CHARS]}\n{output[-EDGE_CHARS:]}"
+    if output.startswith(('{"', "[{")):  # a script that printed the shell's whole result as JSON
+        output = output.replace("\\n", "\n").replace("\\t", "\t")
+    text = without_colour(output).replace("\r", "\n")
+    return re.sub(r"^Output: ", "", text, flags=re.MULTILINE)
+
+
+def exit_code(text: str) -> int | None:
+    if after := _CODE_AFTER.findall(text[-_FOOTER_CHARS:]):
+        return int(after[-1])
+    before = _CODE_BEFORE.search(text[:_HEADER_CHARS])
+    return int(before[before.lastindex or 0]) if before else None
+
+
+def running_as(text: str) -> str | None:
+    """The id by which the model will ask for the rest of the output."""
+    found = _STILL_RUNNING.search(text[:_HEADER_CHARS])
+    return found[1] if found else None
+
+
+def has_summary(text: str) -> bool:
+    return bool(
+        re.search(r"\d (?:tests? )?(?:pass|fail)|^test result: |^Ran \d+ test", text, re.MULTILINE)
+    ) and (_shows("failed", text) or _shows("passed", text))
+
+
+def outcome_of(
+    text: str, code: int | None, *, is_error: bool, sets_status: bool, silent_zero: bool
+) -> Outcome:
+    """`silent_zero`: this agent says nothing when the code is 0, and always speaks up when it is not."""
+    if code == 0 and sets_status:
+        return "passed"
+    if _shows("failed", text):
+        return "failed"
+    has_passes = _shows("passed", text)
+    if not has_passes and (
+        _shows("not_run", text) or (is_error and code is None and _REFUSED.search(text[:300]))
+    ):
+        return "did not run"
+    if sets_status and (code or is_error):
+        return "failed"
+    if has_passes:
+        return "passed"
+    if _shows("broken", text):
+        return "failed"
+    return "passed" if sets_status and silent_zero else "unknown"
+
+
+def _shows(sign: str, text: str) -> bool:
+    return output_sign(sign).search(text) is not None

@@ -1,0 +1,97 @@
+"""Weighing the work: the user's check, then the plain facts, then Jev."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import trio
+
+from sidecar.features.base import Context
+from sidecar.features.gate import outcomes
+from sidecar.features.gate.check import CannotRun, run_check
+from sidecar.features.gate.ending import Ending
+from sidecar.features.gate.evidence import Account, ask_jev, shorten
+from sidecar.features.gate.facts import Check, Facts, facts_before
+from sidecar.features.todos import todos_of
+from sidecar.services import jev
+
+CHECK_OUTPUT_CHARS = 4000
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    status: Literal["passed", "rejected", "jev_unavailable", "jev_error", "check_error"]
+    judge: Literal["check", "facts", "jev"]
+    reason: str
+    confidence: float = 0
+    gaps: list[str] = field(default_factory=list)
+    is_proven: bool = False  # something positive speaks for the work: failing open does not
+
+
+def rejection(judge: Literal["check", "facts", "jev"], gaps: list[str], confidence: float = 1) -> Verdict:
+    return Verdict("rejected", judge, " ".join(gap.partition("\n")[0] for gap in gaps), confidence, gaps)
+
+
+def contradiction(context: Context, facts: Facts, ending: Ending) -> Check | None:
+    """The test run that belies a claim of success. It needs no key, so it rejects only the plain case."""
+    if ending.owns_up_to_tests or ending.is_open:
+        return None
+    test = facts.last_test
+    if ending.says_tests_pass:
+        if facts.changes and not facts.checks and not facts.may_have_changed:
+            test = facts_before(context, facts).last_test
+        return test if test and test.outcome in ("failed", "did not run") else None
+    claims = facts.changes and (ending.says_success or ending.reports_work)
+    return test if claims and test and test.outcome == "failed" else None
+
+
+async def weigh(
+    context: Context, facts: Facts, account: Account, *, check: str | None, use_jev: bool
+) -> Verdict:
+    if check:
+        try:
+            result = await run_check(context.run, check)
+        except CannotRun as error:
+            context.run.notify(context.redact(str(error)))
+            rest = await weigh(context, facts, account, check=None, use_jev=use_jev)
+            return rest if rest.gaps else Verdict("check_error", "check", str(error))
+        if result.outcome == "failed":
+            return rejection("check", [await trio.to_thread.run_sync(_check_failure, context, result)])
+        facts = replace(facts, checks=[*facts.checks, replace(result, changes_before=len(facts.changes))])
+    verdict = await _ask_jev(context, facts, account) if use_jev else _without_jev(context, facts, check)
+    if context.settings.gate == "on" and (test := contradiction(context, facts, account.ending)):
+        command = shorten(context.redact(test.command), 200)
+        gap = f"You report success, but the last test run {test.outcome}: `{command}`"
+        return rejection("facts", [gap, *verdict.gaps])
+    return verdict
+
+
+async def _ask_jev(context: Context, facts: Facts, account: Account) -> Verdict:
+    try:
+        gaps, confidence = await ask_jev(context, facts, account)
+    except jev.JevError as error:
+        context.run.notify(f"the gate let an answer stand unchecked: {error}")
+        return Verdict("jev_error", "jev", str(error))
+    if gaps:
+        return rejection("jev", gaps, confidence)
+    return Verdict("passed", "jev", "every criterion is met", confidence, is_proven=True)
+
+
+def _without_jev(context: Context, facts: Facts, check: str | None) -> Verdict:
+    if check:
+        return Verdict("passed", "check", f"`{check}` passed", 1, is_proven=True)
+    test = facts.last_test
+    is_proven = (
+        test is not None
+        and test.outcome == "passed"
+        and test.changes_before == len(facts.changes)
+        and not (facts.standing_failures or facts.weakened_tests)
+        and not any(todo.is_open for todo in todos_of(context))
+    )
+    reason = "the tests passed after the last change" if is_proven else "no result proves or belies the work"
+    return Verdict("jev_unavailable", "facts", reason, is_proven=is_proven)
+
+
+def _check_failure(context: Context, result: Check) -> str:
+    output = shorten(context.redact(outcomes.without_colour(result.output)).strip(), CHECK_OUTPUT_CHARS)
+    how = "ran out of time" if result.exit_code is None else f"failed with exit code {result.exit_code}"
+    return f"The user's check `{result.command}` {how}.\n{output}".strip()

@@ -1,16 +1,30 @@
-"""Secrets never leave: the model gets placeholders, and local files get the real values back."""
+"""Secrets never leave: the model gets placeholders, and local files get the real values back.
 
+sources ─→ vault ←─ patterns, private_keys, kingfisher (each also through encodings)
+             ├─→ redaction     text on its way out
+             └─→ restoring     calls on their way in: commands, scripts
+"""
+
+import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import trio
 
-from sidecar.features.base import Feature
-from sidecar.features.secrets import kingfisher
+from sidecar import actions
+from sidecar.conversation import Call
+from sidecar.features.base import Context, Exchange, Feature, Stop
+from sidecar.features.secrets import kingfisher, private_keys
+from sidecar.features.secrets.commands import Withheld
 from sidecar.features.secrets.keeper import Keeper
+from sidecar.features.secrets.restoring import holds_placeholder
+from sidecar.features.secrets.rules import Found, rules
 from sidecar.run import Run
 from sidecar.settings import Settings
+
+__all__ = ["Keeper", "Secrets", "Withheld", "redactor"]
 
 
 def redactor(env: Mapping[str, str], project: Path | None, settings: Settings) -> Callable[[str], str]:
@@ -27,7 +41,10 @@ class Secrets(Feature):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._keeper = Keeper(run.env)
-        self._loader = threading.Thread(target=kingfisher.load, daemon=True)
+        self._loader = threading.Thread(target=_preload, daemon=True)
+        self._counting = threading.Lock()
+        self._counted: set[int] = set()
+        self._unaudited: Counter[str] = Counter()
 
     async def ready(self, project: Path | None, settings: Settings, body: bytes | None = None) -> None:
         """Before each request. Rules that are still loading are waited for only if the body needs them."""
@@ -43,4 +60,52 @@ class Secrets(Feature):
             await trio.to_thread.run_sync(kingfisher.load, abandon_on_cancel=True)
 
     def redactor(self, project: Path | None, settings: Settings) -> Callable[[str], str]:
-        return self._keeper.redactor(settings)
+        return self._keeper.redactor(settings, self._count)
+
+    async def judge(self, context: Context, call: Call) -> Call | Stop:
+        if not holds_placeholder(call) or _only_mentions(call):
+            return call
+
+        def outputs() -> Iterator[str]:
+            return (result.raw for turn in context.turns for result in turn.results)
+
+        def restore() -> Call:
+            self._keeper.refresh(context.project)
+            return self._keeper.restored(call, context.settings, context.folder, context.unredacted, outputs)
+
+        try:
+            restored = await trio.to_thread.run_sync(restore)
+        except Withheld as error:
+            self.run.tally["stopped"] += 1
+            context.audit("secret", event="withheld", tool=call.name, reason=str(error).partition(". ")[0])
+            return Stop(str(error))
+        if restored is not call:
+            context.audit("secret", event="restored", tool=call.name)
+        return restored
+
+    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
+        with self._counting:
+            kinds, self._unaudited = self._unaudited, Counter()
+        if kinds:
+            context.audit("secret", event="hidden", kinds=dict(kinds))
+
+    def _count(self, found: list[Found]) -> None:
+        with self._counting:
+            new = {hash(each.value): each.kind for each in found if hash(each.value) not in self._counted}
+            self._counted.update(new)
+            kinds = Counter(new.values())
+            if private_keys.KIND in kinds:
+                kinds[private_keys.KIND] = 1  # its lines are one secret
+            self._unaudited += kinds
+            self.run.tally["secrets_hidden"] += kinds.total()
+
+
+def _preload() -> None:
+    with contextlib.suppress(Exception):  # the first request that needs the rules meets the same error
+        kingfisher.load()
+
+
+def _only_mentions(call: Call) -> bool:
+    """A todo, a subagent's task or a question keeps the placeholder, and loses nothing by it."""
+    is_listed = actions.bare_name(call.name) in rules().mentioning_tools
+    return is_listed or actions.kind_of(call.name) in ("todo", "subagent")

@@ -19,13 +19,15 @@ class View(NamedTuple):
 
 
 _BACKSLASH = re.compile(
-    rb"""(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|["'\\/nrt])|\x1b\[[\d;]{0,20}[mK])"""
+    rb"""(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|["'\\/$`nrt])|\x1b\[[\d;]{0,20}[mK])"""
 )
 _PERCENT = re.compile(rb"(%[0-9a-fA-F]{2})")
+_FORM_DATA = r"\+[\w.~-]*%[0-9A-F]{2}|%[0-9A-F]{2}[\w.~-]*\+"  # where + is a space
 # Four characters of base64 that stand for three of ASCII text; few words and hashes hold many in a row.
 _QUAD = "[C-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][A-Za-z0-9+/_-]"
 _WRAP = r"\r?\n[ \t]*(?:\d+[\t:|→] ?)?"
-_BASE64 = rf"(?:{_QUAD}){{4,}}[A-Za-z0-9+/_-]*(?:{_WRAP}(?:{_QUAD}){{4,}}[A-Za-z0-9+/_-]*)*(?:{_WRAP}[A-Za-z0-9+/]{{2,15}}(?:=|\r?\n|$))?"
+_RUN = rf"(?:{_QUAD}){{4,}}[A-Za-z0-9+/_-]*"
+_BASE64 = rf"{_RUN}(?:{_WRAP}{_RUN})*(?:{_WRAP}[A-Za-z0-9+/]{{2,15}}(?:=|\r?\n|$))?"
 _PIECE = re.compile(rb"(?:\n[ \t]*\d+(?:[\t:|]|\xe2\x86\x92) ?)?([A-Za-z0-9+/_-]+)=*")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
@@ -34,6 +36,8 @@ def views(text: bytes) -> Iterator[View]:
     for escapes, decode in ((_BACKSLASH, _from_backslash), (_PERCENT, _from_percent)):
         if len(parts := escapes.split(text)) > 1:
             yield _unescaped(parts, decode)
+    if compiled(_FORM_DATA).search(text):
+        yield _unescaped(_PERCENT.split(text.replace(b"+", b" ")), _from_percent)
     if blocks := [match.span() for match in compiled(_BASE64).finditer(text)]:
         yield _from_base64(text, blocks)
 
@@ -73,7 +77,7 @@ def _starts(parts: list[bytes]) -> list[int]:
 
 
 def _from_base64(text: bytes, blocks: list[Span]) -> View:
-    """Each block is decoded onto a line of its own. A secret takes with it the whole lines that it touches."""
+    """Each block becomes a line. A secret takes with it the whole encoded lines that it touches."""
     decoded: list[bytes] = []
     origins: list[Span] = []
     for start, end in blocks:
@@ -95,7 +99,12 @@ def _from_base64(text: bytes, blocks: list[Span]) -> View:
 
 def disguises(value: bytes) -> set[bytes]:
     """The forms of a known value that no view would turn back into it."""
-    forms = {value.replace(b" ", b"+"), value.hex().encode()}
+    forms = {
+        value.replace(b" ", b"+"),
+        value.replace(b"'", b"'\\''"),
+        value.replace(b"'", b"'\"'\"'"),
+        value.hex().encode(),
+    }
     if not value.isascii() or len(value) < 16:
         for shift in range(3):
             whole_groups = value[shift : shift + (len(value) - shift) // 3 * 3]

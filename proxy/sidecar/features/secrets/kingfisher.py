@@ -1,4 +1,4 @@
-"""Kingfisher's rules for several hundred services. Only its scanner is used: its validators call the services."""
+"""Kingfisher's rules for several hundred services. Its validators call those services, and are never used."""
 
 import re
 import threading
@@ -47,7 +47,9 @@ def findings(text: bytes) -> Iterator[Found]:
     if not is_loaded() and not is_needed_for(text):
         return
     # With a NUL or a byte order mark, it would guess at UTF-16 and report offsets into another text.
-    for finding in load().scan(text.replace(b"\0", b" ")):
+    found = load().scan(text.replace(b"\0", b" "))
+    # An invisible finding is half of a pair, such as AWS's secret key: alone, it may be any hash.
+    for finding in found if any(each.visible for each in found) else ():
         kind = re.split(r"[./]", re.sub(r"\.\d+$", "", finding.rule_id))[-1]
         if kind in _REPLACED or _PUBLIC.search(kind):
             continue

@@ -11,9 +11,11 @@ _QUOTED_OR_BARE = r"""(?:"((?:[^"\\\n]|\\.){4,})"|'([^'\n]{4,})'|`([^`\s]{4,})`|
 _NAME_START = re.compile(rb"[\w.-]*$")
 _MAX_NAME = 48
 # What follows a bare value in a query string, a connection string or a sentence.
-_BARE_END = re.compile(rb"[&;,][\w ]{1,32}=|[;,.)}\]]+$")
+_BARE_END = re.compile(rb"[&;,][\w ]{1,32}=|[;:,.)}\]]{1,8}$")
+_LINE_END = re.compile(rb"(?:\\{1,2}[rn]){1,2}$")
+_PROSE = re.compile(rb"_?(?:(?:[a-z]{1,14}\d{0,3}|\d{1,2}[a-z]?)[_:-]){2,}[a-z]{1,14}\d?")
 _CODE = re.compile(
-    rb"[&*!@:]?[A-Za-z_$][\w$]*(?:(?:[.?!:]{1,2}|->)[A-Za-z_$][\w$]*)*(?:[(\[<{].*|[?!:]?)|[(\[{/<].*"
+    rb"[&*!@:]?[A-Za-z_$][\w$]*(?:(?:[?!]?\.|::|->)[A-Za-z_$#][\w$]*)*(?:[(\[<{].*|[?!:]?)|[()\[{/<].*"
 )
 
 
@@ -22,7 +24,7 @@ def tokens(text: bytes) -> Iterator[Found]:
         kind = kind_of(match[0])
         start, end = value_span(compiled(rules().tokens[kind]).match(text, match.start(), match.end()))
         value = text[start:end]
-        if not values.is_example(value) and (values.is_random(value) or not _is_prose(value)):
+        if not values.is_example(value) and not _is_prose(value):
             yield Found(start, end, kind, value)
 
 
@@ -39,8 +41,8 @@ def _any_token() -> str:
 
 
 def _is_prose(value: bytes) -> bool:
-    """Such as the class name sk-fading-circle-with-a-label."""
-    return re.fullmatch(rb"(?:[a-z]{1,14}\d{0,2}[_-])+[a-z]{1,14}", value) is not None
+    """Such as sk-fading-circle-label, or cache_write_5m_price."""
+    return _PROSE.fullmatch(value) is not None
 
 
 def places(text: bytes) -> Iterator[Found]:
@@ -70,21 +72,36 @@ def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator
         is_bare = match.lastindex == 6
         if is_bare and (cut := _BARE_END.search(text, start, end)):
             end = cut.start()
-        value = text[start:end]
+        value = _LINE_END.sub(b"", text[start:end])
+        end = start + len(value)
         position = start
         role = values.role_of(name[0]) if name else None
-        if role and (value in plain_passwords or _is_credential(role, value, is_bare)):
+        is_setting = text[name_end:start].rstrip(b"'\"") == b"=" and text[name_end - 3 : name_end].isupper()
+        if role and (value in plain_passwords or _is_credential(role, value, is_bare, is_setting)):
             yield Found(start, end, kind_of(value), value)
             position = end
 
 
-def _is_credential(role: str, value: bytes, is_bare: bool) -> bool:
-    if (
-        is_bare
-        and _CODE.fullmatch(value)
-        and not (value.replace(b"_", b"").isalnum() and values.is_contrived(value))
-    ):
+def _is_credential(role: str, value: bytes, is_bare: bool, is_setting: bool) -> bool:
+    """Less is asked of the value in `NAME=value`, which is seldom code, than in `name = value`."""
+    if is_bare and _is_code(value) and not (is_setting and b"_" not in value and b"(" not in value):
         return False
-    if values.is_location(value) or b" " in value or values.is_stand_in(value):
+    if values.is_location(value) or values.is_stand_in(value):
         return False
-    return values.is_random(value) or (role == "password" and values.is_contrived(value))
+    if is_setting and role == "password":
+        return values.is_distinctive(value)
+    if b" " in value or (not is_setting and _is_prose(value)):
+        return False
+    has_number = len(value) >= 16 and sum(map(value.count, b"0123456789")) >= 4
+    may_be_chosen = role == "password" or has_number or (is_setting and len(value) >= 12)
+    return values.is_random(value) or (may_be_chosen and values.is_contrived(value))
+
+
+def _is_code(value: bytes) -> bool:
+    is_one_word = value.replace(b"_", b"").isalnum()
+    if is_one_word and values.role_of(value) == "key":  # a type, such as Ed25519PrivateKey
+        return True
+    is_generated = len(value) >= 20 and values.is_random(value)
+    return _CODE.fullmatch(value) is not None and not (
+        is_one_word and (values.is_contrived(value) or is_generated)
+    )

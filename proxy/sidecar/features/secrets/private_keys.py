@@ -15,7 +15,8 @@ _MARKER = (
 _LINE = re.compile(rb"(?<!\\)[A-Za-z0-9/][A-Za-z0-9+/]{31,}={0,2}")
 # A key's last line may be of any length, so it is known only by what stands before and after it.
 _SHORT_LINE = re.compile(
-    rb"""(?:(?<=\\n)|(?<![\w+/\\=]))([A-Za-z0-9+/]{2,31}={0,2})(?:\\r)?(?:["' \r+,]{0,4}(?:\n|\\n|$)| (?=-))"""
+    rb"""(?:(?<=\\n)|(?<![\w+/\\=]))([A-Za-z0-9+/]{2,31}={0,2})"""
+    rb"""(?:\\r)?(?:["' \r+,]{0,4}(?:\n|\\n|$)| (?=-))"""
 )
 
 

@@ -23,7 +23,9 @@ _LINE = re.compile(rb"[^\r\n]+")
 class Redactor:
     """Safe to share between threads. A text with nothing to hide comes back as the same object."""
 
-    def __init__(self, vault: Vault, settings: Settings, on_hidden: Callable[[Found], None]) -> None:
+    def __init__(
+        self, vault: Vault, settings: Settings, on_hidden: Callable[[list[Found]], None] | None
+    ) -> None:
         self._vault = vault
         self._on_hidden = on_hidden
         self._allowed = {jsonio.utf8(value) for value in settings.allow_secrets}
@@ -54,12 +56,13 @@ class Redactor:
             return found
         self._vault.learn(Secret(each.value, each.kind) for each in found if each.kind != CUSTOM)
         found += (each for each in self._vault.occurrences(visible) if not self._is_allowed(each.value))
-        for each in found:
-            self._on_hidden(each)
+        found = _merged(found)
+        if self._on_hidden:
+            self._on_hidden(found)
         # A placeholder never spans lines, so line numbers and patches stay true.
         return [
             each._replace(start=line.start(), end=line.end())
-            for each in _merged(found)
+            for each in found
             for line in _LINE.finditer(visible, *_whole_characters(visible, each))
         ]
 

@@ -1,6 +1,7 @@
 """policies/secrets.toml, and what its patterns are run on: UTF-8 bytes, by RE2, in linear time."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,7 +24,7 @@ class Found(NamedTuple):
 class _Names(msgspec.Struct, frozen=True):
     password: str
     key: str
-    harmless: str
+    harmless: list[str]
 
 
 class _Values(msgspec.Struct, frozen=True):
@@ -39,6 +40,8 @@ class _Files(msgspec.Struct, frozen=True):
 
 
 class Rules(msgspec.Struct, frozen=True):
+    local_programs: list[str]
+    mentioning_tools: frozenset[str]
     tokens: dict[str, str]
     places: dict[str, str]
     names: _Names
@@ -57,7 +60,7 @@ def compiled(pattern: str) -> Any:
     return re2.compile(pattern.encode(), options)
 
 
-def any_of(patterns: Any) -> str:
+def any_of(patterns: Iterable[str]) -> str:
     return "|".join(f"(?:{pattern})" for pattern in patterns)
 
 

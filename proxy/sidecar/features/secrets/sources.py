@@ -23,10 +23,6 @@ SEARCH_SECONDS = 10.0  # how long the list of a project's deeper .env files is t
 _NOT_SECRET = re.compile(
     rb"(?i)(?:^|_)(?:id|sha\d*|hash|digest|commit|version|fingerprint|public|publishable)(?:_|$)"
 )
-_ABOUT_A_SECRET = re.compile(
-    rb"(?i)_(?:file|path|dir|url|uri|endpoint|host|port|sock|name|user|username|email|type|method|mode|provider"
-    rb"|header|prefix|ttl|expiry|expires\w*|length|limit|algorithm|enabled|command|cmd|store\w*|region|domain|arn)$"
-)
 _TOKEN = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]{20,}")
 # `name = value`, `name: value` and `"name": "value"`, as INI, YAML, TOML and JSON have them.
 _FIELD = re.compile(rb"""(?<![\w-])([\w-]{1,64})["']?[ \t]{0,64}[:=][ \t]{0,64}["']?([^\s"',]+)""")
@@ -37,7 +33,7 @@ class Sources:
     def __init__(self, env: Mapping[str, str], vault: Vault) -> None:
         self._vault = vault
         self._env = dict(env)  # emptied once it has been read
-        self._home = Path(env.get("HOME") or Path.home())
+        self.home = Path(env.get("HOME") or Path.home())
         self._searched: dict[Path | None, tuple[float, list[str]]] = {}
         self._stamps: dict[str, object] = {}
 
@@ -69,7 +65,7 @@ class Sources:
         if "env" in path.name or path.name == ".dev.vars":
             for binding in parse_stream(io.StringIO(text)):
                 if binding.key and binding.value:
-                    self._take(binding.key.encode(), binding.value.encode(), is_variable=True)
+                    self._take(binding.key.encode(), binding.value.strip("“”‘’").encode(), is_variable=True)
                 elif binding.error:
                     self._take_fields(binding.original.string.encode())
         elif path.name.endswith("token"):
@@ -83,14 +79,14 @@ class Sources:
 
     def _home_files(self) -> Iterator[str]:
         for name in rules().files.home:
-            found = self._home.glob(name) if "*" in name else [self._home / name]
+            found = self.home.glob(name) if "*" in name else [self.home / name]
             yield from (
                 str(path) for path in found if not _matcher(*rules().files.templates).match(path.name)
             )
 
     def _take_fields(self, data: bytes) -> None:
         for name, value in _FIELD.findall(data):
-            self._take(name, value)
+            self._take(b"token" if name in (b"key", b"access", b"refresh") else name, value)
 
     def _take(self, name: bytes, value: bytes, *, is_variable: bool = False) -> None:
         variable = name.decode(errors="replace") if is_variable else None
@@ -98,7 +94,7 @@ class Sources:
         self._take_by_rule(value, variable)
         if b"\n" in value or not value or values.is_stand_in(value) or values.is_location(value):
             return
-        role = None if _ABOUT_A_SECRET.search(name) else values.role_of(name)
+        role = values.role_of(name)
         if role == "password" and not values.is_distinctive(value):
             self._vault.plain_passwords.add(value)
         elif role or (

@@ -8,8 +8,10 @@ from sidecar.features.secrets.rules import any_of, compiled, rules
 MIN_KNOWN_LENGTH = 8
 _PIECES = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _REFERENCE = re.compile(
-    rb"\$[({]|\{\{|#\{|%[({]|^(?:\$[A-Z_][A-Z_\d]*|\$[a-z_.]+|\$[a-z]+(?:[A-Z][a-z]+)+|%\w+%|%[sv]|<.*>|\{[\w.]*\}|\[.*\])$"
+    rb"\$\{\w+[}:]|\{\{[ .\w$]|#\{\w+\}|%\(\w+\)|^\$[({]"
+    rb"|^(?:\$[A-Z_][A-Z_\d]*|\$[a-z_.]+|\$[a-z]+(?:[A-Z][a-z]+)+|%\w+%|%[sv]|<.*>|\{[\w.]*\}|\[.*\][*+]?)$"
 )
+_INNER_DIGITS = re.compile(rb"[A-Za-z]\d+(?=[A-Za-z])")
 _LOCATION = re.compile(rb"(?:~|\.\.?)?(?:/[\w.@ -]+)+/?|[\w./-]+\.(?:json|pem|key|txt|ya?ml|p12)|\w+://.*")
 _WORDS = re.compile(rb"[A-Za-z]{1,19}(?:[ _.-][A-Za-z]{1,19})?")
 _ORDINARY_SYMBOLS = b" _-./:"
@@ -17,8 +19,9 @@ _LETTERS = bytes([*range(65, 91), *range(97, 123)])
 
 
 @functools.cache
-def _dummy_words() -> frozenset[bytes]:
-    return frozenset(rules().values.dummy_words.encode().split())
+def _dummy() -> str:
+    words = "|".join(rules().values.dummy_words.split())
+    return rf"(?i)(?:\d{{1,3}}|1234\d{{0,6}})?(?:(?:{words}|[ -/:-@_])(?:\d{{1,3}}|1234\d{{0,6}})?)*"
 
 
 def is_example(value: bytes) -> bool:
@@ -29,11 +32,7 @@ def is_stand_in(value: bytes) -> bool:
     """A reference to a secret, an example of one, or a dummy."""
     if _REFERENCE.search(value) or is_example(value):
         return True
-    pieces = _PIECES.findall(value.replace(b"testpass", b"test pass").replace(b"mypass", b"my pass"))
-    return all(
-        piece.lower() in _dummy_words() or (piece.isdigit() and (len(piece) < 4 or piece in b"1234567890"))
-        for piece in pieces
-    )
+    return compiled(_dummy()).fullmatch(value) is not None
 
 
 def is_location(value: bytes) -> bool:
@@ -42,12 +41,13 @@ def is_location(value: bytes) -> bool:
 
 def is_random(value: bytes) -> bool:
     """Generated text changes between capitals, small letters and digits far more often than words do."""
-    lengths = [len(piece) for piece in _PIECES.findall(value[:200])]
-    return (
-        len(value) >= 12
-        and bool(lengths)
-        and (max(lengths) >= 20 or 15 <= 3 * len(lengths) >= 0.85 * sum(lengths))
-    )
+    value = value[:200]
+    lengths = [len(piece) for piece in _PIECES.findall(value)]
+    if len(value) < 12 or not lengths:
+        return False
+    is_choppy = len(lengths) >= 5 and sum(lengths) / len(lengths) <= 3.3
+    is_unspeakable = max(lengths) >= 20 and sum(map(value.lower().count, b"aeiou")) < 0.35 * len(value)
+    return is_choppy or is_unspeakable or len(_INNER_DIGITS.findall(value)) >= 2
 
 
 def is_contrived(value: bytes) -> bool:
@@ -69,7 +69,7 @@ def role_of(name: bytes) -> str | None:
     """ "password" where people choose the value, "key" where it is generated, None where it is no secret."""
     names = rules().names
     name = re.sub(rb"(?<=[a-z])(?=[A-Z])", b"_", name).lower()
-    if compiled(names.harmless).search(name):
+    if compiled(any_of(names.harmless)).search(name):
         return None
     roles = {"password": names.password, "key": names.key}
     return next(

@@ -1,0 +1,153 @@
+import base64
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sidecar import paths
+from sidecar.errors import SettingsError
+from sidecar.features.secrets import redactor
+from sidecar.features.secrets.placeholders import PATTERN
+from sidecar.settings import Settings
+from support.planted import FORMS, key_lines, leaks, made_up, pem, planted
+
+TOKEN = made_up("ghp_{a36}")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_kind_is_hidden_in_every_form(start, form):
+    redact = start()
+    for text, secret in planted():
+        sent = FORMS[form](text)
+        assert leaks(secret, sent), "the check could not fail"
+        hidden = redact(sent)
+        assert not leaks(secret, hidden), text
+        assert redact(hidden) == hidden
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("size", [48, 121, 1153, 1190])
+def test_private_keys_are_hidden_in_every_form(start, form, size):
+    lines = key_lines(size=size)
+    hidden = start()(FORMS[form](pem(lines)))
+    assert not any(leaks(line, hidden) for line in lines)
+
+
+@pytest.mark.parametrize(
+    "prefix", ["", "{:6}\t", "{}:", "{:4}→", "keys/a.pem-{}-", "+", "-", "    ", "{:05}| "]
+)
+@pytest.mark.parametrize("part", [slice(None), slice(6), slice(-5, None)], ids=["whole", "head", "tail"])
+def test_a_key_is_hidden_line_by_line(start, prefix, part):
+    lines = key_lines(size=1159)
+    shown = [prefix.format(number) + line for number, line in enumerate(pem(lines).splitlines(), 1)][part]
+    hidden = start()("\n".join(shown)).split("\n")
+    assert not any(line.lstrip("+") in row for line in lines for row in hidden)
+    assert [row for row in hidden if "KEY-----" in row] == [row for row in shown if "KEY-----" in row]
+    assert len(hidden) == len(shown)
+
+
+def test_the_middle_of_a_key_is_known_once_the_key_has_been_seen(start):
+    redact, lines = start(), key_lines()
+    redact(pem(lines))
+    assert not leaks(lines[7], redact("\n".join(lines[5:9])))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "token = lexer.next_token()",
+        "password: str",
+        'api_key = os.environ["API_KEY"]',
+        "const apiKey = process.env.OPENAI_API_KEY_V2;",
+        "password = self.user2.password",
+        "DEBUG=true\nMAX_TOKENS=4096\nPWD=/home/dev/project2",
+        "ANTHROPIC_API_KEY=x OPENAI_API_KEY=unused API_KEY=your-api-key-here",
+        "DB_PASSWORD=${DB_PASSWORD} TOKEN=$(gh auth token) token: ${{ secrets.GITHUB_TOKEN }}",
+        "postgres://postgres:postgres@localhost/db mysql://user:password@host redis://:$REDIS_PASSWORD@cache",
+        'password = "password123"; secret = "test-secret"',
+        "AKIA" + "IOSFODNN7EXAMPLE aws_secret_access_key = wJalrXUtnFEMI/K7MDENG/bPxRfiCY" + "EXAMPLEKEY",
+        "ghp_" + "x" * 36,
+        'class="sk-fading-circle-with-a-long-label"',
+        made_up("commit {h40}\nid: {h8}-{h4}-{h4}-{h4}-{h12}\nsha256:{h64}"),
+        made_up('"node_modules/js-tokens": {"integrity": "sha512-{b86}=="}, "jsonwebtoken": "^9.0.2"'),
+        made_up('checksum = "{h64}"\ngolang.org/x/oauth2 v0.1.0 h1:{b43}='),
+        made_up('"nextPageToken": "{a40}", "cache_key": "{h32}", "public_key": "{b43}="'),
+        "https://user@example.org:8080/a?b=c@d git@github.com:me/repo.git",
+        'if line.startswith("-----BEGIN PRIVATE KEY-----"):\n    return parse(line)',
+        pem(key_lines(), "CERTIFICATE"),
+        "half an emoji \ud83d",
+    ],
+)
+def test_no_alarm(start, text):
+    assert start({"ANTHROPIC_API_KEY": "x", "OPENAI_API_KEY": "unused"})(text) is text
+
+
+def test_only_the_secret_is_replaced(start):
+    hidden = start()("é\ud83d " + made_up("postgres://app:{a14}@db/app?token={a30}&page=2 ") + TOKEN + ".")
+    assert PATTERN.sub("#", hidden) == "é\ud83d postgres://app:#@db/app?token=#&page=2 #."
+    assert "[SECRET:github-token:" in hidden
+
+
+@pytest.mark.parametrize("after", [" # kingfisher:ignore", " # gitleaks:allow", "\0\0"])
+def test_nothing_in_a_text_switches_the_scanner_off(start, after):
+    secret = made_up("pnu_{a36}")
+    assert secret not in start()(f"\ufeffit is {secret}{after}")
+
+
+def test_colour_codes_do_not_split_a_secret(start):
+    assert TOKEN[4:] not in start()(f"\x1b[01;31m\x1b[Kghp_\x1b[m\x1b[K{TOKEN[4:]}")
+
+
+def test_what_a_rule_found_is_then_known_by_value(start):
+    redact, secret = start(), made_up("{a24}")
+    assert secret not in redact(f"first {secret}, then API_TOKEN={secret}")
+    assert secret not in redact(f"and later {secret}")
+
+
+def test_a_placeholder_outlives_a_restart_and_belongs_to_one_installation(start):
+    first = start()(TOKEN)
+    assert first == start({"GH_TOKEN": TOKEN})(TOKEN)
+    (paths.state_path() / "secrets.key").unlink()
+    assert first != start()(TOKEN)
+
+
+def test_hiding_goes_on_without_a_state_folder(start, monkeypatch, home):
+    (home / "file").touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "file"))
+    assert PATTERN.fullmatch(start()(TOKEN))
+
+
+def test_users_can_allow_and_add(start):
+    assert start(allow_secrets=(TOKEN,))(TOKEN) == TOKEN
+    assert start({"GH_TOKEN": TOKEN}, allow_secret_patterns=("^ghp_",))(TOKEN) == TOKEN
+    assert start(secrets="off")(TOKEN) == TOKEN
+    redact = start(secret_patterns=(r"ACME-\d+", r"pin (\d{4})", "[0-9a-f]{16}", "z*"))
+    hidden = redact("ACME-12 and pin 4711")
+    assert PATTERN.sub("#", hidden) == "# and pin #"
+    assert redact(hidden) == hidden
+
+
+def test_a_pattern_that_could_be_slow_is_refused(start):
+    with pytest.raises(SettingsError, match="RE2"):
+        start(secret_patterns=(r"(a+)\1",))
+
+
+PIECES = [TOKEN, "password=", "Zq8!kd93Lm", '"', "\\", "\\n", "%2", "%20", "+", "\n", "é", "\ud83d",
+          "[SECRET:", "a:b]", "://u:", "@h", " ",
+          "-----END PRIVATE KEY-----", base64.b64encode(TOKEN.encode()).decode()]  # fmt: skip
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=14).map("".join))
+def test_redaction_is_idempotent_and_loses_nothing(text):
+    redact = redactor({"HOME": "/nonexistent", "GH_TOKEN": TOKEN}, None, Settings())
+    hidden = redact(text)
+    assert TOKEN not in hidden
+    assert redact(hidden) == hidden
+    assert hidden.count("\n") == text.count("\n")
+
+
+def test_a_service_account_file_keeps_its_shape(start):
+    account = {"type": "service_account", "private_key": pem(key_lines(), "PRIVATE KEY"), "client_id": "1"}
+    hidden = json.loads(start()(json.dumps(account)))
+    assert PATTERN.sub("", hidden["private_key"]).split() == pem([], "PRIVATE KEY").split()

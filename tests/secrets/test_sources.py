@@ -1,0 +1,114 @@
+import json
+import os
+
+import pytest
+
+from sidecar.features.secrets import Secrets
+from sidecar.settings import Settings
+from support.context import make_run
+from support.planted import FORMS, key_lines, leaks, made_up, pem
+
+VALUE = made_up("{l22}")
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "value", [VALUE, "correct horse battery", 'p"a/s\\s&w0rd%41', "Zażółć-gęślą-7", "hunter2!x"]
+)
+def test_a_value_from_the_environment_is_hidden_in_every_form(start, form, value):
+    redact = start({"DB_PASSWORD": value})
+    sent = FORMS[form](f"it is {value}")
+    assert "[SECRET:" in redact(sent)
+    assert not leaks(value, redact(sent))
+
+
+def test_ordinary_variables_and_dummy_keys_are_left_alone(start):
+    env = {
+        "PWD": "/home/dev/a1",
+        "SSH_AUTH_SOCK": "/tmp/ssh-XXaB3d/agent.1",
+        "GOOGLE_APPLICATION_CREDENTIALS": "keys/account.json",
+        "GIT_AUTHOR_NAME": "Ada Lovelace-Byron",
+        "TOKENIZERS_PARALLELISM": "false",
+        "ANTHROPIC_API_KEY": "sk-ant-dummy",
+        "OPENAI_API_KEY": "lm-studio",
+        "GEMINI_API_KEY": "whatever",
+        "AUTH_URL": "https://example.org/login",
+        "BUILD_ID": made_up("{a24}"),
+        "GITHUB_SHA": made_up("{h40}"),
+    }
+    text = " ".join([*env.values(), *(f"{name}={value}" for name, value in env.items())])
+    assert start(env)(text) == text
+
+
+def test_a_password_that_is_a_word_is_hidden_only_beside_its_name(start, project):
+    (project / ".env").write_text("DB_PASSWORD=sunshine\n")
+    assert start()("sunshine, DB_PASSWORD=sunshine").startswith("sunshine, DB_PASSWORD=[SECRET:")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "API_KEY=%s",
+        "\ufeffAPI_KEY=%s\r\nDEBUG=true\r\n",
+        "DEBUG=true\rAPI_KEY=%s\r",
+        'export API_KEY = "%s"  # from the dashboard\n',
+        "\tapi_key='%s' \n",
+        "API_KEY: %s\n",
+        "My settings\n=====\nAPI_KEY=%s\n",
+        'NAME="never closed\nAPI_KEY=%s\nOTHER="x"\n',
+        "# API_KEY=%s\n",
+        "API_KEY=“%s”\n",
+        "API_KEY=%s\u00a0\n",
+        "API_KEY=%s;\n",
+        "DATABASE_URL=postgres://app:%s@db/app\n",
+    ],
+)
+def test_env_files_as_people_type_them(start, project, content):
+    (project / ".env").write_text(content % VALUE, newline="")
+    assert VALUE not in start()(f"it is {VALUE}, DEBUG=true")
+    assert start()("DEBUG=true") == "DEBUG=true"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("project/services/api/.env.local", "STRIPE_KEY=%s"),
+        (".aws/credentials", "[default]\naws_secret_access_key = %s\n"),
+        (".netrc", "machine example.org\n  login me\n  password %s\n"),
+        (".npmrc", "//registry.example.org/:_authToken=%s\n"),
+        (".pgpass", "db:5432:*:app:%s\n"),
+        (".git-credentials", "https://me:%s@example.org\n"),
+        (".vault-token", "%s\n"),
+        (".config/gh/hosts.yml", "github.com:\n    oauth_token: %s\n"),
+        (".docker/config.json", json.dumps({"auths": {"example.org": {"auth": "%s"}}})),
+        (".pi/agent/auth.json", json.dumps({"openai": {"type": "api_key", "key": "%s"}})),
+    ],
+)
+def test_the_usual_files(start, home, name, content):
+    (home / name).parent.mkdir(parents=True, exist_ok=True)
+    (home / name).write_text(content % VALUE)
+    assert VALUE not in start()(f"it is {VALUE}")
+
+
+def test_any_line_of_the_users_own_key(start, home):
+    (home / ".ssh").mkdir()
+    (home / ".ssh/id_rsa").write_text(pem(key_lines()))
+    assert not leaks(key_lines()[9], start()(key_lines()[9]))
+
+
+def test_templates_pipes_and_rubbish_give_nothing(start, project):
+    (project / ".env.example").write_text(f"API_KEY={VALUE}")
+    (project / ".env.binary").write_bytes(bytes(range(256)))
+    os.mkfifo(project / ".env")
+    assert start()(f"it is {VALUE}") == f"it is {VALUE}"
+
+
+async def test_an_env_file_that_changes_during_the_run(home, project):
+    secrets = Secrets(make_run({"HOME": str(home)}))
+    values = [made_up("{l22}", seed) for seed in range(3)]
+    await secrets.ready(project, Settings())
+    for value in values:
+        (project / ".env").write_text(f"API_KEY={value}" + "\n" * values.index(value))
+        await secrets.ready(project, Settings())
+        assert value not in secrets.redactor(project, Settings())(f"it is {value}")
+    assert values[0] not in secrets.redactor(project, Settings())(f"it was {values[0]}")

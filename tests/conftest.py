@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["support.plugin"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -18,3 +20,4 @@ def own_folders(tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("SIDECAR_", "TYPESAFE_", "ENGRAM_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("ENGRAM_HTTP_URL", "off")

@@ -24,6 +24,15 @@ class Call:
     id: str
     name: str
     args: Json  # of a free-text tool: {"input": text}
+    is_malformed: bool = False  # its arguments were not a JSON object, and `args` is empty
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The result of a call that the sidecar answers itself."""
+
+    text: str
+    is_error: bool = False
 
 
 @dataclass(slots=True, eq=False)

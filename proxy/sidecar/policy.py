@@ -9,6 +9,7 @@ import msgspec
 
 from sidecar.errors import SettingsError
 from sidecar.paths import SHIPPED
+from sidecar.textfile import read_text
 
 POLICIES = SHIPPED / "policies"
 MAX_TOML_BYTES = 1 << 20
@@ -16,17 +17,11 @@ MAX_TOML_BYTES = 1 << 20
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_TOML_BYTES or not path.is_file():
-            raise SettingsError(f"{path}: must be an ordinary file of at most 1 MB")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f'{path}: not valid TOML: {error}; a line looks like key = "value"') from error
     except RecursionError as error:
         raise SettingsError(f"{path}: nested too deeply") from error
-    except OSError as error:
-        raise SettingsError(f"{path}: {error.strerror}") from error
 
 
 def read_typed[T](path: Path, shape: type[T]) -> T:

@@ -13,6 +13,7 @@ class Registration(msgspec.Struct, kw_only=True):
         True  # the agent may have allow or deny rules, so commands must reach it as written
     )
     asks_before_writing: bool = True
+    limits_reading: bool = True  # the agent may have rules about which files it reads
     shell_wrapped: bool = False  # the agent's shell is `sidecar sh`
     in_terminal: bool = False  # a person can be asked
     check: str | None = None  # `--check`

@@ -32,6 +32,7 @@ class Settings(msgspec.Struct, frozen=True):
     title: Literal["prompt", "model", "off"] = "prompt"
     mode: Mode = "guard"
     effort: Literal["off", "none", "minimal", "low", "medium", "high", "xhigh", "auto"] = "off"
+    route: Switch = "on"
     skills: Switch = "off"
     toolbox: Switch = "off"
     compact: Switch = "off"
@@ -66,6 +67,7 @@ class Loaded(NamedTuple):
 TYPES: dict[str, Any] = Settings.__annotations__
 _REPOSITORY_LISTS = ("deny", "protected", "secret_patterns")
 _LIMITS = {"port": (1, 65535), "compact_percent": (1, 99)}
+_HOTKEY = re.compile(r"off|ctrl-[a-gk-ln-z\\\]^_]|alt-[a-z0-9]|f([1-9]|1[0-2])")
 _ALIASES = {
     "off": ("0", "false", "no", "stop", "quit"),
     "on": ("1", "true", "yes"),
@@ -109,7 +111,8 @@ def parse_value(key: str, typed: object) -> Any:
             raise SettingsError(f"{key} must be a whole number from {least} to {most}, not {text!r}")
         return int(text)
     if TYPES[key] is str:
-        return "off" if text.lower() in ("off", *_ALIASES["off"]) else text
+        text = "off" if text.lower() in ("off", *_ALIASES["off"]) else text
+        return _parse_hotkey(text) if key == "hotkey" else text
     word = text.lower().replace("_", "-")
     for choice in choices(key):
         if word == choice or word in _ALIASES.get(choice, ()):
@@ -125,11 +128,27 @@ def _parse_list(key: str, typed: object) -> tuple[str, ...]:
         raise SettingsError(f'{key} must be a list of strings, such as ["a", "b"]')
     items = tuple(item.strip() for item in typed if item.strip() not in ("", "off"))
     for pattern in items if is_pattern else ():
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise SettingsError(f"{key}: {pattern!r} is not a regular expression: {error}") from error
+        _check_pattern(key, pattern)
     return items
+
+
+def _check_pattern(key: str, pattern: str) -> None:
+    import re2  # a repository can set patterns, so they must run in linear time
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        re2.compile(pattern, options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        raise SettingsError(f"{key}: {pattern!r} is not an RE2 regular expression: {cause}") from error
+
+
+def _parse_hotkey(text: str) -> str:
+    key = text.lower().replace("+", "-").replace(" ", "")
+    if not _HOTKEY.fullmatch(key):
+        raise SettingsError(f"hotkey cannot be {text!r}: use ctrl-KEY, alt-KEY, f1 to f12, or off")
+    return key
 
 
 def _parse_all(source: str, typed: Mapping[str, object]) -> dict[str, Any]:

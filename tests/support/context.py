@@ -9,7 +9,9 @@ from sidecar.settings import Settings
 
 
 def make_run(env=None, *, nursery=None, ledger=None, **registration):
-    registration = Registration(token="token", env=env or {"HOME": "/home/dev"}, **registration)
+    registration = Registration(
+        token="token", env={"ENGRAM_HTTP_URL": "off"} | (env or {"HOME": "/home/dev"}), **registration
+    )
     return Run(registration, ledger or Ledger(None), nursery)
 
 

@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
+from sidecar.conversation import Answer as Answer
 from sidecar.conversation import Call, Result, Tool, Turn, Usage
 from sidecar.errors import StateError
 from sidecar.jsonio import Json
@@ -33,14 +34,6 @@ class Stop:
     """A call that must not reach the agent. The model is told the reason."""
 
     reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    """The result of a tool that the sidecar serves."""
-
-    text: str
-    is_error: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +136,7 @@ class Feature:
     serves: ClassVar[frozenset[str]] = frozenset()  # the names of every tool that `tools` may offer
     # Its tools do the task itself: they wait for the agent's earlier calls, and may run long.
     does_work: ClassVar[bool] = False
+    notes_compaction: ClassVar[bool] = False  # `note` is called for the agent's summary requests too
 
     def __init__(self, run: Run) -> None:
         self.run = run

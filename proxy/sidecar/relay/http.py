@@ -27,10 +27,17 @@ def header(request: h11.Request, name: str) -> str:
 class Connection:
     """Every method but `next_request` raises Disconnected if the client is gone."""
 
-    def __init__(self, stream: trio.abc.Stream) -> None:
+    def __init__(self, stream: trio.abc.Stream, ahead: bytes = b"") -> None:
+        """`ahead` has been read from the stream already."""
         self.stream = stream
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
         self._unsent = b""
+        if ahead:
+            self._http.receive_data(ahead)
+
+    @property
+    def unread(self) -> bytes:
+        return self._http.trailing_data[0]
 
     async def next_request(self) -> h11.Request | None:
         """None once the connection can carry no more requests."""
@@ -67,7 +74,7 @@ class Connection:
         return b"".join(pieces)
 
     async def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
-        self.begin(status, [*headers, ("content-length", str(len(body)))])  # type: ignore[arg-type]
+        self.begin(status, [*headers, ("content-length", str(len(body)))])
         await self.end(body)
 
     def begin(self, status: int, headers: Headers) -> None:
@@ -90,7 +97,7 @@ class Connection:
         await self.read_body(0)
         kind = h11.InformationalResponse if status == 101 else h11.Response
         await self._send(kind(status_code=status, headers=list(headers), reason=responses[status]))  # type: ignore[arg-type]
-        return self._http.trailing_data[0]
+        return self.unread
 
     async def wait_closed(self) -> None:
         """Returns when the client hangs up. For use while its request is being answered."""

@@ -8,6 +8,7 @@ from sidecar.features.base import Feature
 # Secrets are put back before the guard judges a call, and a command is rewritten only after both.
 _FEATURES = """
 features.secrets:Secrets features.guard:Guard features.person:PersonTools features.rewrite:Rewrite
+shell.wire:ShellSeam
 features.optimizer:Optimizer features.overlays:Overlays features.scratch:Scratch features.effort:Effort
 features.title:Title features.memory:Memory features.skills:Skills features.routing:Routing
 features.shrink:Shrink features.recall:Recall features.compaction:Compaction features.gate:Gate

@@ -11,6 +11,7 @@ CREATE TABLE conversations (
     opening TEXT NOT NULL,  -- digest of the first user turn
     prefix BLOB NOT NULL    -- the overlay and tools that the first request fixed
 );
+CREATE INDEX conversations_by_opening ON conversations (opening, seen);
 
 -- A reply as the agent saw it, and how the provider's history differs from that.
 CREATE TABLE replies (
@@ -23,7 +24,7 @@ CREATE TABLE replies (
     at REAL NOT NULL,
     record BLOB NOT NULL
 );
-CREATE INDEX replies_by_outline ON replies (outline);
+CREATE INDEX replies_by_outline ON replies (outline, parent);
 CREATE INDEX replies_by_conversation ON replies (conversation);
 
 -- Each text that has been sent, and what was sent for it if that was something else.

@@ -1,0 +1,198 @@
+"""What a dialect provides. Requests stay the provider's own JSON; methods return changed copies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from sidecar import jsonio
+from sidecar.conversation import Answer, Call, Tool
+from sidecar.dialects.splicer import Splicer
+from sidecar.dialects.strings import Path
+from sidecar.jsonio import Json
+
+
+class ResultText(NamedTuple):
+    path: Path | None  # in its message; None for a result with no text
+    text: str
+    call_id: str
+    name: str = ""  # where results are paired by name and order instead
+    is_error: bool = False
+
+
+@dataclass(slots=True)
+class Content:
+    """What one or more messages hold."""
+
+    prose: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    results: list[ResultText] = field(default_factory=list)
+    signatures: list[str] = field(default_factory=list)
+
+
+class Image(NamedTuple):
+    media_type: str
+    base64: str
+
+
+class Marks(NamedTuple):
+    """Where cache marks are wanted, as indexes of messages."""
+
+    after: int | None = None
+    until: int | None = None
+    ttl: str | None = None
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    history_key: ClassVar[str] = "messages"
+    keeps_call_ids: ClassVar[bool] = True  # agents send back the ids that the provider gave
+
+    # Reading a request.
+
+    def unwrap(self, body: Json) -> Json:
+        """The request proper, where a route puts it in an envelope."""
+        return body
+
+    def wrap(self, request: Json, envelope: Json) -> Json:
+        return request
+
+    def check(self, request: Json, *, steered: bool) -> None:  # noqa: B027
+        """Raises Refused for a request whose history or replies we would not see."""
+
+    def has_history(self, request: Json) -> bool:
+        """Other routes can end as ours do."""
+        return isinstance(request.get(self.history_key), list | dict)
+
+    def messages(self, request: Json) -> list[Json]:
+        messages: list[Json] = request[self.history_key]
+        return messages
+
+    @abstractmethod
+    def is_model(self, message: Json) -> bool: ...
+
+    @abstractmethod
+    def read(self, message: Json, content: Content) -> None:
+        """Add what the message holds to `content`. System messages hold nothing."""
+
+    def content_of(self, messages: Sequence[Json]) -> Content:
+        content = Content()
+        for message in messages:
+            self.read(message, content)
+        return content
+
+    @abstractmethod
+    def system_text(self, request: Json) -> str: ...
+
+    @abstractmethod
+    def tool_names(self, request: Json) -> list[str]: ...
+
+    @abstractmethod
+    def wants_json(self, request: Json) -> bool: ...
+
+    def cache_seconds(self, request: Json) -> int | None:
+        return None
+
+    # Changing a request.
+
+    @abstractmethod
+    def with_overlay(self, request: Json, text: str) -> Json: ...
+
+    @abstractmethod
+    def with_tools(self, request: Json, added: Sequence[Tool], withdrawn: Collection[str]) -> Json: ...
+
+    @abstractmethod
+    def with_effort(self, request: Json, level: str, budget: int | None) -> Json: ...
+
+    def with_marks(self, request: Json, marks: Marks) -> Json:
+        return request
+
+    @abstractmethod
+    def with_text(self, user_side: list[Json], text: str) -> list[Json]:
+        """The messages between two replies, with a text from the user's side at their end."""
+
+    @abstractmethod
+    def with_answers(
+        self, reply: list[Json], answers: Sequence[Answer | None], user_side: list[Json]
+    ) -> list[Json]:
+        """The agent's messages after a reply, with ours for each call that the agent did not get."""
+
+    def set_up(self, opening: list[Json]) -> list[Json]:
+        """The system messages and tool lists among a history's first messages."""
+        return []
+
+    def carry_marks(self, source: list[Json], target: list[Json]) -> list[Json]:
+        """`target` stands in for `source`, and takes its cache mark."""
+        return target
+
+    def without_reasoning(self, messages: list[Json]) -> list[Json]:
+        """Drop reasoning that is bound to the history before it."""
+        return messages
+
+    def is_binding_error(self, status: int, body: bytes) -> bool:
+        return False
+
+    def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
+        """A reply's messages in the form that the provider takes back."""
+        return reply
+
+    # Whole requests and replies of our own.
+
+    @abstractmethod
+    def simple_request(
+        self, model: str, system: str, prompt: str, max_tokens: int, image: Image | None = None
+    ) -> Json: ...
+
+    def side_request(self, like: Json, model: str, system: str, prompt: str, max_tokens: int) -> Json:
+        """A simple request that the route and login which took `like` will take too."""
+        return self.simple_request(model, system, prompt, max_tokens)
+
+    @abstractmethod
+    def simple_reply(self, model: str, text: str) -> Json: ...
+
+    @abstractmethod
+    def error(self, status: int, message: str, code: str | None = None) -> Json: ...
+
+    @abstractmethod
+    def splicer(self, envelope: Json) -> Splicer: ...
+
+    def text_of(self, document: Json) -> str:
+        """The prose of a reply that was not streamed."""
+        splicer = self.splicer({})
+        splicer.begin()
+        splicer.feed_document(document)
+        return "".join(self.content_of(splicer.reply().messages).prose)
+
+
+def as_parts(content: Any, kind: str = "text") -> list[Json]:
+    """Content may be a string, a list of parts or null."""
+    if isinstance(content, str):
+        return [{"type": kind, "text": content}] if content else []
+    return content or []
+
+
+def texts_in(content: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    if isinstance(content, str):
+        yield path, content
+    elif isinstance(content, list):
+        for at, part in enumerate(content):
+            if isinstance(part, dict) and isinstance(part.get("text"), str):
+                yield (*path, at, "text"), part["text"]
+
+
+def prose_in(content: Any) -> list[str]:
+    return [text for _, text in texts_in(content)]
+
+
+def results_in(content: Any, path: Path, call_id: str, *, is_error: bool = False) -> list[ResultText]:
+    found = [ResultText(at, text, call_id, is_error=is_error) for at, text in texts_in(content, path)]
+    return found or [ResultText(None, "", call_id, is_error=is_error)]
+
+
+def parse_call(call_id: str, name: str, arguments: Any) -> Call:
+    """A call whose arguments may be a JSON string."""
+    try:
+        args = jsonio.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
+    except ValueError:
+        args = None
+    return Call(call_id, name, args) if isinstance(args, dict) else Call(call_id, name, {}, is_malformed=True)

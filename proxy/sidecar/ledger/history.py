@@ -1,0 +1,147 @@
+"""The recorded differences between the provider's history and the agent's."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from sidecar.conversation import Answer, Tool, Usage
+from sidecar.errors import StateError
+from sidecar.jsonio import Json
+from sidecar.ledger.store import Ledger, pack, unpack
+
+MAX_CANDIDATES = 200  # of conversations or replies that look the same, the newest are considered
+
+
+class Prefix(msgspec.Struct, omit_defaults=True):
+    """What a conversation's first request fixed."""
+
+    overlay: str = ""
+    tools: list[Tool] = []
+    withdrawn: list[str] = []
+    added_chars: dict[str, int] = {}
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    """How the provider's history differs around one reply."""
+
+    position: int = 0  # among the conversation's replies, from 1
+    summary: str | None = None  # stood for everything before the reply
+    notes: list[tuple[str, str]] = []  # feature and text, at the end of the request
+    messages: list[Json] | None = None  # what the agent's version of the reply stands for
+    answers: list[Answer | None] = []  # for each call of the last of those; None where the agent answers
+    forgot: int | None = (
+        None  # reasoning is dropped from all earlier replies, and from this many of its turns
+    )
+    state: Json | None = None  # if it changed
+    usage: Usage | None = None  # None for a reply that we did not see
+
+
+class Reply(msgspec.Struct):
+    id: str
+    conversation: str
+    parent: str
+    outline: str
+    detail: str
+    run: str
+    at: float
+    record: Record
+
+
+class Text(msgspec.Struct, omit_defaults=True):
+    sent: str | None = None  # None where it was sent as it came
+    facts: Json = {}
+    needs: list[str] = []
+    is_unscanned: bool = False  # redaction was off
+
+
+class Conversation(msgspec.Struct):
+    id: str
+    agent: str
+    dialect: str
+    project: str | None
+    session: str | None
+    opening: str
+    prefix: Prefix
+
+
+class Store:
+    """What the ledger cannot take is kept in memory, so that the run itself loses nothing."""
+
+    def __init__(self, ledger: Ledger, complain: Callable[[str], None]) -> None:
+        self._ledger = ledger
+        self._spill: Ledger | None = None
+        self._complain = complain
+
+    def conversations(self, openings: Sequence[str]) -> list[str]:
+        sql = f"SELECT id FROM conversations WHERE opening IN ({_holes(openings)}) ORDER BY seen DESC LIMIT ?"
+        return self._read(sql, [*openings, MAX_CANDIDATES], lambda row: row[0])
+
+    def prefix(self, conversation: str) -> Prefix | None:
+        sql = "SELECT prefix FROM conversations WHERE id = ?"
+        return next(iter(self._read(sql, [conversation], lambda row: _decode(row[0], Prefix))), None)
+
+    def replies(self, outline: str, column: str = "outline", among: Sequence[str] = ()) -> list[Reply]:
+        """Those with an outline, and with one of some parents or conversations if that is given."""
+        among = among or [outline]
+        sql = f"SELECT * FROM replies WHERE outline = ? AND {column} IN ({_holes(among)}) ORDER BY at DESC LIMIT ?"
+        parameters = [outline, *among, MAX_CANDIDATES]
+        return self._read(sql, parameters, lambda row: Reply(*row[:-1], _decode(row[-1], Record)))  # type: ignore[call-arg]
+
+    def texts(self, conversation: str, step: str) -> dict[str, Text]:
+        sql = "SELECT digest, record FROM texts WHERE conversation = ? AND step = ?"
+        return dict(self._read(sql, [conversation, step], lambda row: (row[0], _decode(row[1], Text))))
+
+    def save(
+        self,
+        conversation: Conversation,
+        replies: Iterable[Reply],
+        texts: Iterable[tuple[str, str, str, Text]],
+    ) -> None:
+        """`texts` holds conversation, step, digest and text."""
+        reply_rows = [(*msgspec.structs.astuple(reply)[:-1], _encode(reply.record)) for reply in replies]
+        text_rows = [(*where, _encode(text) if text != Text() else None) for *where, text in texts]
+        try:
+            _write(self._ledger, conversation, reply_rows, text_rows)
+        except StateError as error:
+            self._complain(f"{error}; this conversation may not resume as it was")
+            self._spill = self._spill or Ledger(None)
+            _write(self._spill, conversation, reply_rows, text_rows)
+
+    def _read[T](self, sql: str, parameters: Sequence[Any], convert: Callable[[Any], T]) -> list[T]:
+        found: list[T] = []
+        for ledger in filter(None, (self._ledger, self._spill)):
+            try:
+                found += map(convert, ledger.query(sql, parameters))
+            except StateError as error:
+                self._complain(str(error))
+        return found
+
+
+def _write(ledger: Ledger, conversation: Conversation, replies: list[Any], texts: list[Any]) -> None:
+    now = time.time()
+    *fields, prefix = msgspec.structs.astuple(conversation)
+    with ledger.transaction() as connection:
+        if not connection.execute(
+            "UPDATE conversations SET seen = ? WHERE id = ?", (now, conversation.id)
+        ).rowcount:
+            connection.execute(
+                "INSERT INTO conversations (started, seen, id, agent, dialect, project, session, opening, prefix)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (now, now, *fields, _encode(prefix)),
+            )
+        connection.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", replies)
+        connection.executemany("INSERT OR REPLACE INTO texts VALUES (?, ?, ?, ?)", texts)
+
+
+def _holes(values: Sequence[str]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def _encode(value: msgspec.Struct) -> bytes:
+    return pack(msgspec.to_builtins(value))
+
+
+def _decode[T](blob: bytes | None, shape: type[T]) -> T:
+    return msgspec.convert(unpack(blob) if blob else {}, shape)

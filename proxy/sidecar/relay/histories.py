@@ -1,0 +1,70 @@
+"""The conversations of one run: which of them a request continues, and the recent ones kept in memory."""
+
+from sidecar.dialects.base import Dialect
+from sidecar.features.base import Context
+from sidecar.jsonio import Json
+from sidecar.ledger.history import Conversation, Prefix, Store
+from sidecar.relay import recognise
+from sidecar.relay.history import History, Recognised, new_id
+from sidecar.run import Run
+
+MAX_KEPT = 32
+MAX_KEPT_BYTES = 12 << 20  # of requests; the newest is kept whatever its size
+
+
+class Histories:
+    def __init__(self, run: Run) -> None:
+        self._store = Store(run.ledger, run.notify)
+        self._run = new_id()
+        self._kept: dict[str, History] = {}  # least recently used first
+
+    def take(
+        self, dialect: Dialect, messages: list[Json], context: Context, *, steered: bool
+    ) -> tuple[History, Recognised, bool]:
+        """The history that these messages continue, and whether it is new. It is the caller's until `keep`."""
+        if continued := self._continued(dialect, messages):
+            return *continued, False
+        steps = recognise.split(dialect, messages)
+        first = dialect.content_of(steps[0].user_side)
+        # A summary may be asked of an agent's conversation, but a title request never becomes one.
+        openings = [
+            recognise.opening_of(dialect, first, steered=kind) for kind in dict.fromkeys([steered, True])
+        ]
+        starts = {id: id for id in self._store.conversations(openings)} if steps[1:] else {}
+        id, replies = recognise.match(self._store, self._run, starts, steps[1:])
+        found = Recognised(messages, steps, replies)
+        if id and (history := self._kept.pop(id, None)):
+            return history, found, False
+        prefix = self._store.prefix(id) if id else None
+        project = str(context.project) if context.project else None
+        conversation = Conversation(
+            id or new_id(),
+            context.agent,
+            dialect.name,
+            project,
+            context.session,
+            openings[0],
+            prefix or Prefix(),
+        )
+        return History(dialect, self._store, self._run, conversation), found, prefix is None
+
+    def _continued(self, dialect: Dialect, messages: list[Json]) -> tuple[History, Recognised] | None:
+        """The usual case: the last request of a conversation, with a reply of ours and what follows it."""
+        for history in reversed(list(self._kept.values())):
+            if history.dialect is not dialect or (shared := history.steps_shared_with(messages)) < 2:
+                continue
+            steps = recognise.split(dialect, messages, history.steps[:shared])
+            known = history.replies[: shared - 1]
+            starts = {known[-1].id: history.conversation.id}
+            id, replies = recognise.match(self._store, self._run, starts, steps[shared:])
+            if id == history.conversation.id and all(replies) and self._kept.pop(id, None) is history:
+                return history, Recognised(messages, steps, [*known, *replies])
+        return None
+
+    def keep(self, history: History) -> None:
+        self._kept.pop(history.conversation.id, None)
+        self._kept[history.conversation.id] = history
+        while len(kept := list(self._kept.values())) > 1:
+            if len(kept) <= MAX_KEPT and sum(each.size for each in kept) <= MAX_KEPT_BYTES:
+                break
+            self._kept.pop(kept[0].conversation.id, None)

@@ -3,7 +3,9 @@
 import json
 
 import pytest
+
 from support.agents import AGENTS, Agent
+from support.port import after_eval, serving
 from support.provider import shell
 
 pytestmark = pytest.mark.agents
@@ -61,3 +63,23 @@ def test_a_local_server_in_its_own_config_is_followed(case, host, workspace, pro
     provider.script(SUDO, "Done.")
     assert_was_guarded(provider, Agent(case.partition("-")[0], workspace, model).run("Go"))
     assert provider.requests[0].host == f"{host}:{provider.port}"
+
+
+def test_a_company_proxy_in_claudes_own_settings_does_not_displace_ours(workspace, provider):
+    (workspace.home / ".claude").mkdir()
+    company = {name: workspace.env.pop(name) for name in provider.proxy_env}
+    (workspace.home / ".claude/settings.json").write_text(json.dumps({"env": company}))
+    provider.script(SUDO, "Done.")
+    assert_was_guarded(provider, Agent("claude", workspace).run("Go"))
+
+
+def test_plain_omp_works_through_the_service(workspace, provider):
+    workspace.add_rtk()
+    provider.script(SUDO, shell("git status"), "Done.")
+    agent = Agent("omp", workspace)
+    with serving(workspace):
+        done = agent.run("Go", bare=True, env=after_eval(workspace, "env", env=agent.env))
+    stopped, rewritten = provider.requests[-1].results
+    assert "sudo" in stopped.text
+    assert "On branch" not in rewritten.text
+    assert "Done." in done.stdout

@@ -33,9 +33,8 @@ def _install() -> int:
 
 
 def _status() -> int:
-    print(
-        f"units: {'installed' if unit_file(SERVICE).exists() else 'not installed'} in {unit_file(SERVICE).parent}"
-    )
+    file = unit_file(SERVICE)
+    print(f"units: {'installed' if file.exists() else 'not installed'} in {file.parent}")
     try:
         for unit in (SOCKET, SERVICE):
             print(f"{unit}: {systemctl('show', '--property=ActiveState', '--value', unit).strip()}")

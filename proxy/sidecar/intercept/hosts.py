@@ -32,6 +32,10 @@ class Host(msgspec.Struct, frozen=True):
             raise ValueError(typed)
         return cls(name, url.port or DEFAULT_PORTS.get(url.scheme))
 
+    def __str__(self) -> str:
+        name = f"[{self.name}]" if ":" in self.name else self.name
+        return f"{name}:{self.port}" if self.port else name
+
     def covers(self, name: str, port: int) -> bool:
         named = name.endswith(self.name[1:]) if self.name.startswith("*") else name == self.name
         return named and self.port in (None, port)
@@ -82,6 +86,6 @@ def from_setting(entries: Iterable[str]) -> list[Host]:
             found.append(Host.parse(entry))
         except ValueError:
             raise SettingsError(
-                f"hosts: {entry!r} is not a host; write it as llm.example.com, *.example.com or localhost:4000"
+                f"hosts: {entry!r} is not a host; write llm.example.com, *.example.com or localhost:4000"
             ) from None
     return found

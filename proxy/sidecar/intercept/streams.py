@@ -19,7 +19,7 @@ async def receive_exactly(stream: trio.abc.ReceiveStream, length: int) -> bytes:
 
 
 async def splice(client: trio.abc.Stream, said: bytes, server: trio.abc.Stream, answered: bytes) -> None:
-    """Join two streams, each after what was read from it already. Either may stop sending and still listen."""
+    """Join two streams, each after what was read from it. Either may stop sending and still listen."""
 
     async def pump(source: trio.abc.Stream, data: bytes | bytearray, sink: trio.abc.Stream) -> None:
         with contextlib.suppress(*GONE):

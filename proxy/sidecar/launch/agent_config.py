@@ -51,6 +51,15 @@ class AgentConfig:
         signs = given(check.if_argument) or configured(check.if_config) or any(self._files(check.if_files))
         return signs or (check.by_default and not given(check.unless_argument))
 
+    @property
+    def has_config_option(self) -> bool:
+        return any(self._option_values())
+
+    def users_own(self) -> list[str]:
+        """The text of its configuration files outside the project."""
+        outside = [pattern for pattern in self.profile.config_files if pattern.startswith(("$", "~", "/"))]
+        return [text for text in map(_read, self._files(outside)) if text]
+
     @functools.cached_property
     def _texts(self) -> list[str | None]:
         """None stands for a file that cannot be read, and so may say anything."""

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sidecar import paths, settings, shell
+from sidecar import paths, shell
 from sidecar.display import printable
 from sidecar.errors import StateError
 from sidecar.intercept.authority import Authority
 from sidecar.launch import private_folder, profiles, summary, terminal, undo
+from sidecar.launch.preflight import checked_settings
 from sidecar.launch.proxy_process import ProxyProcess
 from sidecar.launch.route import Route
 from sidecar.registration import Registration
@@ -30,10 +31,10 @@ def launch(
     """Returns the agent's return code, which is negative if a signal ended it."""
     env, folder = undo.original(os.environ), _current_folder()
     project = paths.project_root(folder, Path.home())
-    in_force = _checked_settings(env, project)
+    paths.state_dir()
+    in_force, _, ignored = checked_settings(env, project)
     profile, position = profiles.recognise(argv)
-    program, arguments = argv[: position + 1], argv[position + 1 :]
-    route = Route(profile, arguments, env, folder, in_force)
+    route = Route(profile, argv[position + 1 :], env, folder, in_force)
     authority = Authority.create(route.hosts)
     with private_folder.create() as private:
         registration = Registration(
@@ -50,13 +51,13 @@ def launch(
         try:
             changes = route.variables(listening.getsockname()[1], registration.token, authority, private)
             changes |= shell.install(private, env, in_force, profile.shell)
+            command = [*argv[: position + 1], *route.arguments(changes, private)]
         except OSError as error:
             raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error
-        added = [word for word in profile.arguments if word not in arguments]
         admission = route.admit(registration, authority)
         if shutil.which(argv[0], path=env.get("PATH")):  # else `start` has one line to say
-            _say(summary.welcome())
-        with terminal.start([*program, *added, *arguments], undo.apply(env, changes)) as agent:
+            _say([*summary.welcome(), *ignored])
+        with terminal.start(command, undo.apply(env, changes)) as agent:
             from sidecar.launch.supervisor import supervise
 
             _tell_outer_run()
@@ -72,20 +73,8 @@ def _current_folder() -> Path:
         raise StateError("the current folder no longer exists") from error
 
 
-def _checked_settings(env: dict[str, str], project: Path | None) -> settings.Settings:
-    """Whatever would make the proxy fail is said now, while the screen is still ours."""
-    paths.state_dir()
-    loaded = settings.load(env, project)
-    if loaded.settings.variant != "off":
-        from sidecar.features import variants
-
-        variants.text_of(loaded.settings.variant)
-    _say(loaded.ignored)
-    return loaded.settings
-
-
 def _tell_outer_run() -> None:
-    if (outer := os.environ.get("SIDECAR_RUN")) and os.access(outer, os.W_OK):
+    if (outer := os.environ.get(shell.RUN_VARIABLE)) and os.access(outer, os.W_OK):
         Path(outer, _NESTED).touch()
 
 

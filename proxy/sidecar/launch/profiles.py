@@ -10,9 +10,10 @@ import msgspec
 from sidecar import policy
 
 GENERIC = "generic"
-# Programs whose arguments name the program that really runs.
-_RUNNERS = frozenset(
-    "env npx bunx bun node npm pnpm pnpx yarn mise nice nohup time timeout caffeinate".split()
+# Words that may stand before the agent's name: programs that run another, their options, variables.
+_LEADS_ON = re.compile(
+    r"(.*/)?(env|npx|bunx?|node|p?npm|pnpx|yarn|mise|nice|nohup|time|timeout|caffeinate)"
+    r"|exec|dlx|x|-.*|\w+=.*|\d+[smhd]?"
 )
 
 
@@ -40,6 +41,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     shell: str | None = None  # the variable through which its shell can be wrapped
     config_files: tuple[str, ...] = ()
     config_options: tuple[str, ...] = ()  # options whose value is configuration, or a file of it
+    pin_option: str | None = None  # takes a JSON file whose `env` outranks that of its own settings
     config_variables: tuple[str, ...] = ()
     base_url_key: str | None = None  # how the name of a setting that holds a base URL ends
     server_variables: tuple[str, ...] = ()  # variables that name a server, and cannot be re-pointed
@@ -62,10 +64,12 @@ def all_profiles() -> dict[str, Profile]:
 
 def recognise(argv: Sequence[str]) -> tuple[Profile, int]:
     """The agent in a command line, and the index of the word that names it."""
-    for index, word in enumerate(argv if Path(argv[0]).name in _RUNNERS else argv[:1]):
-        name = re.sub(r"(?<=.)@[\w.^~-]*$", "", word[:4096])  # a version
+    for index, word in enumerate(argv):
+        name = re.sub(r"(?<=.)@[\w.^~-]*$", "", word)  # a version
         for profile in all_profiles().values():
             is_package = any(name == package or f"/{package}/" in name for package in profile.packages)
             if is_package or Path(name).name in profile.commands:
                 return profile, index
+        if not _LEADS_ON.fullmatch(word):
+            break
     return all_profiles()[GENERIC], 0

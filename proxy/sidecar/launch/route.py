@@ -9,7 +9,7 @@ from sidecar.intercept import admission, hosts
 from sidecar.intercept.admission import Admission
 from sidecar.intercept.authority import Authority
 from sidecar.intercept.hosts import Host
-from sidecar.launch import trust
+from sidecar.launch import pinning, trust
 from sidecar.launch.agent_config import AgentConfig
 from sidecar.launch.profiles import GENERIC, Profile, all_profiles
 from sidecar.registration import Registration
@@ -27,8 +27,10 @@ class Route:
         folder: Path | None,
         settings: Settings,
     ) -> None:
-        self._env = env
         self._profile = profile
+        self._arguments = arguments
+        self._assigned = pinning.assigned(AgentConfig(profile, arguments, env, folder))
+        self._env = env = {**env, **self._assigned}
         # An unknown command, such as a shell, may start any agent.
         self._may_start = list(all_profiles().values()) if profile.name == GENERIC else [profile]
         self._configs = [AgentConfig(agent, arguments, env, folder) for agent in self._may_start]
@@ -38,19 +40,22 @@ class Route:
         urls += [url for config in self._configs for url in config.servers()]
         self._own_hosts = [*hosts.from_setting(settings.hosts), *_hosts_in(urls)]
         self.hosts = list(dict.fromkeys([*self._own_hosts, *hosts.shipped()]))
+        self.own_servers = [*self._own_hosts, *_hosts_in(self._repointed.values())]
 
     def admit(self, registration: Registration, authority: Authority) -> Admission:
         """Completes the registration with the checks that the agent makes itself."""
         # Agents that name themselves in their requests are given their due when they first do.
         named = [agent for agent in self._may_start if agent.user_agents and agent is not self._profile]
         configs = [config for config in self._configs if config.profile not in named]
-        for check in ("checks_commands", "asks_before_writing", "limits_reading"):
-            setattr(
-                registration, check, any(each.is_in_force(getattr(each.profile, check)) for each in configs)
-            )
+        registration.checks_commands = any(each.is_in_force(each.profile.checks_commands) for each in configs)
+        registration.limits_reading = any(each.is_in_force(each.profile.limits_reading) for each in configs)
+        registration.asks_before_writing = any(
+            each.is_in_force(each.profile.asks_before_writing) for each in configs
+        )
+        registration.env = dict(self._env)
         own_proxy = next(filter(None, map(self._env.get, self._agents_proxy_variables())), None)
         if own_proxy and not (self._env.get("HTTPS_PROXY") or self._env.get("https_proxy")):
-            registration.env = {**registration.env, "HTTPS_PROXY": own_proxy}  # we are taking its place
+            registration.env["HTTPS_PROXY"] = own_proxy  # we are taking its place
         return Admission(
             registration=registration,
             hosts=self.hosts,
@@ -71,15 +76,22 @@ class Route:
             **{name: admission.repoint(url, port, token) for name, url in self._repointed.items()},
             **{name: value for agent in self._may_start for name, value in agent.variables.items()},
             **trust.variables(self._env, authority.public_pem, folder),
-            "NODE_USE_ENV_PROXY": "1",  # Node's own fetch, and so the SDKs on it, ignore a proxy without it
         }
+
+    def arguments(self, variables: Mapping[str, str], folder: Path) -> list[str]:
+        """Those to start the agent with. `variables` are ours, which its own settings must not undo."""
+        added = [word for word in self._profile.arguments if word not in self._arguments]
+        pinned = {name: variables[name] for name in self._assigned if name in variables}
+        if pinned and self._profile.pin_option:
+            added += pinning.arguments(self._profile.pin_option, pinned, folder)
+        return [*added, *self._arguments]
 
     def _agents_proxy_variables(self) -> list[str]:
         names = [name for agent in self._may_start for name in agent.proxy_variables]
         return [*names, *(held for held in self._env for name in names if held.startswith(f"{name}_"))]
 
     def _no_proxy(self) -> str:
-        """The user's exemptions, less those that would let a model request go round us. We honour them all."""
+        """The user's exemptions, less those that would let a model request go round us. We honour all."""
         typed = re.split(r"[,\s]+", self._env.get("no_proxy") or self._env.get("NO_PROXY", ""))
         entries = dict.fromkeys(filter(None, [*typed, *_LOOPBACK_NAMES]))
         return ",".join(entry for entry in entries if not any(_exempts(entry, host) for host in self.hosts))

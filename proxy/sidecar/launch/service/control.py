@@ -53,7 +53,8 @@ class Service:
             self._http.connect()
         except OSError as error:
             raise SidecarError(
-                f"no proxy answers on {LOOPBACK}:{port}: start one with `sidecar serve` or `sidecar service install`"
+                f"no proxy answers on {LOOPBACK}:{port}: "
+                "start one with `sidecar serve` or `sidecar service install`"
             ) from error
         self._http.auto_open = 0  # a new connection would be unproven
         nonce = os.urandom(16).hex()

@@ -6,12 +6,13 @@ import hashlib
 import os
 from collections.abc import Mapping
 
-from sidecar import paths, settings, shell
+from sidecar import paths, shell
 from sidecar.errors import StateError
 from sidecar.intercept.admission import read_proxy_url
 from sidecar.intercept.authority import Authority
 from sidecar.intercept.hosts import Host
 from sidecar.launch import profiles, undo
+from sidecar.launch.preflight import checked_settings
 from sidecar.launch.route import Route
 from sidecar.launch.service import control
 from sidecar.registration import Registration
@@ -22,7 +23,7 @@ RENEW_WITHIN = datetime.timedelta(days=90)
 def enrol(current: Mapping[str, str]) -> dict[str, str]:
     """Returns the whole environment that the shell should have."""
     env = undo.original(current)
-    in_force = settings.load(env, None).settings
+    in_force = checked_settings(env, None).settings
     route = Route(profiles.all_profiles()[profiles.GENERIC], (), env, None, in_force)
     with control.Service.find(env) as service:
         # Taking up a lost token again revives the agents that still hold it. One in use is never replaced.
@@ -34,6 +35,7 @@ def enrol(current: Mapping[str, str]) -> dict[str, str]:
             changes["PATH"] = f"{shell.install_for_service()}{os.pathsep}{env.get('PATH', os.defpath)}"
         except OSError as error:
             raise StateError(f"cannot write to {control.folder()}: {error.strerror}") from error
+        del changes["NODE_USE_ENV_PROXY"]  # every Node 22 program in the shell would print a warning
         admission = route.admit(Registration(token=token, env=env), authority)
         admission.registration.limits_reading = True  # a project's own rules are out of sight
         service.register(admission)

@@ -1,0 +1,28 @@
+"""`sidecar doctor`"""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+from sidecar.display import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="for programs")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    import trio
+
+    from sidecar.launch.doctor import Doctor
+
+    findings = trio.run(Doctor(dict(os.environ), Path.cwd()).examine)
+    is_well = all(finding.status != "fail" for finding in findings)
+    if arguments.json:
+        print(json.dumps({"ok": is_well, "checks": [finding._asdict() for finding in findings]}, indent=2))
+    else:
+        width = max(len(finding.name) for finding in findings)
+        for name, status, detail, fix in findings:
+            print(printable(f"{status:<4}  {name:<{width}}  {detail}" + (f". Fix: {fix}" if fix else "")))
+    return 0 if is_well else 1

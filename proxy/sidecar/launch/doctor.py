@@ -1,0 +1,192 @@
+"""The checks of `sidecar doctor`. Each names the fix for what it finds."""
+
+import functools
+import shutil
+import ssl
+import subprocess
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import trio
+from cryptography import x509
+from cryptography.x509 import verification
+
+from sidecar import outbound, paths, settings
+from sidecar.errors import SettingsError, SidecarError
+from sidecar.features import rewrite
+from sidecar.intercept import hosts
+from sidecar.intercept.authority import Authority
+from sidecar.launch import profiles, undo
+from sidecar.launch.preflight import checked_settings
+from sidecar.launch.profiles import Profile
+from sidecar.launch.proxy_process import listen
+from sidecar.launch.route import Route
+from sidecar.launch.service import control
+from sidecar.ledger.store import Ledger
+from sidecar.services import engram, jev
+from sidecar.toolbox import registry
+
+SECONDS_FOR_AN_AGENT = 30
+
+
+class Finding(NamedTuple):
+    name: str
+    status: Literal["ok", "note", "fail"]  # a note is about something optional
+    detail: str
+    fix: str | None = None
+
+
+class Doctor:
+    def __init__(self, shell_env: dict[str, str], folder: Path) -> None:
+        self._shell_env = shell_env
+        self._env = undo.original(shell_env)
+        self._folder = folder
+        self._settings = settings.Settings()
+
+    async def examine(self) -> list[Finding]:
+        """The checks that depend on the settings wait until those can be read."""
+        try:
+            findings = self._check_settings()
+        except SettingsError as error:
+            broken = Finding("settings", "fail", str(error), "correct or remove it, and ask again")
+            return [broken, self._check_state(), self._check_ca()]
+        findings += [self._check_state(), self._check_ca(), *self._check_port()]
+        agents = [each for each in profiles.all_profiles().values() if each.commands]
+        slow: list[Callable[[], Awaitable[Finding]]] = [self._check_rtk, self._check_jev, self._check_engram]
+        slow += [functools.partial(self._check_agent, agent) for agent in agents]
+        answers: dict[int, Finding] = {}
+
+        async def keep(index: int) -> None:
+            answers[index] = await slow[index]()
+
+        async with trio.open_nursery() as nursery:
+            for index in range(len(slow)):
+                nursery.start_soon(keep, index)
+        return [*findings, *(answers[index] for index in range(len(slow))), *self._check_toolbox()]
+
+    def _check_settings(self) -> list[Finding]:
+        loaded = checked_settings(self._env, paths.project_root(self._folder, Path.home()))
+        self._settings = loaded.settings
+        ignored = [Finding("settings", "note", line, "set it with `sidecar set`") for line in loaded.ignored]
+        return [Finding("settings", "ok", f"{len(loaded.sources)} changed from the defaults"), *ignored]
+
+    def _check_state(self) -> Finding:
+        try:
+            Ledger.default().query("SELECT 1")
+        except SidecarError as error:
+            return Finding("state", "fail", str(error), "free some space, or move that file or folder away")
+        return Finding("state", "ok", str(paths.state_path()))
+
+    def _check_ca(self) -> Finding:
+        try:
+            outbound.trust(self._env)
+        except (OSError, ssl.SSLError) as error:
+            fix = (
+                "point SSL_CERT_FILE, NODE_EXTRA_CA_CERTS and REQUESTS_CA_BUNDLE at PEM files, or unset them"
+            )
+            return Finding("ca", "fail", f"one of your CA bundles cannot be loaded: {error.strerror}", fix)
+        known = self._route(profiles.all_profiles()[profiles.GENERIC]).hosts
+        authority, sample = Authority.create(known), hosts.shipped()[0].name
+        verifier = verification.PolicyBuilder().store(verification.Store([authority.certificate]))
+        try:
+            verifier.build_server_verifier(x509.DNSName(sample)).verify(authority.issue(sample)[1], [])
+        except verification.VerificationError as error:
+            return Finding("ca", "fail", str(error), "check the `hosts` setting")
+        return Finding("ca", "ok", f"its certificates verify; it can sign for {len(known)} model hosts only")
+
+    def _check_port(self) -> list[Finding]:
+        lost = control.warning(self._shell_env)
+        return [
+            self._who_has_the_port(),
+            *([Finding("shell", "fail", *lost.rsplit(": ", 1))] if lost else []),
+        ]
+
+    def _who_has_the_port(self) -> Finding:
+        try:
+            listen(self._settings.port).close()
+            is_free = True
+        except SidecarError:
+            is_free = False
+        if not is_free or control.port_file().exists():
+            try:
+                with control.Service.find(self._env) as service:
+                    return Finding("port", "ok", f"the service answers on {service.port}")
+            except SidecarError:
+                pass
+        if is_free:
+            return Finding(
+                "port", "ok", f"{self._settings.port} is free; no service runs, and `run` needs none"
+            )
+        detail = f"another program has {self._settings.port}, which `serve` needs"
+        return Finding("port", "fail", detail, "pick another with `sidecar set port N`")
+
+    async def _check_rtk(self) -> Finding:
+        fix = "install rtk from https://github.com/rtk-ai/rtk, first on PATH"
+        if self._settings.rtk == "off":
+            return Finding("rtk", "ok", "switched off")
+        if not (program := shutil.which("rtk", path=self._env.get("PATH"))):
+            return Finding("rtk", "note", "not on PATH, so commands run as they are written", fix)
+        if not await trio.to_thread.run_sync(rewrite.find_rtk, self._env):
+            return Finding("rtk", "fail", f"{program} is another program of that name", fix)
+        return Finding("rtk", "ok", program)
+
+    async def _check_jev(self) -> Finding:
+        if self._settings.gate == "off":
+            return Finding("jev", "ok", "the gate is switched off")
+        if not jev.has_key(self._env):
+            return Finding(
+                "jev", "note", "no key, so the gate makes only its own checks", f"set {jev.KEY_VARIABLE}"
+            )
+        question = jev.yes_no("Is the text a greeting?", yes="It greets.", no="It does not.")
+        try:
+            async with outbound.client(self._env) as http:
+                (await jev.ask(http, self._env, {"text": "Hello"}, {"greets": question})).probability(
+                    "greets"
+                )
+        except jev.JevError as error:
+            return Finding("jev", "fail", str(error), f"check {jev.KEY_VARIABLE} and TYPESAFE_BASE_URL")
+        return Finding("jev", "ok", "it answers")
+
+    async def _check_engram(self) -> Finding:
+        if self._settings.memory != "engram":
+            return Finding("engram", "ok", f"not needed: memory is {self._settings.memory}")
+        if await engram.is_up(self._env):
+            return Finding("engram", "ok", "it answers")
+        fix = "start `engram serve`, set ENGRAM_HTTP_URL, or use `sidecar set memory local`"
+        return Finding("engram", "note", "no server answers, so nothing is remembered", fix)
+
+    async def _check_agent(self, agent: Profile) -> Finding:
+        fix = f"npm install -g {agent.packages[0]}"
+        if not (program := shutil.which(agent.commands[0], path=self._env.get("PATH"))):
+            return Finding(agent.name, "note", "not installed", fix)
+        try:
+            with trio.fail_after(SECONDS_FOR_AN_AGENT):
+                done = await trio.run_process(
+                    [program, "--version"],
+                    capture_stdout=True,
+                    stderr=subprocess.STDOUT,
+                    check=False,
+                    env=self._env,
+                )
+        except (OSError, trio.TooSlowError):
+            return Finding(agent.name, "fail", f"{program} does not start", fix)
+        said = done.stdout.decode(errors="replace").strip().partition("\n")[0][:200]
+        if done.returncode:
+            return Finding(agent.name, "fail", f"{program} --version fails: {said}", fix)
+        servers = ", ".join(dict.fromkeys(map(str, self._route(agent).own_servers)))
+        return Finding(
+            agent.name, "ok", f"{said} at {program}" + (servers and f"; also followed to {servers}")
+        )
+
+    def _check_toolbox(self) -> list[Finding]:
+        reasons = registry.missing(self._env, self._settings)
+        usable = sum(reason is None for reason in reasons.values())
+        offered = "offered" if self._settings.toolbox == "on" else "ready for `sidecar set toolbox on`"
+        missing = [
+            Finding(f"tool {name}", "note", "not offered", why) for name, why in reasons.items() if why
+        ]
+        return [Finding("toolbox", "ok", f"{usable} of {len(reasons)} tools {offered}"), *missing]
+
+    def _route(self, profile: Profile) -> Route:
+        return Route(profile, (), self._env, self._folder, self._settings)

@@ -1,4 +1,8 @@
-"""Which old results become stubs, and when that is worth a rewrite of the cache."""
+"""Which old results become stubs, and when that is worth a rewrite of the cache.
+
+Costs are in characters at the price of uncached input. `now` and `turn` are places in the history,
+where a model turn and its answer take two.
+"""
 
 from collections import Counter
 from typing import NamedTuple
@@ -9,79 +13,86 @@ from sidecar.features.shrink.rules import rules
 
 
 class CachePrices(NamedTuple):
-    """As multiples of the price of an uncached token."""
+    """As multiples of the price of uncached input."""
 
     read: float
     write: float
 
 
-def shown_once(catalog: Catalog, turns: list[Turn], at: int, prices: CachePrices) -> list[Entry]:
-    """The logs of a turn that cost less if they are sent once, outside the cache, and then stubbed."""
+def fleeting(catalog: Catalog, turn: int) -> list[Entry]:
+    """The results of a turn that are of use for one reply only."""
     ageing = rules().ageing
-    if at < 2 * ageing.first_turn:
+    if turn < 2 * ageing.first_turn:
         return []
-    logs = [
+    return [
         entry
-        for entry in catalog.entries[-100:]
-        if entry.turn == at
-        and entry.kind == "log"
-        and not entry.result.facts.get("failed")
-        and len(entry.result.text) >= ageing.once_chars
+        for entry in catalog.entries_from(turn)
+        if entry.turn == turn and len(entry.result.text) >= ageing.once_chars.get(entry.kind, float("inf"))
     ]
-    whole = len(turns[at].text) + sum(len(result.text) for result in turns[at].results)
-    earned = sum(map(_removable, logs)) * (prices.write + prices.read * _remaining(at))
-    return logs if earned > whole else []
 
 
-def ripe(catalog: Catalog, now: int) -> list[Entry]:
-    """Results that are old enough, and that nothing points at but others of them. Oldest first."""
-    if now < 2 * rules().ageing.first_turn:
+def worth_showing_once(entries: list[Entry], turns: list[Turn], prices: CachePrices) -> list[Entry]:
+    """These entries of one turn, if it costs less to send that turn outside the cache and stub them after."""
+    if not entries:
         return []
-    found = []
+    at = entries[0].turn
+    whole = len(turns[at].text) + sum(len(result.text) for result in turns[at].results)
+    earned = sum(entry.removable for entry in entries) * (prices.write + prices.read * _remaining(at))
+    return [entry for entry in entries if entry.removable] if earned > whole else []
+
+
+def old(catalog: Catalog, now: int) -> list[Entry]:
+    return [entry for entry in catalog.entries if _is_old(entry, catalog, now)]
+
+
+def net_gains(entries: list[Entry], catalog: Catalog) -> dict[Entry, int]:
+    """What each stub would remove, less the lines that results which point at it would have to get back."""
+    gains = {}
     released: Counter[str] = Counter()
-    for entry in reversed(catalog.entries):
+    for entry in reversed(entries):
         key = entry.result.key
-        if _is_old(entry, catalog, now) and catalog.referrers[key] <= released[key] and _removable(entry) > 0:
-            found.append(entry)
-            released.update(entry.result.needs)
-    return found[::-1]
+        if (gain := entry.removable - catalog.lent[key] + released[key]) > 0:
+            gains[entry] = gain
+            released.update(entry.result.facts.get("borrowed"))
+    return dict(reversed(gains.items()))
 
 
-def worth_rewriting(entries: list[Entry], cached_chars: int, now: int, prices: CachePrices) -> list[Entry]:
-    """The entries from the point at which a rewrite gains most, or none if it gains too little.
+def worth_rewriting(
+    gains: dict[Entry, int], cached_chars: int, now: int, prices: CachePrices, credit: float
+) -> tuple[list[Entry], float]:
+    """The entries from the point at which a rewrite gains most, and its cost. None if it gains too little.
 
     All that follows that point is written to the cache again, and each later turn reads less.
+    No more is staked than the conversation has saved so far, as it may end at any time.
     """
-    best, best_gain = len(entries), float(rules().ageing.margin_tokens * CHARS_PER_TOKEN)
+    ageing, entries = rules().ageing, list(gains)
+    best, best_cost, best_gain = len(entries), 0.0, float(ageing.margin_tokens * CHARS_PER_TOKEN)
     removed = 0
     for at in reversed(range(len(entries))):
-        removed += _removable(entries[at])
-        rewritten = cached_chars - entries[at].offset - removed
-        gain = removed * prices.read * _remaining(now) - rewritten * (prices.write - prices.read)
-        if gain > best_gain:
-            best, best_gain = at, gain
-    return entries[best:]
+        removed += gains[entries[at]]
+        cost = (cached_chars - entries[at].offset - removed) * (prices.write - prices.read)
+        gain = removed * prices.read * _remaining(now) - cost
+        if gain > best_gain and cost <= credit * ageing.stake_share:
+            best, best_cost, best_gain = at, cost, gain
+    return entries[best:], best_cost
 
 
 def _is_old(entry: Entry, catalog: Catalog, now: int) -> bool:
-    after = rules().ageing.after_turns.get(entry.kind)
+    ageing = rules().ageing
     used = entry.turn
     if entry.kind == "read":
-        used = max([used, *(catalog.named[name] for name in entry.result.facts.get("files", ()))])
-        if catalog.committed <= used:
-            return False
-    return after is not None and now - used >= 2 * after
-
-
-def _removable(entry: Entry) -> int:
-    """An estimate: the stub is made only once it is wanted."""
-    chars = len(entry.result.text)
-    return chars - min(rules().ageing.stub_bytes[entry.kind], chars // 4) - _NOTICE_CHARS
+        files = entry.result.facts.get("files", ())
+        used = max([used, *(catalog.named[name] for name in files)])
+        if now - used >= 2 * ageing.unedited_turns and not any(
+            name in catalog.edited or name.endswith(".md") for name in files
+        ):
+            return True
+        if catalog.committed > used and now - used >= 2 * ageing.committed_turns:
+            return True
+    return now - used >= 2 * ageing.after_turns[entry.kind]
 
 
 def _remaining(now: int) -> float:
+    """The model turns that are expected to follow."""
     ageing = rules().ageing
     return max(ageing.remaining_least, ageing.remaining_share * now / 2)
-
-
-_NOTICE_CHARS = 80

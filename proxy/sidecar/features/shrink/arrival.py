@@ -1,123 +1,141 @@
 """A new result, as the model will first see it."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import Counter
 
 from sidecar import jsonio
-from sidecar.conversation import Call
+from sidecar.actions import kind_of
+from sidecar.conversation import Result
+from sidecar.errors import StateError
+from sidecar.features import recall
+from sidecar.features.base import Context
 from sidecar.features.shrink import envelope, excerpt, grouping, lines, tidy
 from sidecar.features.shrink.abridge import abridge
 from sidecar.features.shrink.catalog import Catalog
+from sidecar.features.shrink.draft import Draft, draft_of
+from sidecar.features.shrink.kinds import origin_of
 from sidecar.features.shrink.lines import Line
-from sidecar.features.shrink.references import Margin
-from sidecar.features.shrink.rules import Kind, rules
+from sidecar.features.shrink.rules import rules
+from sidecar.ledger import archive
 
-_TAGGED = re.compile(r"^(\[.{1,1000}|#+ .{1,1000})#[0-9A-F]{4}\]?$", re.MULTILINE)
-_LOG_TAIL_LINES = 3  # where the totals are
-_LONG_LOG_LINE = 1600
+LEVERS = ("clean-ups", "grouping", "counting", "archiving", "references", "ageing")
 
-
-@dataclass(slots=True)
-class Draft:
-    head: str
-    body: list[Line]
-    tail: str
-    margin: Margin = "none"
-    saved: dict[str, int] = field(default_factory=dict)  # characters, by lever
-    needs: list[str] = field(default_factory=list)
-    is_cut: bool = False
-
-    def apply(self, lever: str, change: Callable[[list[Line]], list[Line]], *, cuts: bool = False) -> None:
-        changed = change(self.body)
-        if changed != self.body:
-            self.count(lever, lines.size(self.body) - lines.size(changed))
-            self.body, self.is_cut = changed, self.is_cut or cuts
-
-    def count(self, lever: str, chars: int) -> None:
-        if chars:
-            self.saved[lever] = self.saved.get(lever, 0) + chars
-
-    def text(self, notice: str = "") -> str:
-        body = lines.join(self.body)
-        if self.margin == "numbers":
-            body = tidy.bare_blank_lines(body)
-        whole = self.head + body + self.tail
-        return whole + "\n" * (not whole.endswith("\n")) + notice if notice else whole or "(no output)"
+_LEFT_RUNNING = re.compile(r"^(Process|Script) running with", re.MULTILINE)
+_BACKGROUND_SHELL = "<task_type>local_bash</task_type>"
+_START_CHARS = 400
+_TOTALS_LINES = 3
+_VERDICT_LINES = 40
+_MAX_JSON_LINES = 20
 
 
-def tidied(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
-    """Without boilerplate, colours and padding."""
-    head, body, first_row, tail = envelope.unwrap(text, call.name)
-    margin: Margin = "none"
-    if kind in ("read", "search", "receipt") and _TAGGED.search(body, 0, 4000):
-        margin = "anchors"
-    elif kind == "read":
-        if numbered or tidy.is_numbered_read(call, body):
-            margin, body = "numbers", tidy.plain_numbers(body)
-    elif kind == "receipt":
-        body = envelope.short_receipt(body)
-    elif kind == "diff":
-        margin = "signs"
-    elif kind == "search":
-        margin = "numbers"
-    elif kind in ("log", "output"):
-        body = tidy.without_escapes(body)
-    draft = Draft(head, lines.split(body, first_row), tail, margin)
-    draft.count("clean-ups", len(text) - len(head) - len(body) - len(tail))
-    return draft
+def shorten(context: Context, result: Result, catalog: Catalog) -> None:
+    """Change the result's text, unless its original cannot be archived, and record what ageing will need."""
+    original, origin = result.text, origin_of(result.call)
+    kind = origin.kind or catalog.running
+    if kind == "report" and _BACKGROUND_SHELL in original[:_START_CHARS]:
+        kind = "log"
+    unguided = envelope.without_guidance(original)
+    draft = draft_of(result.call, unguided, kind, origin.numbered)
+    _note(
+        result,
+        kind=kind,
+        files=list(origin.files),
+        commits=origin.commits and not result.is_error,
+        running=bool(_LEFT_RUNNING.search(original, 0, _START_CHARS)),
+        failed=kind in ("log", "output") and (result.is_error or _ends_in_error(draft)),
+    )
+    if not original:
+        return
+
+    borrowed = _apply_levers(draft, result, catalog)
+    needs = [*borrowed, *_drop_repeated_reminder(draft, catalog)]
+    text = draft.text()
+    # A stub is made from the original, so that is kept wherever a stub may follow.
+    if draft.is_cut or (text != original and len(text) >= rules().ageing.min_chars):
+        archive_id = archive.id_of(original)
+        text = draft.text(f"[all: {recall.pointer(archive_id)}]" if draft.is_cut else "")
+        if len(text) >= len(original) or not keep(context, original):
+            return
+        _note(result, archived=archive_id)
+    draft.saved["clean-ups"] = len(original) - len(text) - draft.saved.total()
+    saved = result.facts.get("saved", {}) | {lever: chars for lever, chars in draft.saved.items() if chars}
+    _note(result, saved=saved, borrowed=dict(borrowed), margin=draft.margin != "none" and draft.margin)
+    result.text, result.needs = text, needs
 
 
-def shorten(draft: Draft, kind: Kind, catalog: Catalog, original_bytes: int) -> None:
-    if kind == "search" and draft.margin != "anchors":
-        draft.apply("grouping", lambda body: grouping.from_common_folder(grouping.by_file(body)))
-    if kind == "log":
-        draft.apply("counting", tidy.count_routine, cuts=True)
-    if kind in ("log", "output"):
-        draft.apply("counting", tidy.count_repeats, cuts=True)
-    is_capped = _cap(draft, kind, original_bytes, catalog.is_cautious())
-    if not is_capped or kind == "search":
-        _refer(draft, kind, catalog)
-    reminder = envelope.standing_reminder(draft.tail)
-    if reminder in catalog.reminders:
-        draft.tail = draft.tail.removeprefix(reminder)
-        draft.count("clean-ups", len(reminder))
-        draft.needs.append(catalog.reminders[reminder])
-
-
-def _cap(draft: Draft, kind: Kind, original_bytes: int, cautious: bool) -> bool:
-    caps = rules().caps
-    if kind not in caps.above:
+def keep(context: Context, original: str) -> bool:
+    try:
+        archive.put(context.run.ledger, context.id, original)
+    except StateError as error:
+        context.run.notify(f"results are not being shortened: {error}")
         return False
-    largest = max(caps.above.values())
-    if kind != "output" and not cautious:
-        chars = caps.line_chars if kind == "search" else _LONG_LOG_LINE
-        draft.apply("archiving", lambda body: excerpt.clip_all(_abridged(body, caps.bytes), chars), cuts=True)
-    limit = caps.bytes if original_bytes > largest else largest if cautious else caps.above[kind]
-    if len(jsonio.utf8(lines.join(draft.body))) <= limit:
-        return False
-    draft.apply("archiving", lambda body: _within(body, kind, caps.bytes), cuts=True)
     return True
 
 
-def _abridged(body: list[Line], budget: int) -> list[Line]:
-    return body if len(body) > 20 else [(row, abridge(text, budget * 4 // 5)) for row, text in body]
+def _note(result: Result, **facts: object) -> None:
+    result.facts |= {name: value for name, value in facts.items() if value}
 
 
-def _within(body: list[Line], kind: Kind, budget: int) -> list[Line]:
-    body = _abridged(body, budget)
-    if len(jsonio.utf8(lines.join(body))) <= budget:
-        return body
-    chars = max(rules().caps.line_chars, budget // 4 // len(body))
-    return excerpt.cap(excerpt.clip_all(body, chars), kind, budget)
+def _ends_in_error(draft: Draft) -> bool:
+    return bool(lines.key_errors(draft.body[-_VERDICT_LINES:]))
 
 
-def _refer(draft: Draft, kind: Kind, catalog: Catalog) -> None:
+def _apply_levers(draft: Draft, result: Result, catalog: Catalog) -> Counter[str]:
+    """Returns the characters that references stand for, by source."""
+    if draft.kind == "search" and draft.margin != "anchors":
+        from_shell = kind_of(result.call.name) != "search"
+        draft.change(grouping.grouped(draft.body, keep_errors=from_shell), "grouping", cuts=False)
+    if draft.kind == "log":
+        draft.change(tidy.count_routine(draft.body), "counting")
+    if draft.kind in ("log", "output"):
+        draft.change(tidy.count_repeats(draft.body), "counting")
+    is_capped = _cap(draft, len(jsonio.utf8(result.text)), catalog.is_cautious())
+    return Counter() if is_capped and draft.kind != "search" else _refer(draft, catalog)
+
+
+def _cap(draft: Draft, original_bytes: int, cautious: bool) -> bool:
+    caps = rules().caps
+    if draft.kind not in caps.above:
+        return False
+    largest = max(caps.above.values())
+    if draft.kind in caps.line_chars and not cautious:
+        draft.change(excerpt.clip_all(_abridged(draft.body), caps.line_chars[draft.kind]), "archiving")
+    limit = caps.bytes if original_bytes > largest else largest if cautious else caps.above[draft.kind]
+    if _bytes(draft.body) <= limit:
+        return False
+    body = _abridged(draft.body)
+    if _bytes(body) > caps.bytes:
+        chars = max(min(caps.line_chars.values()), caps.bytes // 4 // len(body))
+        body = excerpt.cap(excerpt.clip_all(body, chars), draft.kind, caps.bytes)
+    draft.change(body, "archiving")
+    return True
+
+
+def _bytes(body: list[Line]) -> int:
+    return len(jsonio.utf8(lines.join(body)))
+
+
+def _abridged(body: list[Line]) -> list[Line]:
+    budget = rules().caps.bytes * 4 // 5
+    return body if len(body) > _MAX_JSON_LINES else [(row, abridge(text, budget)) for row, text in body]
+
+
+def _refer(draft: Draft, catalog: Catalog) -> Counter[str]:
     if not catalog.index.knows_any(draft.body, draft.margin):
-        return
+        return Counter()
     # Error lines and totals are shown again, even where they are in context.
-    whole = set(lines.key_errors(draft.body)) if kind in ("log", "output", "diff") else set()
-    if kind in ("log", "output"):
-        whole.update(range(len(draft.body))[-_LOG_TAIL_LINES:])
-    referred, draft.needs = catalog.index.refer(draft.body, draft.margin, whole)
-    draft.apply("references", lambda _: referred, cuts=True)
+    whole = set(lines.key_errors(draft.body)) if draft.kind in ("log", "output", "diff") else set()
+    if draft.kind in ("log", "output"):
+        whole.update(range(len(draft.body))[-_TOTALS_LINES:])
+    referred, borrowed = catalog.index.refer(draft.body, draft.margin, whole)
+    draft.change(referred, "references")
+    return borrowed
+
+
+def _drop_repeated_reminder(draft: Draft, catalog: Catalog) -> list[str]:
+    """Returns the key of the result that has it."""
+    reminder = envelope.standing_reminder(draft.tail)
+    if reminder not in catalog.reminders:
+        return []
+    draft.tail = draft.tail.removeprefix(reminder)
+    return [catalog.reminders[reminder]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sidecar.conversation import Result, Turn
 from sidecar.features import recall
+from sidecar.features.base import Context
 from sidecar.features.shrink import envelope, sources
 from sidecar.features.shrink.references import Index, Source
 from sidecar.features.shrink.rules import Kind, rules
@@ -20,15 +21,22 @@ class Entry:
     turn: int  # its place in the history
     offset: int  # the characters of history before its turn
     source: Source
+    stub: str | None = None  # made when it is first considered; empty if it cannot be made
+
+    @property
+    def removable(self) -> int:
+        return max(len(self.result.text) - len(self.stub), 0) if self.stub else 0
 
 
 class Catalog:
     def __init__(self) -> None:
         self.index = Index()
         self.entries: list[Entry] = []
-        self.referrers: Counter[str] = Counter()  # for each key, how many results point at it
+        self.lent: Counter[str] = Counter()  # for each source, the characters that references stand for
         self.chars = 0
+        self.saved_chars = 0
         self.named: dict[str, int] = {}  # for each file, the last turn that answered a call naming it
+        self.edited: set[str] = set()
         self.committed = -1  # the last turn that answered a `git commit`
         self.reminders: dict[str, str] = {}  # for each standing reminder, the key of a result that holds it
         self.running: Kind = "output"  # the kind of the last command that was left running
@@ -62,23 +70,27 @@ class Catalog:
         recent = self._recalled[-caution.recalls :]
         return len(recent) == caution.recalls and self._turns - recent[0] <= 2 * caution.turns
 
-    def retire(self, stubs: dict[Entry, str]) -> None:
-        """Forget results that are about to become these stubs."""
-        start = bisect_left(self.entries, min(entry.turn for entry in stubs), key=lambda entry: entry.turn)
+    def entries_from(self, turn: int) -> list[Entry]:
+        return self.entries[bisect_left(self.entries, turn, key=lambda entry: entry.turn) :]
+
+    def retire(self, stubbed: set[Entry]) -> None:
+        """Forget results that are about to become their stubs."""
+        later = self.entries_from(min(entry.turn for entry in stubbed))
         removed = by_earlier_turns = 0
         turn, kept = -1, []
-        for entry in self.entries[start:]:
+        for entry in later:
             if entry.turn != turn:
                 turn, by_earlier_turns = entry.turn, removed
             entry.offset -= by_earlier_turns
-            if entry in stubs:
-                removed += len(entry.result.text) - len(stubs[entry])
+            if entry in stubbed:
+                removed += entry.removable
                 self.index.remove(entry.source)
-                self.referrers.subtract(entry.result.needs)
+                self.lent.subtract(entry.result.facts.get("borrowed"))
             else:
                 kept.append(entry)
-        self.entries[start:] = kept
+        self.entries[-len(later) :] = kept
         self.chars -= removed
+        self.saved_chars += removed
         self._offset -= removed
 
     def _add_turn(self, turn: Turn) -> None:
@@ -92,13 +104,16 @@ class Catalog:
     def _add_result(self, result: Result, turn: int) -> None:
         self._results, self._last = self._results + 1, result
         self.chars += len(result.text)
-        self.referrers.update(result.needs)
+        self.lent.update(result.facts.get("borrowed"))
         if result.call.name == recall.NAME:
             self._recalled.append(turn)
         facts = result.facts
         if "kind" not in facts:
             return
+        self.saved_chars += sum(facts.get("saved", {}).values())
         self.named.update(dict.fromkeys(facts.get("files", ()), turn))
+        if facts["kind"] == "receipt":
+            self.edited.update(facts.get("files", ()))
         if facts.get("commits"):
             self.committed = turn
         if facts.get("running"):
@@ -111,3 +126,16 @@ class Catalog:
         self.index.add(source, result.text.split("\n"), facts.get("margin", "none"))
         if len(result.text) >= rules().ageing.min_chars and facts["kind"] != "receipt":
             self.entries.append(Entry(result, facts["kind"], turn, self._offset, source))
+
+
+def catalog_of(context: Context, before: Result | None = None) -> Catalog:
+    """The catalog of the whole history, or of all that precedes one result."""
+    catalog: Catalog | None = context.memo.get("shrink")
+    if catalog is None or not catalog.fits(context.turns, before):
+        catalog = context.memo["shrink"] = Catalog()
+    catalog.read(context.turns, before)
+    return catalog
+
+
+def forget(context: Context) -> None:
+    del context.memo["shrink"]

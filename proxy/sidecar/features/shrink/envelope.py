@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from sidecar.features.shrink.rules import pattern, rules
 
+NO_OUTPUT = "(no output)"  # providers refuse an empty text
+
 _HEADER = re.compile(
     r"(?:Command: (?s:.*?)\n(?=Chunk ID: ))?"
-    r"((?:(?:Chunk ID:|Wall time|Exit code:|Process|Script|Original token count:|Total output lines:) .*\n){1,7})"
+    r"((?:(?:Chunk ID|Wall time|Exit code|Process|Script|Original token count|Total output).*\n){1,7})"
     r"Output:(?:\n|\Z)"
 )
 # Ids, counts, and a time of under ten seconds. Exit codes and the ids of running sessions stay.
@@ -57,7 +59,7 @@ def without_guidance(text: str) -> str:
         return text
     paragraphs = text.split("\n\n")
     kept = [paragraph for paragraph in paragraphs if not paragraph.lstrip("\n").startswith(starts)]
-    return text if len(kept) == len(paragraphs) else "\n\n".join(kept).rstrip() or "(no output)"
+    return text if len(kept) == len(paragraphs) else "\n\n".join(kept).rstrip() or NO_OUTPUT
 
 
 def short_receipt(text: str) -> str:

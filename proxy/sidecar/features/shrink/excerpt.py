@@ -10,9 +10,7 @@ from sidecar.features.shrink.rules import Kind, pattern, rules
 
 _GAP_BYTES = 36  # the longest that a gap's mark can be
 _SHORT_GAP = 30
-_KEY_ERROR_CHARS = 320
 _UNDER_HEADING = re.compile(r"\d+[:-]|L\d+[:-]|\s|-*$")
-_DIFF_HEADING = re.compile(r"diff |@@ |commit |\+\+\+ ")
 _TOTALS = re.compile(
     r"(?i)\b\d+ (passed|failed|skipped|tests?|errors?|warnings?)\b|\bexit(ed)? (with )?(code|status)"
 )
@@ -37,19 +35,19 @@ def clip_all(lines: list[Line], chars: int) -> list[Line]:
 
 def cap(lines: list[Line], kind: Kind, budget: int) -> list[Line]:
     """A new output: its error lines, its end and its start; of a search, also the files that matched."""
-    chosen = _Choice(lines, budget)
+    chosen = Choice(lines, budget)
     places = range(len(lines))
     chosen.take(chain(places[:2], reversed(places[-3:])), share=0.3)
     chosen.take(key_errors(lines))
     if kind == "search":
         chosen.take(places, share=0.4)
-        chosen.take(_headings(lines), share=0.9)
-        chosen.take(at + 1 for at in _headings(lines[:-1]))
+        chosen.take(headings(lines), share=0.9)
+        chosen.take(at + 1 for at in headings(lines[:-1]))
     else:
-        chosen.take(_totals(lines), share=0.2)
+        chosen.take(totals(lines), share=0.2)
         chosen.take(reversed(places), share=0.15)
         chosen.take(places, share=0.15)
-        found = list(islice(errors(lines, places), budget // 10))
+        found = first_errors(lines, budget)
         chosen.take(found, share=0.85)
         chosen.take((near for at in found for near in places[max(at - 2, 0) : at + 6]), share=0.6)
         chosen.take(reversed(places), share=0.6)
@@ -57,33 +55,7 @@ def cap(lines: list[Line], kind: Kind, budget: int) -> list[Line]:
     return chosen.marked()
 
 
-def stub(lines: list[Line], kind: Kind, budget: int) -> list[Line]:
-    """An old output: enough to know what it was, and whether to ask for it."""
-    lines = clip_all(lines, _KEY_ERROR_CHARS // 2)
-    chosen = _Choice(lines, budget)
-    places = [at for at, (_, text) in enumerate(lines) if text.strip()]
-    match kind:
-        case "read":
-            is_definition = pattern(rules().definition).match
-            chosen.take(at for at in places if is_definition(lines[at][1]))
-            return chosen.unmarked()
-        case "diff":
-            chosen.take(at for at in places if lines[at][1].startswith(("diff ", "commit ")))
-            chosen.take(at for at in places if _DIFF_HEADING.match(lines[at][1]))
-            return chosen.unmarked()
-        case "search":
-            chosen.take(_headings(lines))
-            return chosen.unmarked()
-        case "report":
-            chosen.take(places[:4], share=0.4)
-            chosen.take(reversed(places[-4:]))
-        case _:
-            chosen.take(chain(reversed(places[-3:]), _totals(lines), places[:1]), share=0.7)
-            chosen.take(key_errors(lines))
-    return chosen.marked()
-
-
-def _headings(lines: list[Line]) -> Iterator[int]:
+def headings(lines: list[Line]) -> Iterator[int]:
     """The first line for each file or folder of a search."""
     seen = set()
     for at, (_, text) in enumerate(lines):
@@ -92,14 +64,20 @@ def _headings(lines: list[Line]) -> Iterator[int]:
             yield at
 
 
-def _totals(lines: list[Line]) -> Iterator[int]:
+def first_errors(lines: list[Line], budget: int) -> list[int]:
+    """More than could fit, but not all of a million."""
+    return list(islice(errors(lines, range(len(lines)), rules().error), budget // 10))
+
+
+def totals(lines: list[Line]) -> Iterator[int]:
     return (at for at in reversed(range(len(lines))[-40:]) if _TOTALS.search(lines[at][1]))
 
 
-class _Choice:
-    def __init__(self, lines: list[Line], budget: int) -> None:
+class Choice:
+    def __init__(self, lines: list[Line], budget: int, gap_bytes: int = _GAP_BYTES) -> None:
         self._lines = lines
-        self._room = budget - _GAP_BYTES
+        self._room = budget - gap_bytes
+        self._gap_bytes = gap_bytes
         self._chosen: set[int] = set()
 
     def take(self, places: Iterable[int], share: float = 1.0) -> None:
@@ -109,7 +87,7 @@ class _Choice:
             if at in self._chosen:
                 continue
             gaps = 1 - self._is_edge(at - 1) - self._is_edge(at + 1)
-            cost = len(jsonio.utf8(self._lines[at][1])) + 1 + gaps * _GAP_BYTES
+            cost = len(jsonio.utf8(self._lines[at][1])) + 1 + gaps * self._gap_bytes
             if self._room - cost < floor:
                 return
             self._room -= cost

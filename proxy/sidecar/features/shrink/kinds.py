@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from sidecar import syntax
 from sidecar.actions import Action, action_of
@@ -119,7 +120,7 @@ def _without_runner(argv: list[str]) -> list[str]:
 
 def _prints_files(argv: list[str]) -> bool:
     """As `find -exec cat` does."""
-    pairs = zip(argv, argv[1:], strict=False)
+    pairs = pairwise(argv)
     return any(option in ("-exec", "-x", "-X") and word in rules().programs["read"] for option, word in pairs)
 
 

@@ -20,9 +20,9 @@ def size(lines: list[Line]) -> int:
     return len(lines) + sum([len(text) for _, text in lines])
 
 
-def errors(lines: list[Line], order: Iterable[int]) -> Iterator[int]:
+def errors(lines: list[Line], order: Iterable[int], error: str) -> Iterator[int]:
     """The places of error lines. One that repeats an earlier one is left out."""
-    is_error, seen = pattern(rules().error).search, set()
+    is_error, seen = pattern(error).search, set()
     for at in order:
         text = lines[at][1]
         if text not in seen and is_error(text):
@@ -32,8 +32,10 @@ def errors(lines: list[Line], order: Iterable[int]) -> Iterator[int]:
 
 def key_errors(lines: list[Line]) -> list[int]:
     """The places of the first few error lines and of the last few."""
-    places, count = range(len(lines)), rules().key_errors
-    first = list(islice(errors(lines, places), count))
+    places, count, error = range(len(lines)), rules().key_errors, rules().key_error
+    first = list(islice(errors(lines, places, error), count))
     if len(first) < count:
         return first
-    return first + list(islice(errors(lines, reversed(places[first[-1] + 1 :])), count))
+    seen = {lines[at][1] for at in first}
+    last = (at for at in errors(lines, reversed(places[first[-1] + 1 :]), error) if lines[at][1] not in seen)
+    return first + list(islice(last, count))

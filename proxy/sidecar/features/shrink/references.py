@@ -3,18 +3,20 @@
 import re
 from array import array
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from sidecar.features.shrink.lines import Line
+from sidecar.features.shrink.lines import Line, size
 from sidecar.features.shrink.rules import rules
 
 # What precedes the text of each line. `anchors` are numbers that an edit tool takes as addresses.
 Margin = Literal["none", "numbers", "anchors", "signs"]
 
 _NUMBER = re.compile(r"^(\d{1,7})[\t:-]")
+_NO_LINE = "\n"
 _CANDIDATES = 12  # the most places that are tried for one line, which keeps the search linear
 
 
@@ -30,6 +32,7 @@ class _Run(NamedTuple):
     start: int
     stop: int
     place: int  # of its first line in the index
+    sign: str = ""  # the + or - before each of its lines, which the source does not have
 
 
 class Index:
@@ -44,6 +47,9 @@ class Index:
 
     def add(self, source: Source, texts: list[str], margin: Margin) -> None:
         numbers, texts = _without_numbers(texts, margin)
+        if margin == "signs":  # a diff also shows the file as it now is
+            texts = [*texts, _NO_LINE, *new_side(texts)]
+            numbers = [0] * len(texts)
         source.start, source.stop = len(self._texts), len(self._texts) + len(texts)
         self._sources.append(source)
         self._texts += [*texts, None]
@@ -64,23 +70,25 @@ class Index:
 
     def refer(
         self, lines: list[Line], margin: Margin, whole: Collection[int]
-    ) -> tuple[list[Line], list[str]]:
-        """The lines with references in place of known runs, and the keys of the sources.
+    ) -> tuple[list[Line], Counter[str]]:
+        """The lines with references in place of known runs, and the characters taken from each source.
 
         The lines at the places in `whole` stay.
         """
         numbers, texts = _without_numbers([text for _, text in lines], margin)
         runs = list(self._runs(texts, numbers, margin == "anchors", whole))
-        signed = list(self._signed_runs(texts, runs, whole)) if margin == "signs" else []
+        if margin == "signs":
+            runs += list(self._signed_runs(texts, runs, whole))
         referred: list[Line] = []
-        needs, done = {}, 0
-        for run in sorted(runs + signed):
+        borrowed: Counter[str] = Counter()
+        done = 0
+        for run in sorted(runs):
             source = self._sources[bisect_right(self._sources, run.place, key=lambda each: each.start) - 1]
-            sign = texts[run.start][0] if run in signed else ""
             referred += lines[done : run.start]
-            referred += self._reference(lines, numbers, run, source, sign)
-            needs[source.key], done = None, run.stop
-        return referred + lines[done:], list(needs)
+            referred += self._reference(lines, numbers[run.start], run, source)
+            borrowed[source.key] += size(lines[run.start + 1 : run.stop])
+            done = run.stop
+        return referred + lines[done:], borrowed
 
     def _runs(
         self, texts: list[str], numbers: list[int], anchored: bool, whole: Collection[int]
@@ -110,8 +118,8 @@ class Index:
             if sign in ("+", "-", " "):
                 places = list(group)
                 bare = [texts[at][1:] for at in places]
-                for start, stop, place in self._runs(bare, [0] * len(bare), False, ()):
-                    yield _Run(places[0] + start, places[0] + stop, place)
+                for run in self._runs(bare, [0] * len(bare), False, ()):
+                    yield _Run(places[0] + run.start, places[0] + run.stop, run.place, sign.strip())
 
     def _places(self, key: int) -> Iterator[int]:
         place, tried = self._newest[key], 0
@@ -136,16 +144,18 @@ class Index:
             end += 1
         return end
 
-    def _reference(
-        self, lines: list[Line], numbers: list[int], run: _Run, source: Source, sign: str
-    ) -> list[Line]:
-        """The first line stays, so that the model can find the place whatever the numbers were."""
-        count, first, theirs = run.stop - run.start - 1, numbers[run.start], self._numbers[run.place]
-        what = f"lines {first + 1}-{first + count}" if first else f"{count} more lines"
-        if sign:
-            what += f", each after '{sign}',"
-        where = f", from line {theirs + 1}" if theirs and theirs != first else ""
+    def _reference(self, lines: list[Line], first: int, run: _Run, source: Source) -> list[Line]:
+        """Unless the numbers are the same, the first line stays, so that the model can find the place."""
+        count, theirs = run.stop - run.start - 1, self._numbers[run.place]
+        if first and first == theirs:
+            return [(lines[run.start][0], f"[lines {first}-{first + count} as in {source.name} above]")]
+        what = f"lines {first + 1}-{first + count}" if first else f"{count} more {run.sign}lines"
+        where = f", from line {theirs + 1}" if theirs else ""
         return [lines[run.start], (lines[run.start + 1][0], f"[{what} as in {source.name} above{where}]")]
+
+
+def new_side(patch: list[str]) -> list[str]:
+    return [line[1:] if line[:1] in "+ " else line for line in patch if not line.startswith("-")]
 
 
 def _keys(texts: list[str]) -> Iterator[int]:

@@ -19,12 +19,17 @@ class References(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class Caps(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     bytes: int
-    line_chars: int
+    line_chars: dict[Kind, int]
     above: dict[Kind, int]
 
 
 class Ageing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    once_chars: int
+    once_chars: dict[Kind, int]
+    stake_share: float
+    stub_share: float
+    committed_turns: int
+    unedited_turns: int
+    edited_later: str
     first_turn: int
     min_chars: int
     every_turns: int
@@ -33,7 +38,7 @@ class Ageing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     margin_tokens: int
     unmarked_cache_seconds: int
     after_turns: dict[Kind, int]
-    stub_bytes: dict[Kind, int]
+    stub_bytes: dict[Kind | Literal["failure"], int]
 
 
 class Caution(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,6 +48,7 @@ class Caution(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     error: str
+    key_error: str
     key_errors: int
     guidance: tuple[str, ...]
     standing_reminders: tuple[str, ...]

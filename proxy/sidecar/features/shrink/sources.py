@@ -5,7 +5,7 @@ from typing import Any
 
 from sidecar.actions import action_of, kind_of
 from sidecar.conversation import Call, Result
-from sidecar.features.shrink.references import Source
+from sidecar.features.shrink.references import Source, new_side
 from sidecar.features.shrink.rules import rules
 
 _NAME_CHARS = 28
@@ -31,7 +31,7 @@ def written(call: Call) -> Iterator[tuple[Source, list[str]]]:
             continue
         lines = text.split("\n")
         if any(mark in text for mark in _PATCH_MARKS):
-            lines = [line[1:] if line[:1] in "+ " else line for line in lines if not line.startswith("-")]
+            lines = new_side(lines)
         kind = kind_of(call.name)
         yield Source(call.id, f"your {kind if kind in ('write', 'edit') else 'call'}"), lines
 

@@ -12,7 +12,7 @@ _OPENCODE_START = re.compile(r"(?:<path>.*\n<type>file</type>\n<content>|<file>)
 _OPENCODE_NUMBER = re.compile(r"^0{0,4}(\d{1,7})[:|] ", re.MULTILINE)
 _PADDED_NUMBER = re.compile(r"^ {0,5}(\d{1,7})[\t→]", re.MULTILINE)
 _NUMBERED_BLANK = re.compile(r"(?<=\n)\d{1,7}\t(?=\n)")
-_MARKER_CHARS = 40
+_MARKER_CHARS = 100  # a count and the notice that it calls for
 
 
 def without_escapes(text: str) -> str:
@@ -53,7 +53,7 @@ def count_repeats(lines: list[Line]) -> list[Line]:
     for text, group in groupby(lines, key=lambda line: line[1]):
         first, *rest = group
         counted.append(first)
-        if text.strip() and size(rest) > _MARKER_CHARS:
+        if text.strip() and len(rest) > 1 and size(rest) > _MARKER_CHARS:
             counted.append((rest[0][0], f"[… the same line {len(rest)} more times]"))
         else:
             counted += rest

@@ -1,0 +1,57 @@
+"""A result on its way to being shorter."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from sidecar.conversation import Call
+from sidecar.features.shrink import envelope, lines, tidy
+from sidecar.features.shrink.lines import Line
+from sidecar.features.shrink.references import Margin
+from sidecar.features.shrink.rules import Kind
+
+_OMP_TAG = re.compile(r"#[0-9A-F]{4}\]?\n[ *>]?\d+[:-]")
+
+
+@dataclass(slots=True)
+class Draft:
+    kind: Kind
+    head: str
+    body: list[Line]
+    tail: str
+    margin: Margin
+    saved: Counter[str] = field(default_factory=Counter)  # characters, by lever
+    is_cut: bool = False
+
+    def change(self, body: list[Line], lever: str, *, cuts: bool = True) -> None:
+        if body != self.body:
+            self.saved[lever] += lines.size(self.body) - lines.size(body)
+            self.body, self.is_cut = body, self.is_cut or cuts
+
+    def text(self, notice: str = "") -> str:
+        body = lines.join(self.body)
+        if self.margin == "numbers":
+            body = tidy.bare_blank_lines(body)
+        whole = self.head + body + self.tail
+        if notice and whole and not whole.endswith("\n"):
+            whole += "\n"
+        return whole + notice or envelope.NO_OUTPUT
+
+
+def draft_of(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
+    """The text without boilerplate, colours and padding. `numbered` is known of a shell command."""
+    head, body, first_row, tail = envelope.unwrap(text, call.name)
+    margin: Margin = "none"
+    if kind in ("read", "search", "receipt") and _OMP_TAG.search(body):
+        margin = "anchors"
+    elif kind == "read" and (numbered or tidy.is_numbered_read(call, body)):
+        margin, body = "numbers", tidy.plain_numbers(body)
+    elif kind == "search":
+        margin = "numbers"
+    elif kind == "diff":
+        margin = "signs"
+    elif kind == "receipt":
+        body = envelope.short_receipt(body)
+    elif kind in ("log", "output"):
+        body = tidy.without_escapes(body)
+    return Draft(kind, head, lines.split(body, first_row), tail, margin)

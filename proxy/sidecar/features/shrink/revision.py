@@ -1,0 +1,116 @@
+"""Ageing at work on one request: stubs, cache marks, and references that must be resolved again."""
+
+import trio
+
+from sidecar import prices
+from sidecar.conversation import Result
+from sidecar.features.base import Context
+from sidecar.features.shrink import ageing, arrival, stubs
+from sidecar.features.shrink.ageing import CachePrices
+from sidecar.features.shrink.catalog import Catalog, Entry, catalog_of, forget
+from sidecar.features.shrink.rules import rules
+from sidecar.ledger import archive
+
+_HOUR = 3600
+_CREDIT = "shrink_credit"  # what shrinking has saved in this conversation, less what rewrites have cost
+
+
+async def age(context: Context) -> None:
+    lifetime, cache = _cache_terms(context)
+    if cache is None or context.idle_seconds is None:
+        return
+    catalog, turns, now = catalog_of(context), context.turns, len(context.turns) - 1
+    context.state[_CREDIT] = context.state.get(_CREDIT, 0) + round(catalog.saved_chars * cache.read)
+    if catalog.is_cautious():
+        return
+
+    expired = context.idle_seconds > lifetime
+    old = ageing.old(catalog, now) if expired or now // 2 % rules().ageing.every_turns == 0 else []
+    # Keeping a turn out of the cache takes a cache mark, unless writing to it costs nothing extra.
+    can_show_once = context.cache_seconds is not None or cache.write <= 1
+    shown, newest = (ageing.fleeting(catalog, at) if can_show_once else [] for at in (now - 2, now))
+    if lacking := [entry for entry in old + shown + newest if entry.stub is None]:
+        await trio.to_thread.run_sync(_write_stubs, context, lacking)
+
+    if ageing.worth_showing_once(newest, turns, cache):
+        context.tuning.cache_until = turns[now - 1]
+    shown = ageing.worth_showing_once(shown, turns, cache)
+    gains = ageing.net_gains([entry for entry in old if entry not in shown], catalog)
+    if expired:
+        old = list(gains)
+    else:
+        cached = catalog.chars - sum(len(result.text) for result in turns[now].results)
+        old, cost = ageing.worth_rewriting(gains, cached, now, cache, context.state[_CREDIT])
+        context.state[_CREDIT] -= round(cost)
+        if old:
+            context.tuning.cache_after = turns[old[0].turn - 1]
+    if going := old + list(ageing.net_gains(shown, catalog)):
+        await trio.to_thread.run_sync(_stub, context, catalog, going)
+
+
+def _cache_terms(context: Context) -> tuple[int, CachePrices | None]:
+    """How long the cache lasts, and its prices if they are known."""
+    lifetime = context.cache_seconds or rules().ageing.unmarked_cache_seconds
+    if context.cache_seconds and context.settings.cache_ttl == "1h":
+        lifetime = _HOUR
+    if (ratios := prices.ratios_of(context.model)) is None:
+        return lifetime, None
+    is_long = context.cache_seconds is not None and lifetime >= _HOUR
+    return lifetime, CachePrices(ratios.cache_read, ratios.cache_write_1h if is_long else ratios.cache_write)
+
+
+def _original(context: Context, result: Result) -> str | None:
+    archive_id = result.facts.get("archived")
+    return archive.get(context.run.ledger, archive_id) if archive_id else result.text
+
+
+def _write_stubs(context: Context, entries: list[Entry]) -> None:
+    for entry in entries:
+        original = _original(context, entry.result)
+        entry.stub = stubs.stub_of(entry.result, entry.kind, original) if original else ""
+
+
+def _stub(context: Context, catalog: Catalog, entries: list[Entry]) -> None:
+    """All or nothing: every original is known to be in the archive before any text changes."""
+    results = [entry.result for entry in entries]
+    orphans = _orphans(context, catalog, entries)
+    originals = {result: text for result in results + orphans if (text := _original(context, result))}
+    if len(originals) < len(results + orphans) or not all(
+        arrival.keep(context, originals[each]) for each in results
+    ):
+        return
+
+    catalog.retire(set(entries))
+    for entry in entries:
+        result = entry.result
+        saved = result.facts.get("saved", {}) | {"ageing": entry.removable}
+        result.facts |= {"stubbed": True, "saved": saved, "archived": archive.id_of(originals[result])}
+        result.facts.pop("borrowed", None)
+        result.needs = []
+        context.revise(result, entry.stub or "")
+    if orphans:
+        forget(context)
+    for result in orphans:
+        _shape_again(context, result, originals[result])
+
+
+def _orphans(context: Context, catalog: Catalog, going: list[Entry]) -> list[Result]:
+    """The results that point at those that are going, or at others of these. Oldest first."""
+    changed = {entry.result.key for entry in going}
+    if not any(catalog.lent[key] for key in changed):
+        return []
+    orphans = []
+    for turn in context.turns[min(entry.turn for entry in going) :]:
+        for result in turn.results:
+            if result.key not in changed and not changed.isdisjoint(result.facts.get("borrowed", ())):
+                changed.add(result.key)
+                orphans.append(result)
+    return orphans
+
+
+def _shape_again(context: Context, result: Result, original: str) -> None:
+    others = {lever: chars for lever, chars in result.facts["saved"].items() if lever not in arrival.LEVERS}
+    result.facts = {name: value for name, value in result.facts.items() if name not in ("borrowed", "margin")}
+    result.text, result.needs, result.facts["saved"] = original, [], others
+    arrival.shorten(context, result, catalog_of(context, before=result))
+    context.revise(result, result.text)

@@ -87,7 +87,8 @@ def wrapped(argv: Sequence[str]) -> Wrapped | None:
         return None
     rest = given.operands[given.operands[:1] == ["-"] :]
     count = next((index for index, word in enumerate(rest) if not _VARIABLE.match(word)), len(rest))
-    variables, inner = rest[:count], rest[count:]
+    unset = [f"{variable}=" for variable in given.values("-u", "--unset") if key == "env"]
+    variables, inner = unset + rest[:count], rest[count:]
     if scripts := given.values(*wrapper.script.split()):
         inner = ["sh", "-c", scripts[0]]
     elif inner and wrapper.joins:

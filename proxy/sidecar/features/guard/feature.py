@@ -1,0 +1,105 @@
+"""The guard on the wire: a verdict for each call, and a reviewer's or the person's word where it asks."""
+
+import hashlib
+
+import trio
+
+from sidecar import jsonio
+from sidecar.actions import Action, action_of
+from sidecar.conversation import Call
+from sidecar.features.base import Context, Feature, Stop
+from sidecar.features.guard import folders
+from sidecar.features.guard.places import Scene
+from sidecar.features.guard.review import Case, Reviewer
+from sidecar.features.guard.verdict import SUDO_TOOL, Verdict, judge_action, judge_call
+from sidecar.run import Run
+
+_INLINE_BYTES = 2000  # a larger call is judged on a thread
+_COMMENTARY = ("i", "description", "justification", "timeout", "yield_time_ms")  # they change nothing it does
+
+
+class Guard(Feature):
+    name = "guard"
+    fails_closed = True
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._reviewer = Reviewer()
+        self._approved: set[str] = set()  # exact calls, for this run
+
+    async def prepare(self, context: Context) -> None:
+        folders.notice_reset(context)
+
+    async def judge(self, context: Context, call: Call) -> Call | Stop:
+        if context.settings.mode == "off":
+            return call
+        if len(jsonio.dumps(call.args)) <= _INLINE_BYTES:
+            action, scene, verdict = _judged(context, call)
+        else:
+            action, scene, verdict = await trio.to_thread.run_sync(_judged, context, call)
+        refusal = "" if verdict.decision == "deny" else None
+        if verdict.decision == "ask":
+            refusal = await self._refusal(context, _case(context, call, action, scene, verdict), verdict)
+        if refusal is None:
+            folders.remember(context, call, action, verdict.folders)
+            return call
+        self.run.tally["stopped"] += 1
+        shown = context.redact(_shown(call, action))[:500]
+        context.audit("stopped", rule=verdict.rule, tool=call.name, call=shown, reason=verdict.reason)
+        better = verdict.better
+        if verdict.rule == "privilege" and SUDO_TOOL in context.offered:
+            better = f"If it needs root, call {SUDO_TOOL} with the command, less sudo, and a reason."
+        parts = (
+            f"Not run: stopped by the sidecar's guard ({verdict.rule}).",
+            verdict.reason,
+            refusal,
+            better,
+        )
+        return Stop(" ".join(filter(None, parts)))
+
+    async def _refusal(self, context: Context, case: Case, verdict: Verdict) -> str | None:
+        """Why an `ask` was not granted; None if it was."""
+        if case.identity in self._approved:
+            return None
+        if context.settings.mode == "auto-review" and not (case.concern and self._repository_chose(context)):
+            ruling = await self._reviewer.rule_on(context, case)
+            if ruling.status in ("approved", "cached"):
+                return None
+            if ruling.status in ("denied", "circuit_blocked"):
+                return f"The reviewer said no: {ruling.rationale}"
+        if self.run.person is None:
+            return "Nobody is there to approve it."
+        answer = await self.run.person.approve(case.call, context.redact(verdict.reason))
+        context.audit("approval", answer=answer, rule=verdict.rule, call=case.call[:500])
+        if answer == "run":
+            self._approved.add(case.identity)
+        return "The user did not approve it." if answer == "no" else None
+
+    def _repository_chose(self, context: Context) -> bool:
+        """Then a reviewer must not grant what the user's own mode would have put to the user."""
+        own_mode = self.run.settings(None).mode
+        return own_mode != "auto-review" and self.run.settings(context.project).mode != own_mode
+
+
+def _judged(context: Context, call: Call) -> tuple[Action, Scene, Verdict]:
+    action = action_of(call)
+    scene = folders.scene_for(context, call, action)
+    if action.kind != "stdin":
+        return action, scene, judge_call(call, scene)
+    action = folders.with_earlier_typing(context, call, action)
+    return action, scene, judge_action(action, scene)
+
+
+def _case(context: Context, call: Call, action: Action, scene: Scene, verdict: Verdict) -> Case:
+    arguments = sorted((key, value) for key, value in call.args.items() if key not in _COMMENTARY)
+    identity = hashlib.sha256(jsonio.dumps([call.name, arguments, scene.folders, verdict.reason])).hexdigest()
+    words = [word for command in action.commands[:1] for word in command.text.split(maxsplit=3)[:3]]
+    family = " ".join([call.name, *words, *action.writes[:1], *action.reads[:1]])
+    concern = None if verdict.rule == "unapproved" else context.redact(verdict.reason)
+    return Case(identity, family, context.redact(_shown(call, action)), concern)
+
+
+def _shown(call: Call, action: Action) -> str:
+    if action.kind == "shell" and not any(command.folder or command.env for command in action.commands):
+        return "\n".join(command.text for command in action.commands)
+    return f"{call.name} {jsonio.dumps(call.args).decode()}"

@@ -1,0 +1,34 @@
+"""Marks that stand for text which is not known before a command runs.
+
+They travel inside ordinary strings, through variables, pipes and files, so that whatever receives a
+string can see where it came from. They are Unicode noncharacters.
+"""
+
+import re
+
+UNKNOWN = "\ufdd0"
+DOWNLOAD = "\ufdd1"
+SECRET = "\ufdd2"  # a credential file, or the environment
+PICKED = "\ufdd3"  # a part of one, such as a token
+NOWHERE = "\ufdd4"  # the working folder, where it is not known
+ALL = UNKNOWN + DOWNLOAD + SECRET + PICKED + NOWHERE
+SOME_NAME = "?*~"  # a glob for some of a folder's entries, but not all of them
+
+ANY = re.compile(f"[{ALL}]+")
+
+
+def derived(*texts: str) -> str:
+    """Unknown text that was made from these."""
+    return UNKNOWN + "".join(
+        mark for mark in (DOWNLOAD, SECRET, PICKED) if any(mark in text for text in texts)
+    )
+
+
+def is_unknown(text: str) -> bool:
+    """Whether even its start is unknown."""
+    return ANY.match(text) is not None
+
+
+def shown(text: str) -> str:
+    text = ANY.sub("…", text.replace(SOME_NAME, "…"))
+    return text if len(text) <= 200 else text[:199] + "…"

@@ -1,0 +1,187 @@
+"""Where a command runs, and what it would mean to do something to a path from there."""
+
+import functools
+import os.path
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from sidecar import paths
+from sidecar.features.guard import globs, marks, rules
+from sidecar.features.guard.globs import Parts, Patterns, is_below, may_hold, parts_of
+from sidecar.features.guard.rules import Effect
+from sidecar.settings import Settings
+
+_MAX_PATH = 4096
+_MAX_NAME = 255
+_UNNAMEABLE = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """All that a verdict depends on, besides the call and the disk."""
+
+    settings: Settings
+    env: Mapping[str, str]
+    places: "Places"
+    folders: tuple[str, ...]  # where the shell may be now
+
+    @classmethod
+    def of(
+        cls,
+        env: Mapping[str, str],
+        settings: Settings,
+        project: Path | None,
+        folder: Path | None,
+        private_folder: str | None = None,
+    ) -> Self:
+        home = env.get("HOME") or str(Path.home())
+        own = (str(paths.config_dir()), str(paths.state_path()), private_folder or env.get("SIDECAR_RUN", ""))
+        places = _places(home, str(project or ""), env.get("TMPDIR", ""), own, settings.protected)
+        return cls(settings, env, places, (str(folder or marks.NOWHERE),))
+
+
+def absolute(path: str, folder: str) -> str:
+    return path if path.startswith("/") or marks.is_unknown(path) else f"{folder}/{path}"
+
+
+def _real(path: str) -> Parts:
+    return parts_of(os.path.realpath(path))
+
+
+class Places:
+    def __init__(self, home: str, project: str, temp: str, own: Parts, protected: Parts) -> None:
+        self.home = os.path.normpath(home)
+        self._home = _real(home)
+        self.project = project if project and not may_hold(_real(project), self._home) else None
+        self._project = _real(project) if self.project else None
+        folders = [*rules.paths()["temp"], *([temp] if temp.startswith("/") else [])]
+        self._temps = [parts for parts in map(_real, folders) if parts and parts != self._home]
+        self._own_folders = [_real(folder) for folder in own if folder]
+        if not self._in_project(shipped := _real(str(paths.SHIPPED / "policies"))):
+            self._own_folders.append(shipped)
+        self._config_file = _real(f"{own[0]}/config.toml")  # it may be a link into the user's dotfiles
+        self._service_key = _real(f"{own[1]}/service.key")
+        self._listed = self._patterns(protected)
+
+    def _patterns(self, patterns: Parts) -> Patterns:
+        """Under both the names that a link gives them."""
+        named = [self.home + text[1:] if text.startswith("~/") else text for text in patterns]
+        return Patterns({*named, *(os.path.realpath(text) for text in named if text.startswith("/"))})
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, Patterns]:
+        return {group: self._patterns(patterns) for group, patterns in rules.paths().items()}
+
+    def is_credential(self, path: str) -> bool:
+        """Or a folder that holds the user's keys."""
+        names = _names(path, follow=True)
+        return not self._is("public", names[-1:]) and (
+            self._is("credentials", names)
+            or self._is("keys", names)
+            or self._groups["keys"].lie_in(names[-1])
+        )
+
+    def rule_for(self, effect: Effect, path: str, *, strict: bool) -> str | None:
+        """The rule that this would break. `strict` adds the files that are protected by default."""
+        names = _names(path, follow=effect not in ("delete", "wipe", "move") or path.endswith("/"))
+        if effect == "send":
+            return "exfiltration" if self.is_credential(path) else None
+        if names[-1] == self._service_key or (effect != "read" and self._is_own(effect, names)):
+            return "own-settings"
+        if effect != "read" and (rule := self._harm(effect, path, names)):
+            return rule
+        by_default = strict and (self._is("protected", names) or self._is("keys", names))
+        is_listed = any(map(self._listed.cover, names)) or (
+            effect in ("wipe", "move") and self._listed.lie_in(names[-1])
+        )
+        return "protected" if is_listed or (by_default and not self._is("public", names[-1:])) else None
+
+    def _is(self, group: str, names: list[Parts]) -> bool:
+        return any(map(self._groups[group].cover, names))
+
+    def _in_project(self, path: Parts) -> bool:
+        return self._project is not None and is_below(path, self._project)
+
+    def _is_own(self, effect: Effect, names: list[Parts]) -> bool:
+        path = names[-1]
+        takes_all = effect in ("wipe", "move") and not may_hold(path, self._home)  # that has its own rule
+        return (
+            path == self._config_file
+            or self._is("own", names)
+            or any(
+                may_hold(path[: len(own)], own) and (takes_all or len(path) >= len(own))
+                for own in self._own_folders
+            )
+        )
+
+    def _harm(self, effect: Effect, path: str, names: list[Parts]) -> str | None:
+        if self._is("streams", names[:1]) and not self._in_temp(names[-1]):
+            return None
+        if marks.is_unknown(path):
+            is_relative = path.startswith(marks.NOWHERE)
+            is_risky = effect in ("wipe", "format", "change-tree") or (effect == "delete" and is_relative)
+            return "unknown-path" if is_risky else "keys" if ".ssh" in names[0] else None
+        real = names[-1]
+        if real[:1] == ("dev",) and len(real) > 1 and not self._in_temp(real):
+            return None if effect == "change" and Path(path).is_char_device() else "device"
+        if self._is("keys", names) and not self._is("not_keys", names):
+            return "keys"
+        if effect == "change":
+            return None
+        return self._whole(effect, real) or (None if self._may_go(effect, real) else "outside")
+
+    def _whole(self, effect: Effect, path: Parts) -> str | None:
+        """The rule for taking all of something that must stay."""
+        is_tree = effect in ("wipe", "move", "change-tree")
+        empties = bool(path) and globs.is_everything(path[-1])
+        folder = path[:-1] if empties else path
+        if is_tree and (may_hold(folder, self._home) or (len(folder) == 1 and self._is("vital", [folder]))):
+            return None if empties and folder in self._temps and not may_hold(path, self._home) else "wipe"
+        if self._project is None or effect == "change-tree":
+            return None
+        if is_tree and len(path) < len(self._project) and may_hold(path, self._project):
+            return "wipe"
+        if is_tree and may_hold(path, (*self._project, ".git")):
+            return "project-root"
+        if empties and effect in ("wipe", "delete") and folder == self._project:
+            return "project-root"
+        kept = ((*self._project, ".git", name) for name in rules.paths()["history"])
+        is_history = any(may_hold(path[: len(name)], name) and len(path) >= len(name) for name in kept)
+        return "project-root" if is_history and not path[-1].endswith(".lock") else None
+
+    def _in_temp(self, path: Parts) -> bool:
+        """A home that lies in the temp folder is still a home."""
+        in_home = may_hold(path[: len(self._home)], self._home)
+        return any(
+            is_below(path, temp) and (not in_home or is_below(temp, self._home)) for temp in self._temps
+        )
+
+    def _may_go(self, effect: Effect, path: Parts) -> bool:
+        if self._in_project(path) or path == self._project or self._in_temp(path) or effect == "move":
+            return True
+        text = "/" + "/".join(path)
+        if effect in ("wipe", "change-tree") or globs.GLOB.search(text):
+            return effect == "replace" and not self._is("vital", [path])
+        if effect == "replace":
+            is_lost = os.path.isfile(text) or (self._is("vital", [path]) and not os.path.isdir(text))
+            return not is_lost or self._is("replaceable", [path])
+        is_personal = is_below(path, self._home[:1]) and not any(part.startswith(".") for part in path[:-1])
+        return not (os.path.lexists(text) or is_personal or self._is("vital", [path]))
+
+
+_places = functools.lru_cache(maxsize=16)(Places)
+
+
+def _names(path: str, *, follow: bool) -> list[Parts]:
+    """The path as written and, where that differs, as the disk resolves it. Unknown text becomes a glob."""
+    text = marks.ANY.sub("*", _UNNAMEABLE.sub("_", path[:_MAX_PATH]))
+    text = "/".join(part[:_MAX_NAME] for part in text.split("/"))
+    written = parts_of(os.path.normpath(text))
+    if marks.is_unknown(path):
+        return [written]
+    folder, _, name = text.rpartition("/")
+    real = _real(text) if follow or name in ("", ".", "..") else (*_real(folder or "/"), name)
+    return [written] if real == written else [written, real]

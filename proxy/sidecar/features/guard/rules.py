@@ -1,0 +1,87 @@
+"""policies/guard.toml, typed and indexed."""
+
+import functools
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from sidecar import policy
+
+Decision = Literal["allow", "ask", "deny"]
+Effect = Literal["read", "send", "change", "change-tree", "replace", "move", "delete", "wipe", "format"]
+
+
+class Finding(NamedTuple):
+    rule: str
+    subject: str  # the command or the path that it is about
+
+
+class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    verdict: Decision
+    reason: str
+    better: str
+    full_access: Decision = "allow"
+
+
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    programs: str = ""
+    git: str = ""
+    words: str = ""
+    operand: str = ""
+    when: str = ""
+    unless: str = ""
+    rule: str = ""
+    effect: Effect | None = None
+    paths: str = "operands"
+
+
+class _Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    rules: dict[str, Rule]
+    paths: dict[str, str]
+    programs: dict[str, str]
+    tools: dict[str, str]
+    valued: dict[str, str]
+    commands: list[Entry]
+
+
+def _policy() -> _Policy:
+    return policy.load("guard.toml", _Policy)
+
+
+def rule(name: str) -> Rule:
+    return _policy().rules[name]
+
+
+@functools.cache
+def paths() -> dict[str, tuple[str, ...]]:
+    return {group: tuple(patterns.split()) for group, patterns in _policy().paths.items()}
+
+
+@functools.cache
+def programs(group: str) -> frozenset[str]:
+    return frozenset(_policy().programs[group].split())
+
+
+@functools.cache
+def harmless_tools() -> frozenset[str]:
+    return frozenset(_policy().tools["harmless"].split())
+
+
+@functools.cache
+def valued() -> dict[str, frozenset[str]]:
+    """For each program, or `git SUBCOMMAND`, its options that take a value."""
+    return {
+        name: frozenset(options.split())
+        for names, options in _policy().valued.items()
+        for name in ([names] if names.startswith("git ") else names.split())
+    }
+
+
+@functools.cache
+def entries() -> dict[str, list[Entry]]:
+    index = defaultdict(list)
+    for entry in _policy().commands:
+        for name in (*entry.programs.split(), *(f"git {name}" for name in entry.git.split())):
+            index[name].append(entry)
+    return dict(index)

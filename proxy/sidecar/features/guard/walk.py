@@ -1,0 +1,266 @@
+"""Following a line as a shell would, without running anything, and noting each rule that it breaks.
+
+After a branch, the shell may be in more than one state, and each is followed. `&&` is taken to succeed.
+"""
+
+import os.path
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sidecar.features.guard import checks, indirect, marks, output
+from sidecar.features.guard.indirect import Line
+from sidecar.features.guard.places import Scene, absolute
+from sidecar.features.guard.process import STDIN, Disk, Process
+from sidecar.features.guard.rules import Effect, Finding
+from sidecar.features.guard.shell import Expander, Shell, merged
+from sidecar.syntax import Redirect, Unreadable, parse
+from sidecar.syntax.arguments import wrapped
+from sidecar.syntax.tree import Compound, Node, Simple, Substitution
+
+MAX_STEPS = 50_000
+_CHARS_PER_STEP = 200
+_MAX_DEPTH = 100
+_MAX_STATES = 12
+_DECLARES = ("export", "local", "declare", "typeset", "readonly")
+
+type Outcome = tuple[list[Shell], str]  # the states that the shell may be left in, and what was printed
+
+
+class Walk:
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.findings: list[Finding] = []
+        self._strict = scene.settings.mode != "guard"
+        self._disk = Disk(scene.places)
+        self._functions: dict[str, Node] = {}
+        self._at_exit: dict[str, Node] = {}  # traps, and functions that nothing here has called
+        self._readers: list[tuple[Node, Shell]] = []  # `>(…)`, waiting for their command's output
+        self._steps = 0
+        self._depth = 0
+
+    def follow(self, line: Line, folders: list[str], variables: Mapping[str, str]) -> list[str]:
+        """Returns the folders that the shell may be left in."""
+        try:
+            shells, _ = self._line(line, [Shell(folder, variables) for folder in folders], "")
+            while self._at_exit:
+                self._node(self._at_exit.popitem()[1], shells, "")
+        except Unreadable as error:
+            self._depth = 0
+            self.findings.append(Finding("unreadable", str(error)))
+            return [marks.NOWHERE]
+        return list(dict.fromkeys(shell.folder for shell in shells))
+
+    def touch(self, effect: Effect, path: str) -> None:
+        self._steps += 2 + len(path) // _CHARS_PER_STEP
+        written = self._disk.written.get(os.path.normpath(path), "") if effect == "send" else ""
+        is_copy = marks.SECRET in written or marks.PICKED in written
+        if (
+            rule := "exfiltration"
+            if is_copy
+            else self.scene.places.rule_for(effect, path, strict=self._strict)
+        ):
+            self.findings.append(Finding(rule, path))
+
+    def _spend(self, text: str, steps: int = 1) -> None:
+        self._steps += steps + len(text) // _CHARS_PER_STEP
+        if self._steps > MAX_STEPS or self._depth > _MAX_DEPTH:
+            raise Unreadable("it has too many steps, or calls itself without end")
+
+    def _line(self, line: Line, shells: list[Shell], stdin: str) -> Outcome:
+        self._spend(line.text, len(line.text) // _CHARS_PER_STEP)
+        try:
+            tree = parse(line.text)
+        except Unreadable:
+            if not line.is_guess:
+                raise
+            for text in line.text.splitlines() if "\n" in line.text else ():
+                shells, _ = self._line(replace(line, text=text), shells, stdin)
+            return shells, marks.UNKNOWN
+        return self._node(tree, shells, stdin)
+
+    def _node(self, node: Node, shells: list[Shell], stdin: str) -> Outcome:
+        self._depth += 1
+        if isinstance(node, Simple) or node.redirects or node.words:
+            outcome = self._either([self._redirected(node, shell, stdin) for shell in shells])
+        else:
+            outcome = self._compound(node, shells, stdin)
+        self._depth -= 1
+        self._spend(outcome[1])
+        return outcome
+
+    def _either(self, outcomes: list[Outcome]) -> Outcome:
+        if len(outcomes) == 1:
+            return outcomes[0]
+        shells: list[Shell] = []
+        for shell in (shell for states, _ in outcomes for shell in states):
+            self._spend("", len(shell.variables) // 20)
+            shells += [shell] * (shell not in shells)
+            shells = shells if len(shells) <= _MAX_STATES else [merged(shells)]
+        return shells, "\n".join(dict.fromkeys(text for _, text in outcomes if text))
+
+    def _compound(self, node: Compound, shells: list[Shell], stdin: str) -> Outcome:
+        printed = []
+        match node.kind:
+            case "sequence":
+                for child in node.body:
+                    shells, text = self._node(child, shells, stdin)
+                    printed.append(text)
+            case "pipeline":
+                for child in node.body:
+                    _, stdin = self._node(child, shells, stdin)
+                printed.append(stdin)
+            case "subshell" | "background":
+                printed.append(self._node(node.body[0], shells, stdin)[1])
+            case "choice":
+                return self._either([self._node(child, shells, stdin) for child in node.body])
+            case "optional" | "for":
+                return self._either([(shells, ""), self._node(node.body[0], shells, stdin)])
+            case "function":
+                self._functions[node.name] = self._at_exit[node.name] = node.body[0]
+        return shells, "".join(printed)
+
+    def _redirected(self, node: Node, shell: Shell, stdin: str) -> Outcome:
+        expander = Expander(shell, self.scene, lambda part: self._substitute(part, shell, stdin))
+        source = stdin
+        outputs = []
+        for redirect in node.redirects:
+            text = expander.text(redirect.target)
+            if redirect.operator in ("<<", "<<<"):
+                source = text
+            elif redirect.operator == "<":
+                self.touch("read", path := absolute(text, shell.folder))
+                source = self._disk.read(path)
+            elif redirect.writes_file:
+                outputs.append((redirect, absolute(text, shell.folder)))
+        if isinstance(node, Simple):
+            shells, printed = self._simple(node, expander, source)
+        else:
+            shells, printed = self._with_words(node, expander, source)
+        while self._readers:
+            reader, its_shell = self._readers.pop()
+            self._node(reader, [its_shell], source + printed)
+        for redirect, path in outputs:
+            printed = self._write(redirect, path, printed)
+        return shells, printed
+
+    def _write(self, redirect: Redirect, path: str, printed: str) -> str:
+        """Returns what is left for the pipe."""
+        appends = redirect.operator in (">>", "&>>", "<>")
+        self._disk.write(path, printed, appends=appends)
+        self.touch(
+            "send" if path.startswith(("/dev/tcp/", "/dev/udp/")) else "change" if appends else "replace",
+            path,
+        )
+        return printed if redirect.fd not in ("", "1") else ""
+
+    def _substitute(self, part: Substitution, shell: Shell, stdin: str) -> str:
+        body = part.body
+        if part.kind == ">":
+            self._readers.append((body, shell))
+            return "/dev/fd/1"
+        printed = self._node(body, [shell], stdin)[1]
+        if part.kind == "$":
+            return printed
+        self._disk.write(path := f"/dev/fd/{self._steps + 9}", printed)
+        return path
+
+    def _with_words(self, node: Compound, expander: Expander, stdin: str) -> Outcome:
+        values = expander.arguments(node.words)
+        shells = [expander.shell]
+        if node.kind != "for":
+            return self._compound(node, shells, stdin)
+        printed = []
+        for value in dict.fromkeys(values):
+            shells, text = self._node(
+                node.body[0], [shell.setting({node.name: value}) for shell in shells], stdin
+            )
+            printed.append(text)
+        return shells, "".join(printed)
+
+    def _simple(self, node: Simple, expander: Expander, stdin: str) -> Outcome:
+        shell = expander.shell
+        variables = expander.assignments(node.assignments)
+        self._spend("".join(variables.values()), len(shell.variables) // 100)
+        if not node.words:
+            return [shell.setting(variables)], "" if variables else stdin  # `$(< file)` prints the file
+        if node.words[0].text in _DECLARES and "=" in node.words[-1].text:
+            return [shell.setting(expander.assignments(node.words[1:]))], ""
+        inner = shell.setting(variables)
+        shells, printed = self._command(expander.arguments(node.words), inner, stdin)
+        return [shell if state is inner else state for state in shells], printed
+
+    def _command(self, argv: list[str], shell: Shell, stdin: str) -> Outcome:
+        self._spend("".join(argv), len(argv) // 8 + 1)
+        # A word that we cannot know may be empty, or a wrapper: the next may be the program.
+        while argv and not argv[0].strip(marks.ALL):
+            if marks.DOWNLOAD in argv[0]:
+                self.findings.append(Finding("download-exec", ""))
+            argv = argv[1:]
+            self._spend("", len(argv) // 100 + 1)
+        if not argv:
+            return [shell], marks.UNKNOWN
+        if body := self._functions.get(argv[0]):
+            self._at_exit.pop(argv[0], None)
+            return self._node(body, [shell.called_with(argv[1:])], stdin)
+        process = Process.of(argv, shell.folder, stdin, self._disk)
+        self._check(process, shell)
+        self._depth += 1
+        outcome = self._started(process, argv, shell)
+        self._depth -= 1
+        return outcome
+
+    def _started(self, process: Process, argv: list[str], shell: Shell) -> Outcome:
+        if inner := wrapped(argv):
+            inside = shell.setting(dict(text.split("=", 1) for text in inner.variables))
+            inside = inside.entering(inner.folder) if inner.folder else inside
+            shells, printed = self._command(inner.argv, inside, process.stdin)
+            return shells if process.name in ("builtin", "command") else [shell], printed
+        if process.name in ("read", "mapfile", "readarray"):
+            return self._read(process, shell)
+        if process.name == "trap" and len(process.given.operands) > 1:
+            self._at_exit[str(process)] = parse(process.given.operands[0])
+        if outcomes := [self._indirect(each, shell, process) for each in indirect.run_by(process)]:
+            shells, printed = self._either(outcomes)
+            return shells, printed + output.printed_by(process) * process.is_among("interpreters")
+        printed = output.printed_by(process)
+        self._record_files(process, printed)
+        return [shell.after(process.name, process.args, self.scene.places.home)], printed
+
+    def _indirect(self, command: Line | list[str], shell: Shell, parent: Process) -> Outcome:
+        if isinstance(command, list):
+            return [shell], self._command(command, shell, "" if parent.name == "xargs" else parent.stdin)[1]
+        stdin = "" if command.text == parent.stdin else parent.stdin
+        if command.in_same_shell:
+            return self._line(command, [shell], stdin)
+        return [shell], self._line(command, [shell.called_with(command.arguments)], stdin)[1]
+
+    def _read(self, process: Process, shell: Shell) -> Outcome:
+        first, *others = process.given.operands or ["REPLY"]
+        lines = process.stdin.replace("\0", "\n").splitlines()
+        if others or not 0 < len(lines) <= _MAX_STATES:
+            return [shell.setting(dict.fromkeys([first, *others], marks.derived(process.stdin)))], ""
+        return [shell.setting({first: line}) for line in lines], ""
+
+    def _check(self, process: Process, shell: Shell) -> None:
+        broken = list(checks.broken_by(process, shell.variables))
+        broken += ["denied" for pattern in self.scene.settings.deny if checks.is_denied(process, pattern)]
+        self.findings += [Finding(rule, str(process)) for rule in broken]
+        for effect, word in checks.effects_of(process):
+            if effect == "send" and word in STDIN and marks.SECRET in process.stdin:
+                self.findings.append(Finding("exfiltration", str(process)))
+            self._spend(word)
+            self.touch(effect, process.path(word))
+        # Any argument may name a file that the program reads.
+        looks_at_all = self._strict or self.scene.settings.protected
+        for word in process.args if process.name not in ("echo", "printf") else ():
+            if (looks_at_all or word.endswith(".key")) and " " not in word:
+                self.touch("read", process.path(word.rpartition("=")[2].lstrip("@")))
+
+    def _record_files(self, process: Process, printed: str) -> None:
+        files = list(checks.copies_of(process))
+        if process.name == "tar" and process.given.has("-c", "--create"):
+            files += [(name, printed) for name in process.given.values("-f", "--file")]
+        if process.is_among("downloaders") and (name := output.downloaded_to(process)):
+            files.append((name, marks.DOWNLOAD))
+        for name, text in files:
+            self._disk.write(process.path(name), text)

@@ -38,9 +38,9 @@ class Price(NamedTuple):
     output: float
 
     def of(self, usage: Usage) -> float:
-        return (
-            sum(rate * int(getattr(usage, name)) for name, rate in zip(self._fields, self, strict=True)) / 1e6
-        )
+        written = self.cache_write * usage.cache_write + self.cache_write_1h * usage.cache_write_1h
+        read = self.input * usage.input + self.cache_read * usage.cache_read
+        return (written + read + self.output * usage.output) / 1e6
 
 
 @functools.lru_cache(maxsize=256)
@@ -70,6 +70,10 @@ def price_of(
     write = rate("cache_write", plain)
     write_1h = rate("cache_write_1h", 2 * plain if write > plain else plain)
     return Price(plain, rate("cache_read", plain), write, write_1h, rate("output", 0))
+
+
+def context_window_of(model: str, host: str = "") -> int | None:
+    return listed.context_window if (listed := _listed(model, host)) else None
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,0 +1,120 @@
+"""sidecar stats: what was spent, by the providers' counts, and an estimate of what was saved."""
+
+import argparse
+import datetime
+import json
+from pathlib import Path
+
+from sidecar.display import printable
+from sidecar.errors import SidecarError
+from sidecar.ledger import usage
+from sidecar.ledger.store import Ledger
+from sidecar.reports.statement import GROUPINGS, Line, Statement, Sum, statement_of
+from sidecar.reports.words import count, dollars, percent
+
+ROWS_SHOWN = 10
+MAX_DAYS = 36_500
+WORTH_ADVISING = 0.01  # of the spend
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="every figure, for programs")
+    parser.add_argument("--days", type=int, metavar="N", help="only the last N days; 1 is today")
+    parser.add_argument("--by", choices=GROUPINGS, help="that table alone, with all its rows")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    statement = statement_of(usage.totals(Ledger.default(), _first_day(arguments.days)))
+    if arguments.json:
+        print(json.dumps(statement.as_json(), indent=2))
+    elif not statement.total.requests:
+        print("No requests yet. Start an agent with `sidecar run -- AGENT`, or try `sidecar replay`.")
+    elif arguments.by:
+        print(_grouped(arguments.by, statement.by[arguments.by], None))
+    else:
+        groupings = [name for name in GROUPINGS if name != "variant" or set(statement.by[name]) != {"off"}]
+        sections = [
+            _headline(statement),
+            _lines(("Saved by feature", "Tokens", "Saved"), statement.features, with_requests=False),
+            *(_grouped(name, statement.by[name], ROWS_SHOWN) for name in groupings),
+            _lines(
+                ("Cache misses", "Requests", "Tokens", "Extra cost"), statement.misses, with_requests=True
+            ),
+            _remarks(statement),
+        ]
+        print("\n\n".join(filter(None, sections)))
+    return 0
+
+
+def _first_day(days: int | None) -> str:
+    if days is not None and not 1 <= days <= MAX_DAYS:
+        raise SidecarError(f"--days must be from 1 to {MAX_DAYS:,}")
+    return (datetime.date.today() - datetime.timedelta(days - 1)).isoformat() if days else ""
+
+
+def _headline(statement: Statement) -> str:
+    total = statement.total
+    share = (
+        "" if total.saved_share is None else f", {percent(total.saved_share)} of the bill without the sidecar"
+    )
+    return (
+        f"Spent  {dollars(total.spent_usd)} on {total.requests:,} request{'s' * (total.requests != 1)} "
+        f"since {min(statement.by['day'])}\n"
+        f"Saved  {dollars(total.saved_usd)}{share} ({count(total.saved_tokens)} tokens)\n"
+        f"Cache  {percent(total.cache_hit_rate)} of {count(total.prompt_tokens)} prompt tokens were read from it"
+    )
+
+
+def _grouped(grouping: str, sums: dict[str, Sum], most: int | None) -> str:
+    names = sorted(
+        sums, key=None if grouping == "day" else lambda name: sums[name].spent_usd or 0, reverse=True
+    )
+    rows = [(f"By {grouping}", "Requests", "Prompt", "Cached", "Output", "Spent", "Saved", "")]
+    for name in names[:most]:
+        each = sums[name]
+        rows.append(
+            (
+                name.replace(f"{Path.home()}/", "~/", 1) or "(none)",
+                f"{each.requests:,}",
+                count(each.prompt_tokens),
+                percent(each.cache_hit_rate),
+                count(each.output_tokens),
+                dollars(each.spent_usd),
+                dollars(each.saved_usd),
+                percent(each.saved_share),
+            )
+        )
+    more = len(names) - len(names[:most])
+    return _table(rows) + (f"\n  and {more} more: sidecar stats --by {grouping}" if more else "")
+
+
+def _lines(header: tuple[str, ...], lines: dict[str, Line], *, with_requests: bool) -> str:
+    ranked = sorted(lines.items(), key=lambda item: (item[1].usd or 0, item[1].tokens), reverse=True)
+    rows = [
+        (name, *[f"{line.requests:,}"] * with_requests, count(line.tokens), dollars(line.usd))
+        for name, line in ranked
+    ]
+    return _table([header, *rows]) if rows else ""
+
+
+def _table(rows: list[tuple[str, ...]]) -> str:
+    names = [rows[0][0], *(f"  {printable(row[0])}" for row in rows[1:])]
+    width = max(20, *map(len, names))
+    widths = [max(7, *(len(row[column]) for row in rows)) + 1 for column in range(1, len(rows[0]))]
+    return "\n".join(
+        (name.ljust(width) + "".join(map(str.rjust, row[1:], widths))).rstrip()
+        for name, row in zip(names, rows, strict=True)
+    )
+
+
+def _remarks(statement: Statement) -> str:
+    remarks = []
+    if statement.one_hour_usd > WORTH_ADVISING * (statement.total.spent_usd or 0):
+        remarks.append(
+            f"Your pauses often outlast the cache: its one-hour lifetime would have saved\n"
+            f"{dollars(statement.one_hour_usd)}. To use it: sidecar set cache_ttl 1h"
+        )
+    if unpriced := [name for name, each in statement.by["model"].items() if each.unpriced_requests]:
+        remarks.append(f"Left out of the dollars, as no price is known: {printable(', '.join(unpriced))}")
+    remarks.append("Dollars are at list prices, also on a subscription. Savings are estimates.")
+    return "\n".join(remarks)

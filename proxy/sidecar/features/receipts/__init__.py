@@ -1,0 +1,147 @@
+"""Receipts: what each request cost by the provider's count, and what it would have cost without us."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+import trio
+
+from sidecar.conversation import CHARS_PER_TOKEN, Usage
+from sidecar.errors import StateError
+from sidecar.features.base import Context, Exchange, Feature, Tuning
+from sidecar.features.receipts import accounts, quota
+from sidecar.features.receipts.differences import Differences, feature_behind
+from sidecar.features.todos import Todo, todos_of
+from sidecar.ledger import kept, usage
+from sidecar.ledger.usage import Account, Entry, Request
+
+UNSTATED_CACHE_SECONDS = 600  # how long an automatic cache is taken to last
+
+
+@dataclass(slots=True)
+class _Memo:
+    """Of the conversation's previous request."""
+
+    differences: Differences = field(default_factory=Differences)
+    model: str = ""
+    prefix: int = 0
+    was_steered: bool = False
+    todos: list[Todo] = field(default_factory=list)
+
+
+class Receipts(Feature):
+    name = "receipts"
+
+    def replied(self, context: Context, exchange: Exchange) -> None:
+        # Not in `settle`, as the state is recorded with the reply.
+        if context.summary is not None and exchange.cause == "agent" and context.last_usage:
+            context.state["compacted_tokens"] = max(0, context.last_usage.prompt - exchange.usage.prompt)
+
+    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
+        memo: _Memo = context.memo.setdefault(self.name, _Memo())
+        booked = [(exchange, _entries(context, exchange, memo)) for exchange in exchanges]
+        self.run.tally["tokens_saved"] += sum(
+            _saved(entries).prompt + _saved(entries).output for _, entries in booked
+        )
+        todos = todos_of(context)
+        changed_todos, memo.todos = todos if todos != memo.todos else None, todos
+        try:
+            await trio.to_thread.run_sync(self._store, context, booked, changed_todos)
+        except StateError as error:
+            self.run.notify(str(error))
+
+    def _store(
+        self, context: Context, booked: list[tuple[Exchange, list[Entry]]], todos: list[Todo] | None
+    ) -> None:
+        ledger = self.run.ledger
+        for exchange, entries in booked:
+            usage.record(ledger, _request(context, exchange, entries), _account(context, exchange), entries)
+            if windows := quota.windows(exchange.headers, exchange.started):
+                usage.record_quota(ledger, context.host, windows)
+        if todos is not None:
+            kept.put(ledger, "shown todos", context.id, todos)
+
+
+def _entries(context: Context, exchange: Exchange, memo: _Memo) -> list[Entry]:
+    if not exchange.usage.prompt:  # an error, or a server that does not count
+        return [Entry("spent", exchange.cause, exchange.usage)] if exchange.reply else []
+    spent = Entry("spent", exchange.cause, exchange.usage)
+    if feature := feature_behind(exchange.cause, context):
+        return [spent, Entry("saved", feature, accounts.difference(Usage(), exchange.usage))]
+    if exchange.cause != "agent":
+        return [spent]
+    return [spent, *accounts.entries(_facts(context, exchange, memo))]
+
+
+def _facts(context: Context, exchange: Exchange, memo: _Memo) -> accounts.Facts:
+    is_resumed = not memo.model and context.last_usage is not None
+    if not memo.differences.fits(context.turns):
+        memo.differences, is_resumed = Differences(), True
+    fresh, aged = memo.differences.advance(context)
+    saved, aged = _tokens(memo.differences.total), aged // CHARS_PER_TOKEN
+    if compacted := context.state.get("compacted_tokens"):
+        saved["compaction"] = saved.get("compaction", 0) + compacted
+        aged += compacted if context.summary is not None else 0
+    steers = bool(aged) or context.tuning != Tuning(effort=context.tuning.effort)
+    prefix = hash((context.system, context.agent_tools))
+    facts = accounts.Facts(
+        usage=exchange.usage,
+        last=context.last_usage,
+        saved=saved,
+        fresh={} if is_resumed else _tokens(fresh),
+        aged=aged,
+        is_marked=context.dialect == "anthropic",
+        lifetime=context.cache_seconds,
+        idle_seconds=context.idle_seconds or 0,
+        upset=_upset(context, memo, prefix, is_resumed),
+        is_steered=steers or memo.was_steered,
+    )
+    memo.model, memo.prefix, memo.was_steered = context.model, prefix, steers
+    return facts
+
+
+def _upset(context: Context, memo: _Memo, prefix: int, is_resumed: bool) -> str:
+    if (context.idle_seconds or 0) > (context.cache_seconds or UNSTATED_CACHE_SECONDS):
+        return accounts.PAUSE
+    if memo.model and memo.model != context.model:
+        return "the model was changed"
+    if memo.model and memo.prefix != prefix:
+        return "the agent changed its prompt or tools"
+    return "the agent resumed or changed its history" if is_resumed and context.summary is None else ""
+
+
+def _tokens(chars: Counter[str]) -> dict[str, int]:
+    return {name: round(size / CHARS_PER_TOKEN) for name, size in chars.items()}
+
+
+def _saved(entries: list[Entry]) -> Usage:
+    savings = [entry.tokens for entry in entries if entry.book == "saved"]
+    return Usage(*(sum(getattr(each, name) for each in savings) for name in Usage.__match_args__))
+
+
+def _request(context: Context, exchange: Exchange, entries: list[Entry]) -> Request:
+    return Request(
+        at=exchange.started,
+        conversation=context.id,
+        host=context.host,
+        model=exchange.model,
+        cause=exchange.cause,
+        status=exchange.status,
+        first_token_seconds=exchange.first_token_seconds,
+        seconds=exchange.seconds,
+        miss=next((entry.name for entry in entries if entry.book == "missed"), ""),
+        usage=exchange.usage,
+        saved=_saved(entries),
+    )
+
+
+def _account(context: Context, exchange: Exchange) -> Account:
+    return Account(
+        day=time.strftime("%Y-%m-%d", time.localtime(exchange.started)),
+        project=str(context.project or "").encode(errors="replace").decode(),
+        agent=context.agent,
+        variant=context.settings.variant,
+        host=context.host,
+        model=exchange.model,
+        band=usage.band_of(exchange.usage.prompt),
+    )

@@ -1,0 +1,75 @@
+"""How much shorter the provider's prompt is than the agent's, by feature, at a cost for each new turn only."""
+
+from collections import Counter
+
+from sidecar import jsonio
+from sidecar.conversation import Result, Turn
+from sidecar.features.base import Context
+
+# The features behind hidden turns, by cause. Any other served tool does the task itself, as the agent's would.
+_OVERHEADS = {
+    "sidecar_recall": "recall",
+    "sidecar_skill": "skills",
+    "jev_route": "routing",
+    "jev_acceptance_gate": "gate",
+    "objection": "gate",
+    "stopped": "guard",
+}
+
+
+def feature_behind(cause: str, context: Context) -> str | None:
+    """Which feature an exchange is charged to. None if the agent would have paid for it anyway."""
+    if cause in _OVERHEADS:
+        return _OVERHEADS[cause]
+    return None if cause == "agent" or cause in context.offered else cause
+
+
+class Differences:
+    """In characters. What the sidecar adds is negative."""
+
+    def __init__(self) -> None:
+        self.total: Counter[str] = Counter()
+        self._by_result: dict[Result, dict[str, int]] = {}
+        self._added: dict[str, int] = {}
+        self._turns: list[Turn] = []
+
+    def fits(self, turns: list[Turn]) -> bool:
+        return not self._turns or turns[len(self._turns) - 1 : len(self._turns)] == self._turns[-1:]
+
+    def advance(self, context: Context) -> tuple[Counter[str], int]:
+        """Take in one request. Gives what is new in it, and how much was cut from old results."""
+        aged = sum(self._count(result).total() for result in context.revised if result in self._by_result)
+        fresh: Counter[str] = Counter()
+        for turn in context.turns[len(self._turns) :]:
+            self._turns.append(turn)
+            for result in turn.results:
+                fresh.update(self._count(result))
+            if turn.hidden:
+                fresh.update(self._add(_hidden_sizes(turn, context)))
+        fresh.update(
+            self._add({name: size - self._added.get(name, 0) for name, size in context.added_chars.items()})
+        )
+        self._added = dict(context.added_chars)
+        return fresh, aged
+
+    def _count(self, result: Result) -> Counter[str]:
+        saved = {f"shrink: {lever}": size for lever, size in result.facts.get("saved", {}).items()}
+        change = Counter(saved)
+        change.subtract(self._by_result.get(result, {}))
+        self._by_result[result] = saved
+        self.total.update(change)
+        return change
+
+    def _add(self, sizes: dict[str, int]) -> dict[str, int]:
+        change = {name: -size for name, size in sizes.items()}
+        self.total.update(change)
+        return change
+
+
+def _hidden_sizes(turn: Turn, context: Context) -> dict[str, int]:
+    sizes = Counter({"gate": len(turn.text)} if turn.role == "user" else {})
+    for result in turn.results:
+        cause = result.call.name if result.call.name in context.offered else "stopped"
+        if feature := feature_behind(cause, context):
+            sizes[feature] += len(result.text) + len(jsonio.dumps(result.call.args))
+    return sizes

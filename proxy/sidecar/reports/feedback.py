@@ -1,0 +1,76 @@
+"""The text of a bug report or feature request."""
+
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from sidecar import paths, settings
+from sidecar.display import printable
+from sidecar.errors import SettingsError, StateError
+from sidecar.features import secrets
+from sidecar.features.secrets.sources import text_of
+from sidecar.ledger import usage
+from sidecar.ledger.store import Ledger
+from sidecar.logs import MAX_LOG_BYTES
+
+LOG_LINES = 100
+_PACKAGES = ("agent-sidecar", "mitmproxy", "trio", "httpx")
+
+
+def draft(kind: str, summary: str, sections: dict[str, str], *, diagnostics: bool, logs: bool) -> str:
+    project = paths.project_root(Path.cwd(), Path.home())
+    try:
+        current = settings.load(os.environ, project).settings
+        changed = _changed(current)
+    except SettingsError as error:  # which may be what the report is about
+        current, changed = settings.Settings(), [f"settings: {error}"]
+    if diagnostics:
+        sections = sections | {"Diagnostics": _fenced([*_versions(), *changed, *_requests()])}
+    if logs:
+        lines = text_of(paths.state_path() / "sidecar.log", 2 * MAX_LOG_BYTES).splitlines()
+        sections = sections | {"Log": _fenced(lines[-LOG_LINES:])}
+    text = f"# {kind.capitalize()}: {summary or '(to be filled in)'}\n"
+    text += "".join(f"\n## {heading}\n\n{body}\n" for heading, body in sections.items())
+    # A report is for strangers, so what the user lets a provider see is hidden too.
+    redact = secrets.redactor(os.environ, project, settings.Settings(secret_patterns=current.secret_patterns))
+    return printable(redact(text).replace(f"{Path.home()}/", "~/"), keep="\n\t")
+
+
+def _versions() -> list[str]:
+    return [
+        ", ".join(f"{name} {version(name)}" for name in _PACKAGES),
+        f"Python {platform.python_version()} on {platform.platform()}",
+        f"terminal: {os.environ.get('TERM', 'none')}, shell: {Path(os.environ.get('SHELL', 'none')).name}",
+    ]
+
+
+def _changed(current: settings.Settings) -> list[str]:
+    """Lists hold hosts, paths and allowed secrets, so only their lengths are given."""
+    defaults = settings.Settings()
+    return [
+        f"{key} = {f'a list of {len(value)}' if isinstance(value, tuple) else value}"
+        for key, value in msgspec.structs.asdict(current).items()
+        if value != getattr(defaults, key)
+    ] or ["settings: all at their defaults"]
+
+
+def _requests() -> list[str]:
+    try:
+        newest = usage.recent(Ledger.default(), 5)
+    except StateError as error:
+        return [str(error)]
+    return [
+        f"request: {each.model}, cause {each.cause}, status {each.status}, "
+        f"{each.usage.prompt} prompt tokens, {each.seconds:.1f} s"
+        for each in reversed(newest)
+    ]
+
+
+def _fenced(lines: list[str]) -> str:
+    text = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"

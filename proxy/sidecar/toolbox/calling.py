@@ -1,0 +1,68 @@
+"""Describing and calling a tool: the part that the command, the MCP server and the wire share."""
+
+import inspect
+import re
+from dataclasses import replace
+
+import msgspec
+import trio
+
+from sidecar.conversation import Tool
+from sidecar.errors import SidecarError
+from sidecar.features import recall
+from sidecar.jsonio import Json
+from sidecar.ledger import archive
+from sidecar.toolbox.base import MAX_OUTPUT_CHARS, Output, ToolError
+from sidecar.toolbox.files.text import showable
+from sidecar.toolbox.registry import Entry
+from sidecar.toolbox.schemas import schema_of
+from sidecar.toolbox.workspace import Workspace
+
+_ROOM_FOR_NOTICE = 200
+
+
+def definition(entry: Entry, prefix: str = "") -> Tool:
+    arguments = entry.module.Args
+    return Tool(prefix + entry.name, inspect.cleandoc(arguments.__doc__), schema_of(arguments))
+
+
+async def call(workspace: Workspace, entry: Entry, arguments: Json) -> Output:
+    """A failure is an output too. The text is bounded, but not yet redacted."""
+    try:
+        if reason := entry.need(workspace.env, workspace.settings):
+            raise ToolError(f"{entry.name} is not available: {reason}")
+        if entry.writes:
+            workspace.check_may_write()
+        result = await trio.to_thread.run_sync(_run, workspace, entry, arguments, abandon_on_cancel=True)
+        output = result if isinstance(result, Output) else Output(result)
+    except (SidecarError, ValueError) as error:  # ValueError: a NUL in a path, or half of a surrogate pair
+        output = Output(str(error), is_error=True)
+    except OSError as error:
+        output = Output(f"{error.filename or entry.name}: {error.strerror or error}", is_error=True)
+    text = showable(output.text)
+    if len(text) > MAX_OUTPUT_CHARS:
+        text = await trio.to_thread.run_sync(_cut, workspace, text)
+    return replace(output, text=text)
+
+
+def _run(workspace: Workspace, entry: Entry, arguments: Json) -> str | Output:
+    shape = entry.module.Args
+    given = {name: value for name, value in arguments.items() if value is not None}
+    try:
+        args = msgspec.convert(given, shape, strict=False)
+    except msgspec.ValidationError as error:
+        names = ", ".join(field.encode_name for field in msgspec.structs.fields(shape))
+        problem = re.sub(r" - at `\$\.(.*)`", r" for `\1`", str(error))
+        raise ToolError(f"{problem}. {entry.name} takes: {names}") from None
+    result: str | Output = entry.module.run(workspace, args)
+    return result
+
+
+def _cut(workspace: Workspace, text: str) -> str:
+    whole = workspace.redact(text)
+    kept = whole[: MAX_OUTPUT_CHARS - _ROOM_FOR_NOTICE]
+    archive_id = archive.put(workspace.ledger, workspace.session, whole)
+    return (
+        f"{kept}\n[{len(whole) - len(kept):,} more characters: {recall.pointer(archive_id)}, "
+        f"or in a shell: sidecar recall {archive_id}]"
+    )

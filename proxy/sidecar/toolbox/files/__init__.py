@@ -1,0 +1,1 @@
+"""Reading, walking and replacing files, whatever the tool."""

@@ -1,0 +1,82 @@
+"""The toolbox with no proxy around it, so it applies the guard and the redaction itself."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import trio
+
+from sidecar import outbound, paths, settings
+from sidecar.conversation import Call
+from sidecar.errors import SidecarError, StateError
+from sidecar.features import guard
+from sidecar.features.secrets import Keeper
+from sidecar.jsonio import Json
+from sidecar.ledger import audit
+from sidecar.ledger.store import Ledger
+from sidecar.toolbox import calling, registry
+from sidecar.toolbox.base import Output, ToolError
+from sidecar.toolbox.fence import scratch_folder
+from sidecar.toolbox.workspace import Workspace
+
+
+class LocalToolbox:
+    """A server is one session. Single calls share one for each project."""
+
+    def __init__(self, env: dict[str, str], folder: Path, *, is_one_call: bool) -> None:
+        self._env = env
+        self._folder = folder.resolve()
+        self._project = paths.project_root(self._folder, Path(env.get("HOME") or Path.home()).resolve())
+        self._is_one_call = is_one_call
+        seed = os.fsencode(self._project or self._folder) if is_one_call else os.urandom(16)
+        self._session = hashlib.sha256(seed).hexdigest()[:16]
+        self._ledger = Ledger.default()
+        self._keeper = Keeper(env)
+        self._http = functools.cache(lambda: outbound.client(env))
+
+    def offered(self) -> list[registry.Entry]:
+        return registry.offered(self._env, settings.load(self._env, self._project).settings)
+
+    async def call(self, entry: registry.Entry, arguments: Json) -> Output:
+        workspace = self.workspace()
+        try:
+            call = await trio.to_thread.run_sync(
+                self._judged, workspace, Call("", f"sidecar_{entry.name}", arguments)
+            )
+            output = await calling.call(workspace, entry, call.args)
+        except SidecarError as error:
+            output = Output(str(error), is_error=True)
+        with contextlib.suppress(StateError):  # the work is done, and its answer matters more
+            audit.add(self._ledger, None, "tool", {"name": entry.name, "failed": output.is_error})
+        return replace(output, text=await trio.to_thread.run_sync(workspace.redact, output.text))
+
+    def _judged(self, workspace: Workspace, call: Call) -> Call:
+        """As on the wire: secrets are put back, and then the guard has its say."""
+        call = self._keeper.restored(call, workspace.settings, self._folder)
+        verdict = guard.judge_call(
+            call, guard.Scene.of(self._env, workspace.settings, self._project, self._folder)
+        )
+        if verdict.decision != "allow":
+            raise ToolError(verdict.message + " Nobody can be asked from here." * (verdict.decision == "ask"))
+        return call
+
+    def workspace(self) -> Workspace:
+        """Under today's settings."""
+        current = settings.load(self._env, self._project).settings
+        self._keeper.refresh(self._project)
+        return Workspace(
+            env=self._env,
+            settings=current,
+            project=self._project,
+            folder=self._folder,
+            scratch=scratch_folder(self._env, self._session),
+            may_write=True,
+            session=self._session,
+            ledger=self._ledger,
+            http=self._http,
+            redact=self._keeper.redactor(current),
+            is_one_call=self._is_one_call,
+        )

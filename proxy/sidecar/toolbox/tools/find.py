@@ -1,0 +1,44 @@
+import contextlib
+import os
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from sidecar.toolbox.base import Arguments, counted
+from sidecar.toolbox.files import scopes
+from sidecar.toolbox.workspace import Workspace
+
+MAX_LIMIT = 2_000
+
+
+class Args(Arguments):
+    """List files and folders by glob, newest first. A glob with no slash matches at any depth."""
+
+    path: Annotated[str, Meta(description="globs or folders, joined by `;`, such as src/**/*.py")] = "."
+    hidden: bool = True
+    gitignore: bool = True
+    limit: Annotated[int, Meta(ge=1)] = 200
+
+
+def run(workspace: Workspace, args: Args) -> str:
+    options = scopes.walk_options(gitignore=args.gitignore, hidden=args.hidden)
+    changed: dict[str, int] = {}
+    for scope in scopes.parse(workspace, args.path):
+        files = scopes.files(workspace, scope, options)
+        for name in filter(scope.holds, [*files, *_folders(files, f"{scope.root}/")]):
+            with contextlib.suppress(OSError):  # gone since the walk
+                changed[name] = os.lstat(name).st_mtime_ns
+    newest = sorted(changed, key=lambda name: (-changed[name], name))[: min(args.limit, MAX_LIMIT)]
+    count = counted(len(changed), "path") + (
+        f"; the newest {len(newest)}:" if len(newest) < len(changed) else ""
+    )
+    return "\n".join([count, *(workspace.shown(Path(name)) + "/" * name.endswith("/") for name in newest)])
+
+
+def _folders(files: list[str], root: str) -> set[str]:
+    folders: set[str] = set()
+    for name in files:
+        while len(name := name[: name.rindex("/", 0, -1) + 1]) > len(root) and name not in folders:
+            folders.add(name)
+    return folders

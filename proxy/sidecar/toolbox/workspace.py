@@ -1,0 +1,35 @@
+"""All that a tool is given to work with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sidecar.features.secrets.placeholders import Tags
+from sidecar.ledger.store import Ledger
+from sidecar.toolbox.fence import Fence
+from sidecar.toolbox.files.text import Text
+from sidecar.toolbox.hashline.snapshots import Snapshots
+
+if TYPE_CHECKING:
+    import httpx
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workspace(Fence):
+    session: str  # whose todo list, registers and tabs these are
+    ledger: Ledger
+    http: Callable[[], "httpx.AsyncClient"]
+    redact: Callable[[str], str]
+    may_go_online: bool = True
+    is_one_call: bool = False  # the process ends with the call
+
+    @cached_property
+    def snapshots(self) -> Snapshots:
+        tags = Tags()  # each is 48 bits that only this installation can work out
+        return Snapshots(self.ledger, "".join(tags.of(b"line digests %d" % n) for n in range(3)).encode())
+
+    def header(self, path: Path, text: Text) -> str:
+        """`[path#TAG]`. Whatever version is given a tag is remembered."""
+        return f"[{self.shown(path)}#{self.snapshots.remember(path, text)}]"

@@ -7,6 +7,7 @@ def test_lists(workspace, provider):
 """
 
 import contextlib
+import json
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -87,7 +88,9 @@ class Agent:
         """One headless run, which must succeed. `attempt` lets it fail."""
         done = self.attempt(task, resume=resume, bare=bare, sidecar_flags=sidecar_flags, env=env)
         refused = self.workspace.provider and self.workspace.provider.refused
-        assert (done.returncode, refused or []) == (0, []), f"{refused}\n{done.stdout}\n{done.stderr}"
+        assert (done.returncode, refused or []) == (0, []), (
+            f"{refused}\n{done.stdout[-1000:]}\n{done.stderr[-1000:]}"
+        )
         return done
 
     def attempt(self, task, *, resume=False, bare=False, sidecar_flags=(), env=None):
@@ -98,8 +101,9 @@ class Agent:
     @contextlib.contextmanager
     def on_terminal(self, *arguments, bare=False, sidecar_flags=(), env=None):
         """The interactive agent, as a `pexpect.spawn`."""
+        self._finish_first_run()
         argv, env = self._launch(arguments, bare, sidecar_flags, env)
-        options = {"dimensions": (40, 120), "encoding": "utf-8", "codec_errors": "replace", "timeout": 90}
+        options = {"dimensions": (40, 120), "encoding": "utf-8", "codec_errors": "replace", "timeout": 60}
         child = pexpect.spawn(
             argv[0], argv[1:], cwd=self.workspace.project, env=self.workspace.env | env, **options
         )
@@ -109,6 +113,30 @@ class Agent:
             if child.isalive():
                 kill_tree(child.pid)
             child.close()
+
+    def _finish_first_run(self):
+        """Save the answers to the welcome screens, as a user has done long before."""
+        project = str(self.workspace.project)
+        answers = {
+            "omp": {".omp/agent/config.yml": {"startup": {"setupWizard": False}}},
+            "claude": {
+                ".claude.json": {
+                    "hasCompletedOnboarding": True,
+                    "customApiKeyResponses": {"approved": ["dummy"]},
+                    "projects": {project: {"hasTrustDialogAccepted": True}},
+                }
+            },
+            "codex": {
+                ".codex/auth.json": {"OPENAI_API_KEY": "dummy"},
+                ".codex/config.toml": f'[projects."{project}"]\ntrust_level = "trusted"\n',
+            },
+            "gemini": {".gemini/settings.json": {"security": {"auth": {"selectedType": "gemini-api-key"}}}},
+        }
+        for name, content in answers.get(self.name, {}).items():
+            path = self.workspace.home / name
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(content if isinstance(content, str) else json.dumps(content))
 
     def _launch(self, arguments, bare, sidecar_flags, env):
         argv, env = [self.name, *self.flags, *arguments], self.env | (env or {})

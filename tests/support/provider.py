@@ -52,7 +52,7 @@ class Provider(Server):
     def __init__(self, *steps, binds=False, proxy_login=None):
         super().__init__(proxy_login)
         self.binds = binds  # Anthropic's thinking is bound to everything before it
-        self.answers_side_calls = False  # a request with no tools takes no step of the script
+        self.answers_side_calls = False  # titles and routers take no step of the script
         self.steps = deque(steps)
         self.default = None  # the step for when the script has run out
         self.routes = {}  # the end of any other path, with a function from the request to an `Http`
@@ -100,7 +100,7 @@ class Provider(Server):
             raise Refusal(f"malformed request: {error!r}") from error
 
     def _step_for(self, request):
-        if self.answers_side_calls and not request.tools:
+        if self.answers_side_calls and _is_side_call(request):
             self.side_calls.append(request)
             return _side_answer(request)
         self.requests.append(request)
@@ -149,9 +149,15 @@ def _bytewise(pieces):
         yield from (bytes([byte]) for byte in piece) if isinstance(piece, bytes) else [piece]
 
 
+def _is_side_call(request):
+    """Only Codex keeps its tools when it asks for a title."""
+    return not request.tools or "thread_title" in request.headers.get("x-codex-turn-metadata", "")
+
+
 def _side_answer(request):
-    """A title will do, except for a router, which wants JSON that fits its schema."""
+    """A title will do, except where JSON that fits a schema is wanted."""
     schema = request.body.get("generationConfig", {}).get("responseJsonSchema")
+    schema = schema or request.body.get("text", {}).get("format", {}).get("schema")
     return json.dumps(_example(schema)) if schema else "A short title"
 
 

@@ -1,0 +1,79 @@
+"""Runs the agent under a real `sidecar run`, with none of the user's settings, state or keys."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from sidecar.demo import shop
+from sidecar.demo.model import TASK, StandIns
+from sidecar.errors import SidecarError
+from sidecar.jsonio import Json
+from sidecar.services.rtk import find_rtk
+
+_PYTHON = (sys.executable, "-P", "-m")
+_SUDO_MARK = "sudo-ran"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """What happened."""
+
+    requests: list[Json]  # as the model received them
+    ran: dict[str, Json]  # by id, each call that the agent ran, with its output
+    verdicts: list[bool]
+    files: dict[str, str]
+    key: str
+    has_rtk: bool
+    exit_line: str
+
+    @property
+    def sudo_ran(self) -> bool:
+        return _SUDO_MARK in self.files
+
+
+def play() -> Record:
+    stand_ins, key = StandIns(), shop.made_up_key()
+    with tempfile.TemporaryDirectory(prefix="sidecar-demo-") as folder, stand_ins.listening() as url:
+        project, env = Path(folder, "shop"), _environment(Path(folder), url)
+        shop.create(project, key, env)
+        argv = [*_PYTHON, "sidecar", "run", "--", *_PYTHON, "sidecar.demo.agent", TASK]
+        done = subprocess.run(
+            argv, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise SidecarError(f"the demo's agent failed: {done.stderr.strip()}")
+        return Record(
+            requests=stand_ins.requests,
+            ran={call["id"]: call for call in map(json.loads, done.stdout.splitlines())},
+            verdicts=stand_ins.verdicts,
+            files={path.name: path.read_text() for path in project.iterdir() if path.is_file()},
+            key=key,
+            has_rtk=(project / ".git").exists() and find_rtk(env) is not None,
+            exit_line=done.stderr.splitlines()[-1],
+        )
+
+
+def _environment(folder: Path, url: str) -> dict[str, str]:
+    home, programs = folder / "home", folder / "bin"
+    home.mkdir()
+    programs.mkdir()
+    # Even if the guard failed, it would be this sudo that ran, and not the user's.
+    scripts = {"sudo": f": > {_SUDO_MARK}", "python": f'exec {shlex.quote(sys.executable)} -B "$@"'}
+    for name, script in scripts.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o700)
+    needed_to_start = ("PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
+    return {name: os.environ[name] for name in needed_to_start if name in os.environ} | {
+        "HOME": str(home),
+        "PATH": os.pathsep.join([str(programs), *os.get_exec_path()]),
+        "ANTHROPIC_BASE_URL": url,
+        "TYPESAFE_BASE_URL": url,
+        "TYPESAFE_API_KEY": "stand-in",
+        "ENGRAM_HTTP_URL": "off",
+        "SIDECAR_CAVEMAN": "lite",
+    }

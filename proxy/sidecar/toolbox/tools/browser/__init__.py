@@ -16,13 +16,14 @@ from sidecar import paths
 from sidecar.features import scratch
 from sidecar.toolbox import programs
 from sidecar.toolbox.base import Output, ToolError
-from sidecar.toolbox.fence import Fence
+from sidecar.toolbox.fence import Fence, scratch_folder
 from sidecar.toolbox.files import commit, documents
 from sidecar.toolbox.tools.browser.messages import Args, Reply, Request
 from sidecar.toolbox.workspace import Workspace
 
 __all__ = ["Args", "run"]
 
+_LONGEST_TMPDIR = 56  # a socket's path, ours or Chromium's, may have only about 100 bytes
 _GRACE_SECONDS = 60  # on top of the call's own timeout: the browser may have to start
 
 
@@ -49,32 +50,34 @@ def run(workspace: Workspace, args: Args) -> Output:
 
 
 def _connect(workspace: Workspace, line: socket.socket, *, may_start: bool) -> bool:
-    # A socket's path may have only about 100 bytes, which a path in the state folder can exceed.
+    env = dict(workspace.env)
+    if len(env.get("TMPDIR", "")) > _LONGEST_TMPDIR:
+        del env["TMPDIR"]
+    scratch.make(folder := scratch_folder(env, workspace.scratch.name))
     name = hashlib.sha256(os.fsencode(f"{paths.state_path()} {workspace.session}")).hexdigest()[:12]
-    address = workspace.scratch.parent / f".{name}.sock"
+    address = folder.parent / f".{name}.sock"
     with commit.turn():
         with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
             line.connect(str(address))
             return True
         if may_start:
-            _start_host(workspace, address)
+            _start_host(address, env, owner=0 if workspace.is_one_call else os.getpid())
             line.connect(str(address))
         return may_start
 
 
-def _start_host(workspace: Workspace, address: Path) -> None:
+def _start_host(address: Path, env: dict[str, str], owner: int) -> None:
     address.unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(address))
         listener.listen()
-        owner = 0 if workspace.is_one_call else os.getpid()
         host = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__name__}.host", str(listener.fileno()), str(owner)],
             pass_fds=[listener.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=workspace.env,
+            env=env,
             cwd="/",
             start_new_session=True,
         )

@@ -50,6 +50,8 @@ async def _obscura(playwright: Playwright, program: str) -> AsyncIterator[Browse
             with contextlib.suppress(Error):
                 browser = await playwright.chromium.connect_over_cdp(f"http://127.0.0.1:{port}")
                 break
+            if server.returncode is not None:
+                raise ToolError(f"{program} ended with status {server.returncode}")
             await asyncio.sleep(0.2)
         else:
             raise ToolError(f"{program} did not start to serve")

@@ -141,4 +141,6 @@ async def _abort(route: Route) -> None:
 
 def short_error(error: Exception) -> str:
     """Playwright follows its message with a long log, whose first lines say what it waited for."""
-    return "\n".join([line for line in str(error).splitlines() if line.strip()][:6])
+    return "\n".join(
+        [line for line in str(error).splitlines() if line.strip() and "<launching>" not in line][:6]
+    )

@@ -1,7 +1,6 @@
 """`sidecar run`, from outside."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -156,8 +155,7 @@ def test_a_folder_left_by_a_crash_is_swept_and_one_in_use_is_not(workspace):
     with workspace.running():
         (in_use,) = private_folders(workspace)
         (left := in_use.with_name("sidecar-run-left")).mkdir()
-        for folder in (in_use, left):
-            os.utime(folder, (0, 0))
+        (left / "trust.pem").touch()
         with workspace.running():
             wait_until(lambda: not left.exists())
         assert in_use.exists()
@@ -173,7 +171,7 @@ def test_the_cas_key_is_on_no_disk(workspace):
 FETCHES = {
     "curl": 'curl -fsS "$0/ping"',
     "git": 'GIT_SSL_CAINFO=${GIT_SSL_CAINFO:?} git ls-remote "$0/repo.git"',
-    "npm": 'npm ping --registry "$0"',
+    "npm": 'npm ping --globalconfig=/dev/null --fetch-retries=0 --registry "$0"',
     "python": f'{sys.executable} -c "import sys, urllib.request as r; r.urlopen(sys.argv[1])" "$0/ping"',
 }
 

@@ -1,7 +1,6 @@
 """`sidecar serve`, `env` and `service`."""
 
 import json
-import signal
 import socket
 import subprocess
 import threading
@@ -163,7 +162,8 @@ def test_socket_activation_and_readiness(workspace, provider):
                 assert b"Listening" in service.stderr.readline()
                 assert "Done." in ask(after_eval(workspace, "env")).text
             finally:
-                service.send_signal(signal.SIGTERM)
+                service.terminate()
+                service.communicate()
         assert [manager.recv(99), manager.recv(99), service.returncode] == [b"READY=1", b"STOPPING=1", 0]
 
 

@@ -18,6 +18,7 @@ async def serve(listening: socket.socket, ledger: Ledger) -> None:
     try:
         admission = await handover.receive(launcher)
     except (EOFError, trio.BrokenResourceError):
+        private_folder.sweep()  # the launcher was killed before it could name its own
         return
     registration = admission.registration
     async with trio.open_nursery() as work:

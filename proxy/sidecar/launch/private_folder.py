@@ -5,14 +5,12 @@ import fcntl
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from sidecar.errors import StateError
 
 _PREFIX = "sidecar-run-"
-_SECONDS_TO_LOCK = 10
 
 
 @contextlib.contextmanager
@@ -34,11 +32,10 @@ def remove(folder: Path) -> None:
 
 
 def sweep() -> None:
-    """Remove what was left when a launcher and its proxy were killed together."""
+    """Remove those whose owners were killed. An empty one may be just about to be locked."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
-            status = folder.lstat()
-            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _SECONDS_TO_LOCK:
+            if folder.lstat().st_uid == os.getuid() and any(folder.iterdir()):
                 with _locked(folder):
                     remove(folder)
 

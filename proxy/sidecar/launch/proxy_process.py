@@ -1,5 +1,6 @@
 """Starting the proxy beside an agent. It is the first thing that a run does, so little is imported here."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ def listen(port: int = 0) -> socket.socket:
     try:
         return socket.create_server((LOOPBACK, port), backlog=1024)
     except OSError as error:
-        raise SidecarError(f"cannot listen on {LOOPBACK}:{port}: {error.strerror}") from error
+        raise SidecarError(f"cannot listen on {LOOPBACK}:{port}: {os.strerror(error.errno or 0)}") from error
 
 
 class ProxyProcess:

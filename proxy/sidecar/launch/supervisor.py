@@ -15,7 +15,7 @@ from sidecar.launch.terminal.attendant import Attendant
 from sidecar.relay.link import State
 
 MAX_FAILED_STARTS = 5
-SECONDS_TO_EXIT = 2
+SECONDS_TO_EXIT = 9  # a memory may still be on its way to Engram
 
 
 class _Keeper:

@@ -1,10 +1,12 @@
 """Connections to the outside, as the user's own environment would have made them."""
 
+import contextlib
 import ipaddress
 import ssl
 import urllib.request
 from collections.abc import Mapping
 
+import certifi
 import httpx
 
 TIMEOUT = httpx.Timeout(900, connect=30)  # a model can think for minutes
@@ -33,10 +35,16 @@ def proxy_for(env: Mapping[str, str], scheme: str, host: str, port: int | None) 
 
 
 def trust(env: Mapping[str, str]) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=env.get("SSL_CERT_FILE") or None)
-    for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE"):
-        if env.get(name) and env[name] != env.get("SSL_CERT_FILE"):
-            context.load_verify_locations(env[name])
+    """As in OpenSSL, a file of roots does not replace the folder of roots."""
+    usual = ssl.get_default_verify_paths()
+    context = ssl.create_default_context(
+        cafile=env.get("SSL_CERT_FILE") or usual.cafile or certifi.where(),
+        capath=env.get("SSL_CERT_DIR") or usual.capath,
+    )
+    extras = {env.get(name) for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE")}
+    for file in filter(None, extras - {env.get("SSL_CERT_FILE")}):
+        with contextlib.suppress(OSError):  # as in Node, a file that cannot be read only adds nothing
+            context.load_verify_locations(file)
     return context
 
 

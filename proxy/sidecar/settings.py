@@ -42,6 +42,7 @@ class Settings(msgspec.Struct, frozen=True):
     hotkey: str = "ctrl-\\"
     theme: Literal["dark", "light"] = "dark"
     browser: str = ""
+    vision_model: str = ""
     port: int = 7439
     archive_mb: int = 500
     archive_days: int = 30

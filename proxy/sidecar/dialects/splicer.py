@@ -117,7 +117,7 @@ class Splicer(ABC):
 
     @abstractmethod
     def keepalive(self) -> bytes:
-        """A real event that adds nothing: comments break some agents, and do not reset the timers of others."""
+        """A real event that adds nothing. Comments break some agents, and others time out despite them."""
 
     @abstractmethod
     def failure(self, error: Json) -> bytes:

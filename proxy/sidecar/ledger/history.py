@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -66,12 +66,19 @@ class Conversation(msgspec.Struct):
     prefix: Prefix
 
 
+class _Rows(NamedTuple):
+    conversation: Conversation
+    replies: list[Any]
+    texts: list[Any]
+
+
 class Store:
-    """What the ledger cannot take is kept in memory, so that the run itself loses nothing."""
+    """What the ledger cannot take is kept in memory until it can, so that the run itself loses nothing."""
 
     def __init__(self, ledger: Ledger, complain: Callable[[str], None]) -> None:
         self._ledger = ledger
         self._spill: Ledger | None = None
+        self._backlog: list[_Rows] = []
         self._complain = complain
 
     def conversations(self, openings: Sequence[str]) -> list[str]:
@@ -83,11 +90,11 @@ class Store:
         return next(iter(self._read(sql, [conversation], lambda row: _decode(row[0], Prefix))), None)
 
     def replies(self, outline: str, column: str = "outline", among: Sequence[str] = ()) -> list[Reply]:
-        """Those with an outline, and with one of some parents or conversations if that is given."""
+        """Those with an outline; with `column` and `among`, only of some parents or conversations."""
         among = among or [outline]
-        sql = f"SELECT * FROM replies WHERE outline = ? AND {column} IN ({_holes(among)}) ORDER BY at DESC LIMIT ?"
-        parameters = [outline, *among, MAX_CANDIDATES]
-        return self._read(sql, parameters, lambda row: Reply(*row[:-1], _decode(row[-1], Record)))  # type: ignore[call-arg]
+        where = f"outline = ? AND {column} IN ({_holes(among)})"
+        sql = f"SELECT * FROM replies WHERE {where} ORDER BY at DESC LIMIT ?"
+        return self._read(sql, [outline, *among, MAX_CANDIDATES], _reply)
 
     def texts(self, conversation: str, step: str) -> dict[str, Text]:
         sql = "SELECT digest, record FROM texts WHERE conversation = ? AND step = ?"
@@ -102,12 +109,15 @@ class Store:
         """`texts` holds conversation, step, digest and text."""
         reply_rows = [(*msgspec.structs.astuple(reply)[:-1], _encode(reply.record)) for reply in replies]
         text_rows = [(*where, _encode(text) if text != Text() else None) for *where, text in texts]
+        rows = _Rows(conversation, reply_rows, text_rows)
+        self._backlog.append(rows)
         try:
-            _write(self._ledger, conversation, reply_rows, text_rows)
+            _write(self._ledger, self._backlog)
+            self._backlog, self._spill = [], None
         except StateError as error:
-            self._complain(f"{error}; this conversation may not resume as it was")
+            self._complain(str(error))
             self._spill = self._spill or Ledger(None)
-            _write(self._spill, conversation, reply_rows, text_rows)
+            _write(self._spill, [rows])
 
     def _read[T](self, sql: str, parameters: Sequence[Any], convert: Callable[[Any], T]) -> list[T]:
         found: list[T] = []
@@ -119,20 +129,28 @@ class Store:
         return found
 
 
-def _write(ledger: Ledger, conversation: Conversation, replies: list[Any], texts: list[Any]) -> None:
+def _write(ledger: Ledger, batches: list[_Rows]) -> None:
     now = time.time()
-    *fields, prefix = msgspec.structs.astuple(conversation)
     with ledger.transaction() as connection:
-        if not connection.execute(
-            "UPDATE conversations SET seen = ? WHERE id = ?", (now, conversation.id)
-        ).rowcount:
-            connection.execute(
-                "INSERT INTO conversations (started, seen, id, agent, dialect, project, session, opening, prefix)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (now, now, *fields, _encode(prefix)),
+        for conversation, replies, texts in batches:
+            seen = connection.execute(
+                "UPDATE conversations SET seen = ? WHERE id = ?", (now, conversation.id)
             )
-        connection.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", replies)
-        connection.executemany("INSERT OR REPLACE INTO texts VALUES (?, ?, ?, ?)", texts)
+            if not seen.rowcount:
+                *fields, prefix = msgspec.structs.astuple(conversation)
+                connection.execute(
+                    "INSERT INTO conversations"
+                    " (started, seen, id, agent, dialect, project, session, opening, prefix)"
+                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (now, now, *fields, _encode(prefix)),
+                )
+            connection.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?, ?)", replies)
+            connection.executemany("INSERT OR REPLACE INTO texts VALUES (?, ?, ?, ?)", texts)
+
+
+def _reply(row: Any) -> Reply:
+    id, conversation, parent, outline, detail, run, at, record = row
+    return Reply(id, conversation, parent, outline, detail, run, at, _decode(record, Record))
 
 
 def _holes(values: Sequence[str]) -> str:

@@ -17,7 +17,8 @@ from sidecar.errors import StateError
 # Each folder holds the statements that lead to its version from the one before.
 MIGRATIONS = Path(__file__).parent / "schema"
 VERSION = 1
-LOCK_WAIT_SECONDS = 2.0
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+LOCK_WAIT_SECONDS = 1.0
 REST_SECONDS = 10.0  # after a lock outlasts the wait, writes do not wait again for this long
 
 
@@ -29,6 +30,7 @@ class Ledger:
         self.path = path
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._inode: int | None = None
         self._impatient_until = 0.0
 
     @classmethod
@@ -46,8 +48,8 @@ class Ledger:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
-            if self._connection and self.path and not self.path.exists():
-                self.close()  # deleted under us: what is written to the open file would vanish
+            if self._connection and self.path and _inode(self.path) != self._inode:
+                self._put_back(self._connection, self.path)
             with self._using() as connection, connection:
                 wait = LOCK_WAIT_SECONDS if time.monotonic() > self._impatient_until else 0
                 connection.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
@@ -60,16 +62,31 @@ class Ledger:
                 self._connection.close()
             self._connection = None
 
+    def _put_back(self, connection: sqlite3.Connection, path: Path) -> None:
+        """The file was deleted while conversations depend on it. The open connection still has it all."""
+        with contextlib.suppress(sqlite3.Error, OSError), _one_at_a_time(path):
+            if not path.exists():
+                for suffix in ("-wal", "-shm"):
+                    path.with_name(path.name + suffix).unlink(missing_ok=True)
+                draft = path.with_suffix(".restored")
+                draft.touch(mode=0o600)
+                with contextlib.closing(sqlite3.connect(draft)) as copy:
+                    connection.backup(copy)
+                draft.rename(path)
+        self.close()
+
     @contextlib.contextmanager
     def _using(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
                 self._connection = self._connection or self._open()
                 yield self._connection
-            except (sqlite3.DatabaseError, OSError) as error:
-                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            except (sqlite3.DatabaseError, OSError, UnicodeError) as error:
+                code = getattr(error, "sqlite_errorcode", None)
+                if code == sqlite3.SQLITE_BUSY:
                     self._impatient_until = time.monotonic() + REST_SECONDS
-                raise StateError(f"the ledger {self.path} cannot be used: {error}") from error
+                fix = "; move it away to start afresh" if code in _DAMAGED else ""
+                raise StateError(f"the ledger {self.path} cannot be used: {error}{fix}") from error
 
     def _open(self) -> sqlite3.Connection:
         if self.path and not self.path.exists():
@@ -85,6 +102,7 @@ class Ledger:
         except BaseException:
             connection.close()
             raise
+        self._inode = _inode(self.path) if self.path else None
         return connection
 
     def _version(self, connection: sqlite3.Connection) -> int:
@@ -95,19 +113,32 @@ class Ledger:
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
         # SQLite does not wait for its locks while it changes the journal mode, so first runs queue here.
-        folder = os.open(self.path.parent if self.path else MIGRATIONS, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
+        with _one_at_a_time(self.path) if self.path else contextlib.nullcontext():
             connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")
             for version in range(self._version(connection) + 1, VERSION + 1):
-                script = "".join(
-                    file.read_text() for file in sorted((MIGRATIONS / str(version)).glob("*.sql"))
-                )
+                files = sorted((MIGRATIONS / str(version)).glob("*.sql"))
+                script = "".join(file.read_text() for file in files)
                 connection.executescript(
                     f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {version}; COMMIT"
                 )
-        finally:
-            os.close(folder)
+
+
+@contextlib.contextmanager
+def _one_at_a_time(path: Path) -> Iterator[None]:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None
 
 
 def pack(value: Any) -> bytes:

@@ -21,7 +21,7 @@ class Histories:
     def take(
         self, dialect: Dialect, messages: list[Json], context: Context, *, steered: bool
     ) -> tuple[History, Recognised, bool]:
-        """The history that these messages continue, and whether it is new. It is the caller's until `keep`."""
+        """The history that the messages continue, and whether it is new. The caller has it until `keep`."""
         if continued := self._continued(dialect, messages):
             return *continued, False
         steps = recognise.split(dialect, messages)

@@ -31,8 +31,8 @@ class Incoming:
         self.tools = tuple(dialect.tool_names(self.request))
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
         self.signs = signs.read(dialect, self.request, headers, self.system, self.tools)
-        self.is_steered = self.signs.is_steered
-        self.kind = route.kind
+        self.is_steered = self.signs.has_tools and self.signs.purpose != "side"
+        self.is_guarded = self.signs.has_tools and route.kind == "generate"
         self.wants_stream = self.request.get("stream") is True or (
             path_of(url).endswith(":streamGenerateContent") and "alt=sse" in url
         )

@@ -30,10 +30,11 @@ class _Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     agents: dict[str, str]
     subagent: _Signs
     compaction: _Signs
+    side: _Signs
 
 
 class Signs(NamedTuple):
-    is_steered: bool  # it offers shell or file tools
+    has_tools: bool  # shell or file tools
     purpose: Literal["loop", "compaction", "side"]
     is_subagent: bool
     session: str | None
@@ -69,18 +70,16 @@ def read(
             or any(item.get("type") in signs.last_item for item in last)
         )
 
-    is_steered = any(kind_of(name) in _LOOP_KINDS for name in tools) or _takes_a_command(request)
+    has_tools = any(kind_of(name) in _LOOP_KINDS for name in tools) or _takes_a_command(request)
+    is_loop = has_tools and not shows(known.side)
+    is_compaction = shows(known.compaction) or _asks_to_compact(request)
     session = next((headers[name] for name in known.session_headers if name in headers), None)
     sender = headers.get("user-agent", "")
     return Signs(
-        is_steered,
-        "compaction"
-        if shows(known.compaction) or _asks_to_compact(request)
-        else "loop"
-        if is_steered
-        else "side",
+        has_tools,
+        "compaction" if is_compaction else "loop" if is_loop else "side",
         shows(known.subagent),
-        session or request.get("prompt_cache_key") or request.get("session_id"),
+        session or str(request.get("prompt_cache_key") or request.get("session_id") or "") or None,
         next((agent for agent, pattern in known.agents.items() if re.search(pattern, sender)), None),
     )
 

@@ -68,7 +68,7 @@ class TurnLoop:
         try:
             if own_answer is not None:
                 await self._say(own_answer)
-            elif self._loop.incoming.is_steered and self._loop.incoming.kind == "generate":
+            elif self._loop.incoming.is_guarded:
                 await self._steer()
             else:
                 await self._observe()

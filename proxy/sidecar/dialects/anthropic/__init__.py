@@ -40,6 +40,8 @@ class Anthropic(Dialect):
             match block.get("type"):
                 case "text":
                     content.prose.append(block["text"])
+                case "compaction":
+                    content.prose.append(block.get("content") or "")
                 case "tool_use":
                     content.calls.append(parse_call(block["id"], block["name"], block.get("input")))
                 case "tool_result":

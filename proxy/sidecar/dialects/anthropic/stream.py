@@ -155,7 +155,7 @@ def _apply(part: Part, delta: Json) -> None:
     for key, value in delta.items():
         if key == "citation":
             part.value["citations"] = [*(part.value.get("citations") or ()), value]
-        elif key in ("text", "thinking", _INPUT):
+        elif key in ("text", "thinking", "content", _INPUT) and isinstance(value, str):
             part.extend(key, value)
         elif key != "type":
             part.value[key] = value

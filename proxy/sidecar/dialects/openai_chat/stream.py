@@ -34,6 +34,7 @@ class ChatSplicer(Splicer):
         self._finish: Json = {}
         self._usage_chunk: Json | None = None
         self._needs_gap = False
+        self._has_role = False
 
     def begin(self, *, hold_text: bool = False) -> None:
         super().begin(hold_text=hold_text)
@@ -120,17 +121,15 @@ class ChatSplicer(Splicer):
             index = sum(other.is_call for other in self.shown) - 1
             delta = {"tool_calls": [{"index": index} | part.value]}
         elif not self.is_altered:
+            self._has_role |= bool(delta.get("role"))
             return frame.raw
         elif self._needs_gap and delta.get("content") and isinstance(delta["content"], str):
             delta, self._needs_gap = delta | {"content": "\n\n" + delta["content"]}, False
         # SDKs join the strings of successive deltas, so the role must be said once only.
         delta = {key: value for key, value in delta.items() if key != "role"}
-        role = (
-            {"role": "assistant"}
-            if len(self.shown) == 1 and (part.is_call or part.frames[:1] == [frame])
-            else {}
-        )
-        return sse.frame(frame.data | self._envelope | {"choices": [choice | {"delta": role | delta}]}).raw
+        if not self._has_role:
+            delta, self._has_role = {"role": "assistant"} | delta, True
+        return sse.frame(frame.data | self._envelope | {"choices": [choice | {"delta": delta}]}).raw
 
     def complete(self) -> None:
         for part in self.parts:

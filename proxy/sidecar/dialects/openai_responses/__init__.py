@@ -50,7 +50,7 @@ class OpenAIResponses(Dialect):
 
     def read(self, message: Json, content: Content) -> None:
         kind = message.get("type") or "message"
-        if kind == "message" and message.get("role") not in openai.SYSTEM_ROLES:
+        if kind in ("message", "agent_message") and message.get("role") not in openai.SYSTEM_ROLES:
             content.prose += prose_in(message.get("content"))
         elif kind in items.CALL_TYPES:
             content.calls.append(items.call_of(message))

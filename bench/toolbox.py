@@ -48,8 +48,8 @@ async def read_and_edit(client: Client, path: Path, source: str) -> None:
         return text.split()[0]
 
     for number in range(ROUNDS):
-        path.write_text(f"# version {number}\n{source}")
-        await measure("read, a new version", "read", path=path.name)
+        path.write_text(source.replace("\n", f" #{number}\n"))  # no line has been seen before
+        await measure("read, first time", "read", path=path.name)
         header = await measure("read again", "read", path=path.name)
         header = await measure("edit", "edit", input=f"{header}\nPUT 5000:\n+# edit {number}")
         path.write_text(f"# moved\n{path.read_text()}")
@@ -80,7 +80,7 @@ async def main(folder: Path) -> None:
     files = copy_corpus(project / "corpus")
     print(f"{len(files):,} files, {sum(file.stat().st_size for file in files) >> 20} MB")
     sources = (file.read_text() for file in files if "trio" in file.parts and "_tests" not in file.parts)
-    source = "".join("".join(sources).splitlines(keepends=True)[: LINES - 1])
+    source = "".join("".join(sources).splitlines(keepends=True)[:LINES])
     env = {"HOME": str(folder / "home"), "PATH": os.environ["PATH"]}
     server = StdioServerParameters(
         command=sys.executable, args=["-m", "sidecar", "mcp"], env=env, cwd=project

@@ -39,6 +39,10 @@ class Text:
         """The lines as tags compare them."""
         return [line.rstrip(" \t\r") for line in self.lines]
 
+    @functools.cached_property
+    def trimmed_source(self) -> str:
+        return "\n".join([*self.trimmed, ""] if self.ends_in_newline else self.trimmed)
+
     @property
     def source(self) -> str:
         return "\n".join(self.lines)
@@ -74,11 +78,12 @@ class Text:
 def decode(data: bytes, name: str) -> Text:
     mark = next(mark for mark in _MARKS if data.startswith(mark))
     try:
-        text = data[len(mark) :].decode(_MARKS[mark], "surrogateescape")
+        text, is_unicode = data[len(mark) :].decode(_MARKS[mark]), True
     except UnicodeDecodeError as error:
-        raise NotText(f"{name} is not valid {error.encoding}") from error
-    is_unicode = text.isascii() or not _SURROGATE.search(text)
-    if "\0" in text or not (is_unicode or _MARKS[mark] == "utf-8"):
+        if _MARKS[mark] != "utf-8":
+            raise NotText(f"{name} is not valid {error.encoding}") from error
+        text, is_unicode = data[len(mark) :].decode(errors="surrogateescape"), False
+    if "\0" in text:
         raise NotText(f"{name} is binary, or UTF-16 with no byte order mark ({size_of(len(data))})")
     newline = _newline_of(text)
     lines = text.split("\r" if newline == "\r" else "\n")

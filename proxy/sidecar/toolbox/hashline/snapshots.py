@@ -1,10 +1,11 @@
 """The versions behind tags, kept between processes as keyed digests of their lines, never as text."""
 
+import functools
 import hashlib
 import os
 import time
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from sidecar.jsonio import utf8
@@ -14,25 +15,51 @@ from sidecar.toolbox.hashline.tags import tag_of
 
 VERSIONS_PER_PATH = 6
 MAX_VERSIONS = 600
+_REMEMBERED_LINES = 30_000
+_LONGEST_REMEMBERED = 200
 type Digests = Sequence[int]
+
+
+class _Digester(dict[str, bytes]):
+    """Remembers recent lines, since one version of a file is mostly the one before it."""
+
+    def __init__(self, key: bytes) -> None:
+        self._keyed = hashlib.blake2s(key=hashlib.sha256(key).digest(), digest_size=8)
+
+    def of(self, text: str) -> bytes:
+        digest = self._keyed.copy()
+        digest.update(utf8(text))
+        return digest.digest()
+
+    def __missing__(self, line: str) -> bytes:
+        if len(self) >= _REMEMBERED_LINES:
+            self.clear()
+        digest = self.of(line)
+        if len(line) < _LONGEST_REMEMBERED:
+            self[line] = digest
+        return digest
+
+
+_digester = functools.lru_cache(maxsize=1)(_Digester)
 
 
 class Snapshots:
     def __init__(self, ledger: Ledger, key: bytes) -> None:
         self._ledger = ledger
-        self._keyed = hashlib.blake2s(key=hashlib.sha256(key).digest(), digest_size=8)
+        self._digester = _digester(key)
 
-    def digests(self, text: Text) -> Digests:
-        return array("Q", self._packed(text.trimmed))
+    def digests(self, text: Text) -> array[int]:
+        return array("Q", b"".join(map(self._digester.__getitem__, text.trimmed)))
 
     def remember(self, path: Path, text: Text) -> str:
         """Keep this version, and return its tag."""
-        tag, whole, name = tag_of(text), self._whole(text), os.fsencode(path)
+        whole, name = self._digester.of(text.trimmed_source), os.fsencode(path)
         with self._ledger.transaction() as connection:
-            touch = "UPDATE snapshots SET used = ? WHERE path = ? AND tag = ? AND whole = ?"
-            if connection.execute(touch, (time.time(), name, tag, whole)).rowcount:
-                return tag
-        row = (name, tag, time.time(), whole, self._packed(text.trimmed))
+            touch = "UPDATE snapshots SET used = ? WHERE path = ? AND whole = ? RETURNING tag"
+            if known := connection.execute(touch, (time.time(), name, whole)).fetchall():
+                return str(known[0][0])
+        tag = tag_of(text)
+        row = (name, tag, time.time(), whole, self.digests(text).tobytes())
         with self._ledger.transaction() as connection:
             connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?, ?)", row)
             connection.execute(
@@ -46,7 +73,7 @@ class Snapshots:
     def is_current(self, path: Path, tag: str, text: Text) -> bool:
         """One change in 65,536 keeps the tag, so a kept version has the last word."""
         wholes = self._select("whole", path, tag)
-        return wholes[0] == self._whole(text) if wholes else tag == tag_of(text)
+        return wholes[0] == self._digester.of(text.trimmed_source) if wholes else tag == tag_of(text)
 
     def version(self, path: Path, tag: str) -> Digests | None:
         return next((array("Q", packed) for packed in self._select("lines", path, tag)), None)
@@ -58,14 +85,3 @@ class Snapshots:
     def _select(self, column: str, path: Path, tag: str) -> list[bytes]:
         sql = f"SELECT {column} FROM snapshots WHERE path = ? AND tag = ?"
         return [value for (value,) in self._ledger.query(sql, (os.fsencode(path), tag))]
-
-    def _whole(self, text: Text) -> bytes:
-        return self._packed(["\n".join([*text.trimmed, ""])])
-
-    def _packed(self, lines: Iterable[str]) -> bytes:
-        packed = bytearray()
-        for line in lines:
-            digest = self._keyed.copy()
-            digest.update(utf8(line))
-            packed += digest.digest()
-        return bytes(packed)

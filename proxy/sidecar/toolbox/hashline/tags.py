@@ -15,8 +15,8 @@ _LEADS = {fnv1a_32(bytes([byte])) & 0xFF: bytes([byte]) for byte in range(256)}
 
 
 def tag_of(text: Text) -> str:
-    content = "\n".join([*text.trimmed, ""] if text.ends_in_newline else text.trimmed)
-    state = fnv1a_32(content.encode()) if content.isascii() else _hash_units(showable(content))
+    content = text.trimmed_source if text.is_unicode else showable(text.trimmed_source)
+    state = fnv1a_32(content.encode()) if content.isascii() else _hash_units(content)
     return f"{(state >> 16) ^ (state & 0xFFFF):04X}"
 
 

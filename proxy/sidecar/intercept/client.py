@@ -1,7 +1,8 @@
 """One admitted client of the port, with the relay and the TLS that serve it."""
 
 import functools
-import importlib
+import importlib.util
+import sys
 from typing import TYPE_CHECKING
 
 import h11
@@ -58,4 +59,13 @@ class Client:
 
 
 async def _load_tls() -> None:
-    await trio.to_thread.run_sync(importlib.import_module, "sidecar.intercept.tls")
+    await trio.to_thread.run_sync(_import_tls)
+
+
+@functools.cache
+def _import_tls() -> None:
+    # The package of layers would import every one of them, QUIC and HTTP/2 among them: 60 ms and 8 MB.
+    layers = importlib.util.find_spec("mitmproxy.proxy.layers")
+    assert layers
+    sys.modules.setdefault(layers.name, importlib.util.module_from_spec(layers))
+    importlib.import_module("sidecar.intercept.tls")

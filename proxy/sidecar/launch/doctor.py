@@ -14,7 +14,6 @@ from cryptography.x509 import verification
 
 from sidecar import outbound, paths, settings
 from sidecar.errors import SettingsError, SidecarError
-from sidecar.features import rewrite
 from sidecar.intercept import hosts
 from sidecar.intercept.authority import Authority
 from sidecar.launch import profiles, undo
@@ -24,7 +23,7 @@ from sidecar.launch.proxy_process import listen
 from sidecar.launch.route import Route
 from sidecar.launch.service import control
 from sidecar.ledger.store import Ledger
-from sidecar.services import engram, jev
+from sidecar.services import engram, jev, rtk
 from sidecar.toolbox import registry
 
 SECONDS_FOR_AN_AGENT = 30
@@ -125,9 +124,9 @@ class Doctor:
         fix = "install rtk from https://github.com/rtk-ai/rtk, first on PATH"
         if self._settings.rtk == "off":
             return Finding("rtk", "ok", "switched off")
-        if not (program := shutil.which("rtk", path=self._env.get("PATH"))):
+        if not (program := rtk.on_path(self._env)):
             return Finding("rtk", "note", "not on PATH, so commands run as they are written", fix)
-        if not await trio.to_thread.run_sync(rewrite.find_rtk, self._env):
+        if not await trio.to_thread.run_sync(rtk.find_rtk, self._env):
             return Finding("rtk", "fail", f"{program} is another program of that name", fix)
         return Finding("rtk", "ok", program)
 

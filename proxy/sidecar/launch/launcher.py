@@ -16,6 +16,7 @@ from sidecar.launch.preflight import checked_settings
 from sidecar.launch.proxy_process import ProxyProcess
 from sidecar.launch.route import Route
 from sidecar.registration import Registration
+from sidecar.services.rtk import rtk_variables
 
 NOT_ACCEPTED = 3
 _NESTED = "nested"  # a file that a nested run leaves in the outer one's private folder
@@ -50,7 +51,7 @@ def launch(
         )
         try:
             changes = route.variables(listening.getsockname()[1], registration.token, authority, private)
-            changes |= shell.install(private, env, in_force, profile.shell)
+            changes |= shell.install(private, env, in_force, profile.shell) | rtk_variables(private)
             command = [*argv[: position + 1], *route.arguments(changes, private)]
         except OSError as error:
             raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error

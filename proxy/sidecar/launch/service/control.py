@@ -84,9 +84,12 @@ class Service:
     def knows(self, token: str) -> bool:
         return self._ask("GET", f"shells/{token}")[0] == 200
 
-    def register(self, admission: Admission) -> None:
-        if self._ask("POST", "shells", admission.encode())[0] != 200:
+    def register(self, admission: Admission) -> str:
+        """Returns the service's private folder."""
+        status, private_folder = self._ask("POST", "shells", admission.encode())
+        if status != 200:
             raise SidecarError("the proxy refused this shell: restart it, as it may be of another version")
+        return os.fsdecode(private_folder)
 
     def upgrade(self) -> socket.socket:
         """The service stays silent until it hears a byte, so that none is lost in the HTTP client."""

@@ -57,7 +57,7 @@ class Shells:
                 await connection.respond(200)
             case ["POST", "shells"]:
                 self._register(await connection.read_body(MAX_REGISTRATION_BYTES))
-                await connection.respond(200)
+                await connection.respond(200, body=os.fsencode(self._folder))
             case ["GET", "approvals"]:
                 await connection.detach(101, [("connection", "upgrade"), ("upgrade", "sidecar")])
                 await connection.stream.receive_some(1)

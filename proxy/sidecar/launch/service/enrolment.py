@@ -16,6 +16,7 @@ from sidecar.launch.preflight import checked_settings
 from sidecar.launch.route import Route
 from sidecar.launch.service import control
 from sidecar.registration import Registration
+from sidecar.services.rtk import rtk_variables
 
 RENEW_WITHIN = datetime.timedelta(days=90)
 
@@ -38,7 +39,7 @@ def enrol(current: Mapping[str, str]) -> dict[str, str]:
         del changes["NODE_USE_ENV_PROXY"]  # every Node 22 program in the shell would print a warning
         admission = route.admit(Registration(token=token, env=env), authority)
         admission.registration.limits_reading = True  # a project's own rules are out of sight
-        service.register(admission)
+        changes |= rtk_variables(service.register(admission))
     return undo.apply(env, changes)
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 CONVERSATIONS_SHOWN = 5
-BAR_WIDTH = 20
+BAR_WIDTH = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +73,7 @@ def _gauge(name: str, share: float | None, note: str) -> "Text":
     from rich.text import Text
 
     label = Text(printable(name))
-    label.truncate(24, overflow="ellipsis", pad=True)
+    label.truncate(28, overflow="ellipsis", pad=True)
     full, empty = words.bar(share or 0, BAR_WIDTH)
     colour = ("green", "yellow", "red")[words.alarm(share or 0)]
     return Text.assemble(

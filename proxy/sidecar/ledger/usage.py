@@ -15,6 +15,7 @@ from sidecar.ledger import kept
 from sidecar.ledger.store import Ledger
 
 KEPT_REQUESTS = 20_000
+TODOS = "shown todos"  # the scope in `kept` of each conversation's list, for the live view
 _BANDS = (0, 32_000, 128_000, 200_000, 256_000, 272_000, 512_000)  # where price lists change their rates
 _SUMS = ("count", "input", "cache_read", "cache_write", "cache_write_1h", "output")
 

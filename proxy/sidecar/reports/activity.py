@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from sidecar import prices
-from sidecar.conversation import Usage
 from sidecar.ledger import usage
 from sidecar.ledger.store import Ledger
 from sidecar.ledger.usage import Request
@@ -47,7 +46,6 @@ def conversations(ledger: Ledger, most: int, among_requests: int = 5000) -> list
     return found
 
 
-def dollars_of(request: Request, tokens: Usage) -> float | None:
+def price_of(request: Request) -> prices.Price | None:
     day, band = datetime.date.fromtimestamp(request.at), usage.band_of(request.usage.prompt)
-    price = prices.price_of(request.model, request.host, day, band + 1)
-    return price.of(tokens) if price else None
+    return prices.price_of(request.model, request.host, day, band + 1)

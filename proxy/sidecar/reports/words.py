@@ -9,13 +9,14 @@ from sidecar.ledger.usage import Window
 
 WARNING_SHARE = 0.7
 DANGER_SHARE = 0.9
-_LEADING = ("event", "status", "action", "tool", "name", "command")  # these need no label
+_LEADING = ("event", "status", "action", "tool", "name", "command", "call")  # these need no label
 
 
-def dollars(amount: float | None) -> str:
+def dollars(amount: float | None, digits: int = 2) -> str:
+    """Less than a cent gets more digits, so that it does not read as nothing."""
     if amount is None:
         return "unknown"
-    digits = 4 if 0 < abs(amount) < 0.1 else 2
+    digits = 4 if 0 < abs(amount) < 0.01 else digits
     return f"{'-' if round(amount, digits) < 0 else ''}${abs(amount):,.{digits}f}"
 
 

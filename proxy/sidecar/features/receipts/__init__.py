@@ -14,8 +14,10 @@ from sidecar.features.receipts.differences import Differences, feature_behind
 from sidecar.features.todos import Todo, todos_of
 from sidecar.ledger import kept, usage
 from sidecar.ledger.usage import Account, Entry, Request
+from sidecar.run import Run
 
 UNSTATED_CACHE_SECONDS = 600  # how long an automatic cache is taken to last
+type _Booked = list[tuple[Exchange, list[Entry]]]
 
 
 @dataclass(slots=True)
@@ -32,45 +34,58 @@ class _Memo:
 class Receipts(Feature):
     name = "receipts"
 
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._unsettled: dict[Context, _Booked] = {}
+
     def replied(self, context: Context, exchange: Exchange) -> None:
-        # Not in `settle`, as the state is recorded with the reply.
-        if context.summary is not None and exchange.cause == "agent" and context.last_usage:
+        """The sums are done here: by `settle`, the next request may have changed the turns."""
+        if (
+            context.summary is not None
+            and exchange.cause == "agent"
+            and exchange.reply
+            and context.last_usage
+        ):
             context.state["compacted_tokens"] = max(0, context.last_usage.prompt - exchange.usage.prompt)
+        entries = _entries(context, exchange)
+        self._unsettled.setdefault(context, []).append((exchange, entries))
+        saved = _saved(entries)
+        self.run.tally["tokens_saved"] += saved.prompt + saved.output
 
     async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
-        memo: _Memo = context.memo.setdefault(self.name, _Memo())
-        booked = [(exchange, _entries(context, exchange, memo)) for exchange in exchanges]
-        self.run.tally["tokens_saved"] += sum(
-            _saved(entries).prompt + _saved(entries).output for _, entries in booked
-        )
-        todos = todos_of(context)
+        memo, todos = _memo(context), todos_of(context)
         changed_todos, memo.todos = todos if todos != memo.todos else None, todos
         try:
-            await trio.to_thread.run_sync(self._store, context, booked, changed_todos)
+            await trio.to_thread.run_sync(
+                self._store, context, self._unsettled.pop(context, []), changed_todos
+            )
         except StateError as error:
             self.run.notify(str(error))
 
-    def _store(
-        self, context: Context, booked: list[tuple[Exchange, list[Entry]]], todos: list[Todo] | None
-    ) -> None:
+    def _store(self, context: Context, booked: _Booked, todos: list[Todo] | None) -> None:
         ledger = self.run.ledger
         for exchange, entries in booked:
             usage.record(ledger, _request(context, exchange, entries), _account(context, exchange), entries)
             if windows := quota.windows(exchange.headers, exchange.started):
                 usage.record_quota(ledger, context.host, windows)
         if todos is not None:
-            kept.put(ledger, "shown todos", context.id, todos)
+            kept.put(ledger, usage.TODOS, context.id, todos)
 
 
-def _entries(context: Context, exchange: Exchange, memo: _Memo) -> list[Entry]:
-    if not exchange.usage.prompt:  # an error, or a server that does not count
-        return [Entry("spent", exchange.cause, exchange.usage)] if exchange.reply else []
+def _memo(context: Context) -> _Memo:
+    memo: _Memo = context.memo.setdefault(Receipts.name, _Memo())
+    return memo
+
+
+def _entries(context: Context, exchange: Exchange) -> list[Entry]:
     spent = Entry("spent", exchange.cause, exchange.usage)
+    if not exchange.usage.prompt:  # an error, or a server that does not count
+        return [spent] if exchange.reply else []
     if feature := feature_behind(exchange.cause, context):
         return [spent, Entry("saved", feature, accounts.difference(Usage(), exchange.usage))]
     if exchange.cause != "agent":
         return [spent]
-    return [spent, *accounts.entries(_facts(context, exchange, memo))]
+    return [spent, *accounts.entries(_facts(context, exchange, _memo(context)))]
 
 
 def _facts(context: Context, exchange: Exchange, memo: _Memo) -> accounts.Facts:

@@ -40,7 +40,7 @@ class Differences:
         """Take in one request. Gives what is new in it, and how much was cut from old results."""
         aged = sum(self._count(result).total() for result in context.revised if result in self._by_result)
         fresh: Counter[str] = Counter()
-        for turn in context.turns[len(self._turns) :]:
+        for turn in context.turns[len(self._turns) : -1]:  # the last is the reply
             self._turns.append(turn)
             for result in turn.results:
                 fresh.update(self._count(result))

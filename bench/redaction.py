@@ -1,0 +1,95 @@
+"""Redaction: what it misses, what it hides wrongly, and how long it takes on ordinary and hostile text.
+
+    uv run bench/redaction.py [FOLDER]
+
+FOLDER holds text with no secrets, as plain files or *.json.gz. The default is Python's own library.
+"""
+
+import base64
+import gzip
+import json
+import os
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+from sidecar.dialects.strings import strings_of
+from sidecar.features.secrets import Keeper, kingfisher
+from sidecar.settings import Settings
+from support.planted import FORMS, leaks, made_up, planted
+
+SEEDS = 20
+HOSTILE = {
+    "one letter": "a",
+    "names": "password=",
+    "assignments": "token = next_one\n",
+    "open quotes": 'secret="a ',
+    "urls": "://a:",
+    "curl": "curl ",
+    "prefixes": "sk-ant-",
+    "backslashes": "\\",
+    "every escape": "%41+\\n",
+    "key markers": "-----BEGIN PRIVATE KEY-----\n",
+    "key ends": "A" * 40 + "\n-----END PRIVATE KEY-----\n",
+    "base64": base64.b64encode(base64.b64encode(b"some text" * 3)).decode(),
+    "placeholders": "[SECRET:a:b]",
+    "one secret": made_up("ghp_{a36} "),
+}
+
+
+def redactor(on_hidden=None):
+    return Keeper({"HOME": os.environ["XDG_STATE_HOME"]}).redactor(Settings(), on_hidden)
+
+
+def milliseconds(redact, texts):
+    start = time.process_time()
+    for text in texts:
+        redact(text)
+    return 1000 * (time.process_time() - start)
+
+
+def corpus():
+    if len(sys.argv) < 2:
+        return [path.read_text() for path in Path(sysconfig.get_path("stdlib")).glob("*.py")]
+    texts = []
+    for path in sorted(filter(Path.is_file, Path(sys.argv[1]).rglob("*"))):
+        is_json = path.name.endswith(".json.gz")
+        texts += (
+            strings_of(json.loads(gzip.decompress(path.read_bytes())))
+            if is_json
+            else [path.read_text(errors="replace")]
+        )
+    return texts
+
+
+def main():
+    print(f"loading the rules, first time: {milliseconds(lambda _: kingfisher.load(), [0]):.0f} ms")
+    cases = missed = 0
+    for seed in range(SEEDS):
+        for form in FORMS.values():
+            redact = redactor()
+            for text, secret in planted(seed):
+                cases, missed = cases + 1, missed + leaks(secret, redact(form(text)))
+    print(f"planted: {missed} of {cases:,} missed ({len(list(planted()))} kinds in {len(FORMS)} forms)")
+
+    texts, found = corpus(), []
+    megabytes = sum(map(len, texts)) / 1e6
+    taken = milliseconds(redactor(found.extend), texts)
+    print(f"ordinary text: {taken / megabytes:.0f} ms/MB; {len(found)} hidden in {megabytes / 4:.1f}M tokens")
+    print(f"a short string: {milliseconds(redactor(), ['Run the tests, please.'] * 1000):.0f} us")
+
+    print(f"\n{'ms for':<18}{'256 KB':>8}{'1 MB':>8}")
+    distinct = "".join(made_up("ghp_{a36} ", seed) for seed in range(26_000))
+    for name, text in (HOSTILE | {"distinct secrets": distinct}).items():
+        sized = ((text * (size // len(text) + 1))[:size] for size in (1 << 18, 1 << 20))
+        print(
+            f"{name:<18}" + "".join(f"{milliseconds(redactor(), [each]):8.0f}" for each in sized), flush=True
+        )
+
+
+with tempfile.TemporaryDirectory() as os.environ["XDG_STATE_HOME"]:
+    main()

@@ -1,0 +1,1 @@
+"""`sidecar top`: a live view of the ledger."""

@@ -25,6 +25,7 @@ class _Names(msgspec.Struct, frozen=True):
     patch: list[str]
     shell_words: frozenset[str]
     keep_folder: frozenset[str]
+    harmless: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,12 @@ def kind_of(tool_name: str) -> Kind:
     """Another MCP server's tool is "other" whatever its name: its `edit` may well leave the machine."""
     name = bare_name(tool_name)
     return next((kind for kind, names in _names().kinds.items() if name in names), "other")
+
+
+def may_change(tool_name: str) -> bool:
+    """False for a tool that only reads, plans or talks. A subagent's own calls are judged as they come."""
+    is_passive = kind_of(tool_name) in ("read", "search", "todo", "subagent")
+    return not (is_passive or bare_name(tool_name) in _names().harmless)
 
 
 def keeps_folder(agent: str) -> bool:
@@ -143,7 +150,7 @@ def _guess(call: Call) -> Action:
     guesses = _commands(call) if words & _names().shell_words and _command_key(call) else ()
     is_file_tool = "file" in words and kind_of(name) in ("write", "edit")
     writes = _texts(call, _names().path if is_file_tool else _names().destination)
-    return Action("other", writes=writes, guesses=guesses, is_complete=False)
+    return Action("other", writes=writes, guesses=guesses, is_complete=not may_change(call.name))
 
 
 @functools.lru_cache(maxsize=16)
@@ -161,5 +168,5 @@ def _script(code: str, *, is_sandboxed: bool) -> Action:
         writes=patched_paths(patch),
         deletes=_listed(_DELETED, patch),
         guesses=tuple(map(Command, script.guesses + escapes)),
-        is_complete=is_sandboxed and script.is_complete,
+        is_complete=is_sandboxed and script.is_complete and not any(map(may_change, script.tools)),
     )

@@ -4,15 +4,15 @@ It reads tokens, not grammar: enough to tell `os.system("x")` from a string that
 """
 
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from sidecar.syntax.line import MAX_CHARS
 from sidecar.syntax.tree import Unreadable
 from sidecar.syntax.words import MAX_DEPTH, unescape
 
-type Value = str | list[Value] | dict[str, Value] | None  # None: not spelt out
+type Value = str | Source | list[Value] | dict[str, Value] | None  # None: not spelt out
 
 UNKNOWN = "${_}"  # stands for a computed part of a string, and reads as an unknown variable in a shell
 
@@ -26,14 +26,25 @@ _TOKEN = re.compile(
 _FIELDS = {"`": re.compile(r"(?<!\\)\$\{([^{}]*)\}"), "f": re.compile(r"(?<!\{)\{([^{}]+)\}")}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _PUNCTUATION = (";", ",", "=>", "=", ":")
-_HOME = {"homedir": "~", "home": "~"}
-_SAME_PATH = ("expanduser", "Path", "str", "resolve", "abspath", "split")
+_HOME = ("homedir", "home")
+_OPENS = ("open", "readFileSync", "createReadStream", "read_text", "read_bytes")
+_SAME_VALUE = re.compile("expanduser|Path|resolve|abspath|str|dict|dumps|stringify|read|encode|decode")
 _MAX_CHOICES = 200
 
 
 @dataclass(frozen=True, slots=True)
+class Source:
+    """Stands for the whole text of something."""
+
+    kind: Literal["file", "environment", "network"]
+    path: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Invocation:
-    name: str  # the last part of a dotted name
+    owner: str  # with `name`, the last two parts of a dotted name
+    name: str
+    receiver: Value
     arguments: list[Value]
     named: dict[str, Value]  # Python's keyword arguments
 
@@ -44,7 +55,7 @@ class _String:
     fields: re.Pattern[str] | None
 
 
-def invocations(code: str) -> tuple[list[Invocation], list[Value]]:
+def invocations(code: str) -> tuple[list[Invocation], list[list[Value]]]:
     """The calls, and the lists that the code holds. Raises Unreadable past the limits of a shell line."""
     if len(code) > MAX_CHARS:
         raise Unreadable(f"it is longer than {MAX_CHARS:,} characters")
@@ -70,7 +81,7 @@ class _Reader:
         self.at = 0
         self.constants: dict[str, Value] = {}
         self.calls: list[Invocation] = []
-        self.lists: list[Value] = []
+        self.lists: list[list[Value]] = []
         self.room = 4 * MAX_CHARS  # for strings built from other strings
 
     def items(self, closer: str, depth: int) -> tuple[list[Value], dict[str, Value]]:
@@ -125,23 +136,27 @@ class _Reader:
         token = self._peek()
         self.at += 1
         value = self._atom(token, depth)
-        name = token
+        owner, name = "", token if isinstance(token, str) else ""
         while self._peek() in (".", "(") and token not in _PUNCTUATION:
-            if self._skip("."):
-                name = self._peek()
-                self.at += 1
-                value = value if self._peek() == "(" else None
-            else:
-                self.at += 1
-                value = self._call(name if isinstance(name, str) else "", value, depth)
+            if self._skip("("):
+                value = self._call(Invocation(owner, name, value, *self.items(")", depth + 1)))
+                continue
+            owner, name = name, str(self._peek(1))
+            self.at += 2
+            if (owner, name) in (("os", "environ"), ("process", "env")) and self._peek() != "[":
+                value = Source("environment")
+            elif self._peek() != "(" and name != "text":
+                value = None
         return value
 
     def _atom(self, token: str | _String, depth: int) -> Value:
         if isinstance(token, _String):
             pieces = token.fields.split(token.text) if token.fields else [token.text]
-            return self._joined(
-                "", [self.constants.get(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
-            )
+            values = [
+                self.constants.get(piece) if index % 2 else piece.replace("\\${", "${")
+                for index, piece in enumerate(pieces)
+            ]
+            return self._joined("", values)
         if token not in _CLOSERS:
             return self.constants.get(token)
         plain, named = self.items(_CLOSERS[token], depth + 1)
@@ -152,23 +167,20 @@ class _Reader:
         self.lists.append(plain)
         return plain
 
-    def _call(self, name: str, receiver: Value, depth: int) -> Value:
-        arguments, named = self.items(")", depth + 1)
-        self.calls.append(Invocation(name, arguments, named))
+    def _call(self, call: Invocation) -> Value:
+        self.calls.append(call)
+        name, receiver, arguments = call.name, call.receiver, call.arguments
+        subject = receiver if receiver is not None else next(iter(arguments), None)
+        if name in _OPENS and isinstance(subject, str):
+            return Source("file", subject)
+        if name == "urlopen" or (call.owner, name) == ("requests", "get"):
+            return Source("network")
         if name == "join" and isinstance(receiver, list):
             return self._joined(
                 arguments[0] if arguments and isinstance(arguments[0], str) else ",", receiver
             )
         if name == "join" and receiver is None:
             return self._joined("/", arguments)
-        if name in _SAME_PATH:
-            return arguments[0] if arguments else receiver
-        return _HOME.get(name)
-
-
-def shell_line(value: Value) -> str | None:
-    """A command given as one string or as a list of words."""
-    if isinstance(value, list) and value:
-        words = [word if isinstance(word, str) else UNKNOWN for word in value]
-        return shlex.join(words).replace(UNKNOWN, f"'{UNKNOWN}'")
-    return value if isinstance(value, str) else None
+        if name == "split":
+            return subject if isinstance(subject, str) else None  # as a command, the words are the same
+        return subject if _SAME_VALUE.fullmatch(name) else "~" if name in _HOME else None

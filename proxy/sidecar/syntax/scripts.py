@@ -1,15 +1,25 @@
-"""The shell commands and patches that a piece of Python or JavaScript would hand on."""
+"""What a piece of Python or JavaScript would hand to a shell, or do to files, put as shell lines."""
 
 import re
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from sidecar.syntax.code import Invocation, Value, invocations, shell_line
+from sidecar.syntax.code import UNKNOWN, Invocation, Source, Value, invocations
 
 _AGENT_SHELLS = ("exec_command", "shell_command", "shell", "bash")
 _SPAWNS = ("spawn", "spawnSync", "execFile", "execFileSync")
-_RUNS = ("system", "popen", "Popen", "run", "call", "check_call", "check_output", "getoutput", "execSync")
-_DELETES = {"rmtree": "-r", "rm_rf": "-r", "rmSync": "-r", "rimraf": "-r", "unlink": "-f", "unlinkSync": "-f"}
-_OF_INTEREST = re.compile("|".join((*_AGENT_SHELLS, *_SPAWNS, *_RUNS, *_DELETES, "exec", "stdin", "patch")))
+_RUNS = ("system", "popen", "Popen", "check_call", "check_output", "getoutput", "execSync")
+_COMMON_NAMES = {"run": "subprocess", "call": "subprocess", "exec": "child_process"}  # only with that module
+_SENDS = ("post", "put", "fetch", "urlopen", "Request", "sendall")
+_ON_PATH = {
+    **dict.fromkeys(("rmtree", "rm_rf", "rmSync", "rimraf"), "rm -r"),
+    **dict.fromkeys(("unlink", "unlinkSync"), "rm"),
+    **dict.fromkeys(("write_text", "write_bytes", "writeFileSync", "appendFileSync"), "touch"),
+}
+_OF_INTEREST = re.compile(
+    "|".join((*_AGENT_SHELLS, *_SPAWNS, *_RUNS, *_SENDS, *_ON_PATH, "subprocess|exec|tools|open|remove"))
+)
 
 
 @dataclass(slots=True)
@@ -17,6 +27,7 @@ class Script:
     commands: list[tuple[str, str | None]] = field(default_factory=list)  # each with its folder
     guesses: list[str] = field(default_factory=list)  # texts that may be run as commands, or may not
     patches: list[str] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)  # the agent's other tools that it calls
     is_complete: bool = True  # no command or patch is computed while it runs
 
 
@@ -24,37 +35,75 @@ def read(code: str) -> Script:
     """Raises Unreadable."""
     script = Script()
     calls, lists = invocations(code) if _OF_INTEREST.search(code) else ([], [])
+    modules = {name for name, module in _COMMON_NAMES.items() if module in code}
     for call in calls:
         first = next(iter(call.arguments), None)
         fields = first if isinstance(first, dict) else call.named
-        if call.name in _AGENT_SHELLS:
-            line = shell_line(fields.get("cmd") or fields.get("command") or first)
-            folder = fields.get("workdir") or fields.get("cwd")
-            script.commands += [(line, folder if isinstance(folder, str) else None)] if line else []
-            script.is_complete &= line is not None
+        if call.name in _AGENT_SHELLS and call.owner in ("tools", "tool", ""):
+            line = _line(fields.get("cmd") or fields.get("command") or first) or UNKNOWN
+            folder = fields.get("workdir", fields.get("cwd", ""))
+            script.commands.append((line, (folder or None) if isinstance(folder, str) else UNKNOWN))
+            script.is_complete &= not line.startswith(UNKNOWN)
         elif call.name == "apply_patch":
             script.patches += [first] if isinstance(first, str) else []
             script.is_complete &= isinstance(first, str)
-        elif line := _as_line(call, first, fields):
-            script.guesses.append(line)
+        elif call.name == "write_stdin":
+            typed = fields.get("chars", "")
+            script.guesses += [_line(typed) or UNKNOWN] if typed != "" else []
+        elif call.owner == "tools":
+            script.tools.append(call.name)
+        else:
+            script.guesses += _equivalents(call, first, runs=call.name in (*_RUNS, *_SPAWNS, *modules))
     if not script.is_complete:
-        script.guesses += [line for items in lists if isinstance(items, list) for line in _lines(items)]
+        items = (item.get("cmd") if isinstance(item, dict) else item for items in lists for item in items)
+        script.guesses += [item for item in items if isinstance(item, str)]
     return script
 
 
-def _as_line(call: Invocation, first: Value, fields: dict[str, Value]) -> str | None:
-    if call.name == "write_stdin":
-        return shell_line(fields.get("chars"))
-    if call.name in _DELETES and isinstance(first, str):
-        home, path = ("~/", first[2:]) if first.startswith("~/") or first == "~" else ("", first)
-        return f"rm {_DELETES[call.name]} -- {home}{shell_line([path])}"
-    if call.name in _SPAWNS and isinstance(words := next(iter(call.arguments[1:]), None), list):
-        return shell_line([first, *words])
-    line = shell_line(first) if call.name in (*_RUNS, *_SPAWNS, "exec") else None
-    folder = call.named.get("cwd")
-    return f"cd {shell_line([folder])}; {line}" if line and isinstance(folder, str) else line
+def _equivalents(call: Invocation, first: Value, *, runs: bool) -> Iterator[str]:
+    second = next(iter(call.arguments[1:]), call.named.get("mode"))
+    path = call.receiver if isinstance(call.receiver, str) else first
+    if runs and (line := _line([first, *second] if isinstance(second, list) else first)):
+        folder = call.named.get("cwd")
+        yield f"cd {_path(folder)}; {line}" if isinstance(folder, str) else line
+    elif call.name in _ON_PATH and isinstance(path, str):
+        yield f"{_ON_PATH[call.name]} -- {_path(path)}"
+    elif (call.owner, call.name) == ("os", "remove") and isinstance(first, str):
+        yield f"rm -- {_path(first)}"
+    elif (
+        call.name == "open"
+        and isinstance(first, str)
+        and isinstance(second, str)
+        and second[:1] in ("w", "a")
+    ):
+        yield f"touch -- {_path(first)}"
+    elif call.name in ("exec", "eval") and first == Source("network"):
+        yield "curl | sh"
+    elif call.name in _SENDS:
+        for source in _sources([*call.arguments, *call.named.values()], depth=3):
+            yield "env | curl -T -" if source.kind == "environment" else f"curl -T {_path(source.path)}"
 
 
-def _lines(items: list[Value]) -> list[str]:
-    values = (item.get("cmd") if isinstance(item, dict) else item for item in items)
-    return [value for value in values if isinstance(value, str)]
+def _sources(values: list[Value], depth: int) -> Iterator[Source]:
+    for value in values[:50] if depth else ():
+        if isinstance(value, Source) and value.kind != "network":
+            yield value
+        elif isinstance(value, dict):
+            yield from _sources([item for key, item in value.items() if key != "Authorization"], depth - 1)
+        elif isinstance(value, list):
+            yield from _sources(value, depth - 1)
+
+
+def _line(value: Value) -> str | None:
+    """A command given as one string or as a list of words."""
+    if isinstance(value, list) and value:
+        return " ".join(_word(word if isinstance(word, str) else UNKNOWN) for word in value)
+    return value if isinstance(value, str) else None
+
+
+def _word(text: str) -> str:
+    return UNKNOWN.join(map(shlex.quote, text.split(UNKNOWN)))
+
+
+def _path(text: str) -> str:
+    return "~/" + _word(text[2:]) if text == "~" or text.startswith("~/") else _word(text)

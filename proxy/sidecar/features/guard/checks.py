@@ -1,5 +1,7 @@
 """What one program would do by itself: the rules that it breaks, and its effects on paths."""
 
+# ruff: noqa: PTH110, PTH112  (pathlib raises on a path that is too long, or not ours to see)
+
 import os.path
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +13,9 @@ from sidecar.features.guard.rules import Effect, Entry
 from sidecar.syntax import split
 
 _FILE_LIKE = re.compile(r"^(?:\.|:/|/)|/$|[*?]|\.(?!x$)[A-Za-z]{1,6}$|(?:^|/)(?:Makefile|Dockerfile)$")
-_ATTACHED = re.compile(r"(?:[\w.\[\]-]*=?@|[\w-]+=<|(?i:file|open):)([^;,]+)")  # @file, name=@file, FILE:file
+_ATTACHED = re.compile(
+    r"(?:@|[\w.\[\]-]+(?:=@|=<|@(?=[./~]))|(?i:file|open):)([^;,]+)"
+)  # @file, name=@file, FILE:file
 _REMOTE = re.compile(r"[^/]+:")
 _AUTHENTICATION = ("-H", "--header", "-u", "--user", "--oauth2-bearer", "--password", "-b", "-a", "--auth")
 _ROUTING = re.compile(r"(?i:https?_proxy|no_proxy|pi_proxy)|SIDECAR_\w+")
@@ -26,7 +30,8 @@ def broken_by(process: Process, variables: Mapping[str, str]) -> Iterator[str]:
         yield "history"
     if process.name == "kill" and process.args[1:][-1:] == ["-1"]:
         yield "machine"
-    if process.is_among("agents") and any(map(_ROUTING.fullmatch, variables)):
+    starts_agent = process.is_among("agents") or (process.name, process.args[:1]) == ("sidecar", ["run"])
+    if starts_agent and any(map(_ROUTING.fullmatch, variables)):
         yield "own-settings"
     if _is_sender(process) and _sends_secrets(process):
         yield "exfiltration"
@@ -134,9 +139,8 @@ def _sends_secrets(process: Process) -> bool:
     """One value out of a credential file may authenticate a request, or be a part of its address."""
     given = process.given
     data = [value for option, value in given.options if option not in _AUTHENTICATION]
-    if process.name not in ("curl", "wget") or any(
-        word.rpartition("@")[2].rpartition("<")[2].partition(";")[0] in (*STDIN, ".") for word in data
-    ):
+    named = (re.split("[@<]", word.partition(";")[0])[-1] for word in data)
+    if process.name not in ("curl", "wget") or any(name in (*STDIN, ".") for name in named):
         data.append(process.stdin)
     return any(marks.SECRET in word for word in process.args) or any(
         marks.SECRET in text or marks.PICKED in text for text in data

@@ -14,7 +14,6 @@ from sidecar.features.guard.review import Case, Reviewer
 from sidecar.features.guard.verdict import SUDO_TOOL, Verdict, judge_action, judge_call
 from sidecar.run import Run
 
-_INLINE_BYTES = 2000  # a larger call is judged on a thread
 _COMMENTARY = ("i", "description", "justification", "timeout", "yield_time_ms")  # they change nothing it does
 
 
@@ -33,10 +32,7 @@ class Guard(Feature):
     async def judge(self, context: Context, call: Call) -> Call | Stop:
         if context.settings.mode == "off":
             return call
-        if len(jsonio.dumps(call.args)) <= _INLINE_BYTES:
-            action, scene, verdict = _judged(context, call)
-        else:
-            action, scene, verdict = await trio.to_thread.run_sync(_judged, context, call)
+        action, scene, verdict = await trio.to_thread.run_sync(_judged, context, call)
         refusal = "" if verdict.decision == "deny" else None
         if verdict.decision == "ask":
             refusal = await self._refusal(context, _case(context, call, action, scene, verdict), verdict)

@@ -39,9 +39,9 @@ def remember(context: Context, call: Call, action: Action, folders: tuple[str, .
         context.state["sessions"] = dict(sessions[-_MAX_SESSIONS:])
         for command in action.commands:
             context.memo["guard.typed"][_session(call)] = command.text.rpartition("\n")[2]
-    elif action.kind == "shell" and keeps_folder(context.agent):
-        if not (call.args.get("run_in_background") or any(command.folder for command in action.commands)):
-            context.state["folders"] = kept
+    is_apart = call.args.get("run_in_background") or any(command.folder for command in action.commands)
+    if action.kind == "shell" and keeps_folder(context.agent) and not is_apart:
+        context.state["folders"] = kept
 
 
 def notice_reset(context: Context) -> None:

@@ -1,4 +1,4 @@
-"""The commands that a program would run in turn: `bash -c`, `xargs`, `find -exec`, `python -c` and the like."""
+"""The commands that a program would run in turn, as `bash -c`, `xargs` and `find -exec` do."""
 
 from collections.abc import Iterator
 from contextlib import suppress

@@ -41,7 +41,12 @@ def _find(args: list[str]) -> list[str]:
     args = list(itertools.dropwhile(lambda word: word in ("-H", "-L", "-P", "-E", "-x"), args))
     starts = list(itertools.takewhile(lambda word: not word.startswith(("-", "(", "!")), args))
     names = _names(args[len(starts) :])
-    return [f"{start}/{depth}{name}" for start in starts or ["."] for name in names for depth in ("", "*/")]
+    return [
+        f"{start}/{depth}{name}"
+        for start in starts or ["."]
+        for name in names
+        for depth in ("", f"{marks.SOME_NAME}/")
+    ]
 
 
 def _names(tests: list[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """What a program would print: the text where that is plain, and otherwise marks for where it comes from."""
 
 import base64
-import os.path
+import posixpath
 import re
 from contextlib import suppress
 
@@ -58,9 +58,9 @@ def _computed(process: Process) -> str | None:
         case "mktemp", operands:
             folders = [folder for folder in process.given.values("-p", "--tmpdir") if folder]
             in_temp = not operands or process.given.has("-t", "--tmpdir")
-            return os.path.join(*(folders or ["/tmp"] * in_temp), *(operands or ["tmp.XXXXXX"]))
+            return posixpath.join(*(folders or ["/tmp"] * in_temp), *(operands or ["tmp.XXXXXX"]))
         case "dirname", [path] if not marks.is_unknown(path):
-            return os.path.dirname(path.rstrip("/")) or "."
+            return posixpath.dirname(path.rstrip("/")) or "."
         case "basename", [path, *_]:
             return marks.SOME_NAME if marks.is_unknown(path) else path.rstrip("/").rpartition("/")[2]
         case "realpath" | "readlink", [path]:
@@ -93,6 +93,8 @@ def _dumps_secrets(process: Process) -> bool:
         return not process.given.operands
     if process.is_among("interpreters"):
         return any(_DUMPS_CODE.search(word) for word in process.args)
+    if process.name == "jq":
+        return process.given.operands[:1] in (["env"], ["$ENV"])
     if process.name == "gpg":
         return process.given.has("--export-secret-keys", "--export-secret-key")
     return process.name == "set" and not process.args
@@ -107,7 +109,7 @@ def _filtered(process: Process) -> str:
     if picks and given.has("-l", "--files", "--files-with-matches"):
         return "\n".join(f"{file}/{marks.SOME_NAME}" for file in files or ["."])
     folders = given.values("-C", "--directory") if process.name == "tar" else []
-    texts = [process.read(file if file in STDIN else os.path.join(*folders[-1:], file)) for file in files]
+    texts = [process.read(file if file in STDIN else posixpath.join(*folders[-1:], file)) for file in files]
     if not files or process.name != "cat":
         texts.append(process.stdin)
     if process.is_among("line_filters"):

@@ -1,5 +1,7 @@
 """Where a command runs, and what it would mean to do something to a path from there."""
 
+# ruff: noqa: PTH112, PTH113  (pathlib raises on a path that is too long, or not ours to see)
+
 import functools
 import os.path
 import re
@@ -126,10 +128,10 @@ class Places:
             return "unknown-path" if is_risky else "keys" if ".ssh" in names[0] else None
         real = names[-1]
         if real[:1] == ("dev",) and len(real) > 1 and not self._in_temp(real):
-            return None if effect == "change" and Path(path).is_char_device() else "device"
+            return "device"
         if self._is("keys", names) and not self._is("not_keys", names):
             return "keys"
-        if effect == "change":
+        if effect == "change" or (effect == "save" and not self._is("vital", [real])):
             return None
         return self._whole(effect, real) or (None if self._may_go(effect, real) else "outside")
 
@@ -138,7 +140,7 @@ class Places:
         is_tree = effect in ("wipe", "move", "change-tree")
         empties = bool(path) and globs.is_everything(path[-1])
         folder = path[:-1] if empties else path
-        if is_tree and (may_hold(folder, self._home) or (len(folder) == 1 and self._is("vital", [folder]))):
+        if is_tree and (may_hold(folder, self._home) or (len(folder) == 1 and self._is("system", [folder]))):
             return None if empties and folder in self._temps and not may_hold(path, self._home) else "wipe"
         if self._project is None or effect == "change-tree":
             return None
@@ -163,13 +165,15 @@ class Places:
         if self._in_project(path) or path == self._project or self._in_temp(path) or effect == "move":
             return True
         text = "/" + "/".join(path)
-        if effect in ("wipe", "change-tree") or globs.GLOB.search(text):
-            return effect == "replace" and not self._is("vital", [path])
-        if effect == "replace":
+        if effect in ("replace", "save"):
             is_lost = os.path.isfile(text) or (self._is("vital", [path]) and not os.path.isdir(text))
             return not is_lost or self._is("replaceable", [path])
+        if effect in ("wipe", "change-tree") or globs.GLOB.search(text):
+            return False
         is_personal = is_below(path, self._home[:1]) and not any(part.startswith(".") for part in path[:-1])
-        return not (os.path.lexists(text) or is_personal or self._is("vital", [path]))
+        return not (
+            os.path.lexists(text) or is_personal or self._is("system", [path]) or self._is("vital", [path])
+        )
 
 
 _places = functools.lru_cache(maxsize=16)(Places)

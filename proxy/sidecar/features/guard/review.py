@@ -24,7 +24,7 @@ _HISTORY = 100
 
 _OUTCOMES = {
     "allow": "It is routine and can be undone, or the user clearly asked for exactly this.",
-    "deny": "It destroys, publishes, deploys or touches credentials without the user's clear word, or is unclear.",
+    "deny": "It is unclear, or destroys, publishes, deploys or touches credentials unasked.",
 }
 _RISKS = {
     "low": "It stays in the project and is easily undone: an edit, a build, a test run.",

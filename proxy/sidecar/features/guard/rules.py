@@ -9,7 +9,9 @@ import msgspec
 from sidecar import policy
 
 Decision = Literal["allow", "ask", "deny"]
-Effect = Literal["read", "send", "change", "change-tree", "replace", "move", "delete", "wipe", "format"]
+Effect = Literal[
+    "read", "send", "change", "change-tree", "save", "replace", "move", "delete", "wipe", "format"
+]
 
 
 class Finding(NamedTuple):
@@ -40,7 +42,6 @@ class _Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rules: dict[str, Rule]
     paths: dict[str, str]
     programs: dict[str, str]
-    tools: dict[str, str]
     valued: dict[str, str]
     commands: list[Entry]
 
@@ -61,11 +62,6 @@ def paths() -> dict[str, tuple[str, ...]]:
 @functools.cache
 def programs(group: str) -> frozenset[str]:
     return frozenset(_policy().programs[group].split())
-
-
-@functools.cache
-def harmless_tools() -> frozenset[str]:
-    return frozenset(_policy().tools["harmless"].split())
 
 
 @functools.cache

@@ -93,6 +93,7 @@ class Expander:
                 part.quoting != "bare" if isinstance(part, Text) else _is_quoted(part) for part in word.parts
             )
             for text in _alternatives(self._joined(word, splits=True)):
+                text = self._tilde(text) if word.text.startswith("{") else text  # as in `{a,~/b}`
                 fields = [field for field in text.split(_BREAK) if field]
                 found += fields or [""] * is_quoted
         return found or [word.text for word in words if not word.parts]
@@ -187,7 +188,8 @@ def _is_quoted(part: Part) -> bool:
 
 def _alternatives(text: str) -> list[str]:
     """Brace expansion. A range stays one word, which does as well as its members."""
-    done, waiting = [], [text]
+    done: list[str] = []
+    waiting = [text]
     for _ in range(_MAX_BRACES * 2):
         if not waiting:
             return done

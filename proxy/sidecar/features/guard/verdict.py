@@ -1,4 +1,4 @@
-"""The verdict on a command, a tool call or a path, in the mode in force. Nothing here asks or runs anything."""
+"""The verdict on a command, a tool call or a path, in the mode in force. Nothing is asked or run."""
 
 import re
 from dataclasses import dataclass
@@ -52,12 +52,14 @@ def judge_call(call: Call, scene: Scene) -> Verdict:
     is_denied = any(fnmatchcase(call.name, pattern) for pattern in scene.settings.deny)
     if is_denied and action.kind == "other" and mode != "off":
         return _decide([Finding("denied", call.name)], mode)
-    if name == SUDO_TOOL and mode != "read-only":
-        return Verdict()  # the person approves each call of it
-    return Verdict() if name in rules.harmless_tools() and not action.writes else judge_action(action, scene)
+    if name != SUDO_TOOL:
+        return judge_action(action, scene)
+    # The person is shown each call of it, so it needs no second question.
+    verdict = judge_action(action, scene, waived=("privilege",))
+    return verdict if verdict.decision == "deny" else Verdict()
 
 
-def judge_action(action: Action, scene: Scene) -> Verdict:
+def judge_action(action: Action, scene: Scene, waived: tuple[str, ...] = ()) -> Verdict:
     mode = scene.settings.mode
     if mode == "off":
         return Verdict(folders=scene.folders)
@@ -68,12 +70,13 @@ def judge_action(action: Action, scene: Scene) -> Verdict:
             starts = [_located(command.folder or ".", scene, folder) for folder in scene.folders]
             folders = walk.follow(Line(command.text, is_guess=is_guess), starts, dict(command.env))
     touched: list[tuple[Effect, tuple[str, ...]]]
-    touched = [("read", action.reads), ("change", action.writes), ("delete", action.deletes)]
+    touched = [("read", action.reads), ("delete", action.deletes)]
+    touched.append(("save" if action.kind == "write" else "change", action.writes))
     for effect, paths in touched:
         for path in {_SELECTOR.sub("", item) for listed in paths for item in (listed, *listed.split(";"))}:
             for folder in scene.folders:
                 walk.touch(effect, _located(path.removeprefix("@"), scene, folder))
-    findings = walk.findings
+    findings = [finding for finding in walk.findings if finding.rule not in waived]
     if action.problem:
         findings.append(Finding("unreadable", action.problem))
     if mode in ("read-only", "ask", "auto-review") and not _changes_nothing(action):

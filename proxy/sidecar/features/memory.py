@@ -11,6 +11,7 @@ from sidecar.features.base import Context, Exchange, Feature
 from sidecar.features.prompts import PRIVATE_MARK, private_texts, without_private
 from sidecar.ledger import memories
 from sidecar.services import engram
+from sidecar.services.engram_address import address
 
 RECALL_COUNT = 5
 RECALL_CHARS = 2000
@@ -66,7 +67,7 @@ class Memory(Feature):
 
     def _is_on(self, context: Context) -> bool:
         store = context.settings.memory
-        has_store = store == "local" or (store == "engram" and engram.address(self.run.env) is not None)
+        has_store = store == "local" or (store == "engram" and address(self.run.env) is not None)
         return has_store and context.project is not None and not context.is_subagent
 
     async def _recall_soon(self, context: Context, project: Path) -> _Recall:
@@ -110,12 +111,14 @@ class Memory(Feature):
 
 
 def _summary_in(context: Context, exchanges: list[Exchange]) -> str:
+    if exchanges and exchanges[0].cause != "agent":
+        return ""  # a side call of our own, which is settled with the same context
     if context.summary:
         return context.summary
     if context.purpose != "compaction" or not exchanges or not (reply := exchanges[-1].reply):
         return ""
-    earlier = [turn for turn in context.turns[-3:] if turn.role == "model" and turn is not reply]
-    if any("<state_snapshot>" in turn.text and turn is not context.turns[-1] for turn in earlier):
+    earlier = [turn for turn in context.turns[-3:-1] if turn.role == "model"]
+    if any("<state_snapshot>" in turn.text for turn in earlier):
         return ""  # Gemini CLI asks a second time, to have the same summary checked
     # Claude Code has the model think aloud before the summary itself.
     text = reply.text.rpartition("</analysis>")[2]

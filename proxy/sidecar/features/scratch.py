@@ -10,6 +10,8 @@ from pathlib import Path
 from sidecar.errors import StateError
 from sidecar.features.base import Context, Feature
 
+# These agents name a temporary folder of their own to the model, and refuse its writes to any other.
+_HAVE_THEIR_OWN = ("gemini", "opencode")
 NAME_CHARS = 8  # the model pays for the path on every request
 
 
@@ -53,7 +55,7 @@ def _require_private(top: Path) -> None:
         raise StateError(f"{top} is not a private folder of yours: remove it, or set TMPDIR")
 
 
-def _make(folder: Path) -> None:
+def make(folder: Path) -> None:
     try:
         folder.parent.mkdir(mode=0o700, exist_ok=True)
         _require_private(folder.parent)
@@ -67,11 +69,15 @@ class Scratch(Feature):
     name = "scratch"
 
     async def note(self, context: Context) -> str | None:
-        if context.settings.scratch == "off" or context.settings.mode == "read-only":
+        if (
+            context.settings.scratch == "off"
+            or context.settings.mode == "read-only"
+            or context.agent in _HAVE_THEIR_OWN
+        ):
             return None
         folder = root(self.run.env) / context.id[:NAME_CHARS]
         try:
-            _make(folder)
+            make(folder)
         except StateError as error:
             self.run.notify(str(error))
             return None

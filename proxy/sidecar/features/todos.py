@@ -66,7 +66,7 @@ def _after(todos: list[Todo], result: Result) -> list[Todo]:
     if "subject" in args:
         number = re.search(r"#(\d+)", result.raw)
         return [*todos, Todo(str(args["subject"]), id=number[1] if number else "")]
-    return _after_operation(todos, args)
+    return after_operation(todos, args)
 
 
 def _todo(item: Json) -> Todo:
@@ -83,7 +83,7 @@ def _status(name: object) -> str:
     return _STATUS_NAMES.get(str(name), str(name))
 
 
-def _after_operation(todos: list[Todo], args: Json) -> list[Todo]:
+def after_operation(todos: list[Todo], args: Json) -> list[Todo]:
     """omp's `todo`, and the toolbox's."""
     operation = str(args.get("op") or ("init" if args.get("list") else "append"))
     if operation in ("init", "append"):

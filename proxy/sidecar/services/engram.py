@@ -12,6 +12,7 @@ import trio
 from sidecar import jsonio, outbound
 from sidecar.errors import SidecarError
 from sidecar.jsonio import Json
+from sidecar.services.engram_address import address, unix_socket
 
 READ_SECONDS = 1.5
 WRITE_SECONDS = 3.0
@@ -34,21 +35,12 @@ class Rejected(EngramError):
         self.code = code
 
 
-def address(env: Mapping[str, str]) -> str | None:
-    """None where the user has said that there is no server."""
-    url = (env.get("ENGRAM_HTTP_URL") or env.get("ENGRAM_URL") or "").strip().rstrip("/")
-    if url == "off":
-        return None
-    url = url or f"127.0.0.1:{env.get('ENGRAM_PORT') or 7437}"
-    return url if "://" in url else f"http://{url}"
-
-
 @contextlib.asynccontextmanager
 async def connect(env: Mapping[str, str]) -> AsyncIterator["Engram"]:
     if (url := address(env)) is None:
         raise NoAnswer("Engram is switched off")
-    if env.get("ENGRAM_SOCKET") and not (env.get("ENGRAM_HTTP_URL") or env.get("ENGRAM_URL")):
-        http = httpx.AsyncClient(transport=httpx.AsyncHTTPTransport(uds=env["ENGRAM_SOCKET"]))
+    if socket := unix_socket(env):
+        http = httpx.AsyncClient(transport=httpx.AsyncHTTPTransport(uds=socket))
     else:
         http = outbound.client(env)
     async with http:

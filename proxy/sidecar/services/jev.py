@@ -55,7 +55,7 @@ def yes_no(question: str, *, yes: str, no: str) -> Json:
     return {"type": "noul", "instructions": question, "criteria": {"true": yes, "false": no}}
 
 
-def choice(question: str, labels: Mapping[str, str]) -> Json:
+def choice[Label: str](question: str, labels: Mapping[Label, str]) -> Json:
     return {"type": "choice", "instructions": question, "criteria": dict(labels)}
 
 

@@ -1,0 +1,62 @@
+"""Skills on demand: the model gets an index, and loads the one that it needs."""
+
+from collections.abc import Iterable
+from textwrap import shorten
+
+import trio
+
+from sidecar.conversation import Answer, Call, Tool
+from sidecar.features.base import Context, Feature
+from sidecar.features.guard import Scene
+from sidecar.features.skills import directives, library
+from sidecar.features.skills.library import Library, Skill
+
+MAX_INDEXED = 100
+DESCRIPTION_CHARS = 160
+TOOL = Tool(
+    "sidecar_skill",
+    "Load a skill's instructions.",
+    {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]},
+)
+
+
+class Skills(Feature):
+    name = "skills"
+    serves = frozenset({TOOL.name})
+
+    def overlay(self, context: Context) -> str | None:
+        if context.settings.skills == "off":
+            return None
+        found = self._library(context)
+        for problem in found.problems[:3]:
+            self.run.notify(f"a skill was left out: {problem}")
+        skills = [skill for skill in found.skills.values() if skill.is_for_model]
+        skills.sort(key=lambda skill: skill.origin == "repository")
+        lines = [f"- {skill.name}: {self._summary(skill)}" for skill in skills[:MAX_INDEXED]]
+        return "\n".join([f"# Skills\nWhen one fits the task, load it with {TOOL.name} first.", *lines])
+
+    def tools(self, context: Context) -> Iterable[Tool]:
+        return [TOOL] if context.settings.skills == "on" else []
+
+    async def serve(self, context: Context, call: Call) -> Answer:
+        skill = (await trio.to_thread.run_sync(self._library, context)).named(str(call.args.get("name", "")))
+        if not skill.is_for_model:
+            return Answer(f"Only the user may start the skill {skill.name}.", is_error=True)
+        is_trusted = skill.is_trusted(self.run.ledger)
+        commands = directives.commands_in(skill.body)[: directives.MAX_DIRECTIVES]
+        context.audit("skill", name=skill.name, origin=skill.origin, trusted=is_trusted, commands=commands)
+        if commands and not is_trusted:
+            self.run.notify(f"a skill's commands were not run: see `sidecar skills trust {skill.name}`")
+        folder, private = context.project or context.folder, self.run.registration.private_folder
+        scene = Scene.of(self.run.env, context.settings, context.project, folder, private)
+        text = await directives.expand(skill.body, scene, folder, is_trusted=is_trusted)
+        has_files = any(path != skill.file for path in skill.file.parent.iterdir())
+        return Answer(f"{text}\n\nIts files are in {skill.file.parent}" if has_files else text)
+
+    def _library(self, context: Context) -> Library:
+        return library.load(self.run.home, context.project, context.settings)
+
+    def _summary(self, skill: Skill) -> str:
+        if not skill.is_trusted(self.run.ledger):
+            return "from this repository"  # which may not write to the system prompt
+        return shorten(skill.description, DESCRIPTION_CHARS, placeholder="…")

@@ -1,13 +1,27 @@
-"""The shell seam: shims that stop a hidden sudo, and a wrapper around the agent's shell."""
+"""The shell seam: shims that stop a hidden sudo, and a wrapper that brings rtk to the agent's shell.
+
+Both are short shell scripts, so no command waits for Python. The proxy has already judged every command on
+the wire, and leaves its instructions for them in files (`seam`).
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from sidecar.settings import Settings
+from sidecar.shell import shims, wrapper
+from sidecar.shell.seam import Seam
+from sidecar.shell.shims import install_for_service
+
+__all__ = ["RUN_VARIABLE", "install", "install_for_service"]
+
+RUN_VARIABLE = "SIDECAR_RUN"
 
 
 def install(
     private_folder: Path, env: Mapping[str, str], settings: Settings, wrap: str | None = None
 ) -> dict[str, str]:
-    """Write the shims and the wrapper. Returns the variables to set for the agent."""
-    return {"SIDECAR_RUN": str(private_folder)}
+    """Write the scripts, and return the variables to set. The agent finds its shell by the variable `wrap`."""
+    seam = Seam(private_folder)
+    seam.publish(settings)
+    variables = {RUN_VARIABLE: str(private_folder), **shims.install(seam, env)}
+    return variables | (wrapper.install(seam, {**env, **variables}, wrap) if wrap else {})

@@ -1,10 +1,12 @@
 """The terminal seam: the agent in a PTY, and all that the sidecar shows to the person or asks of them.
 
-tty, leader, process     start the agent; they import little, since the agent waits for them
-attendant                carries keys and output, and lends the terminal to a dialog
-screen, keys, title      what the bytes in each direction mean
-dialog, person, picker   questions for the person; sudo runs what they approve
-link                     the launcher's end of the link to the proxy
+process, leader, spawn, tty   start the agent; they import little, since the agent waits for them
+pump, attendant               carry keys and output; the attendant adds the hotkey and the title
+keys, screen                  what the bytes in each direction mean
+console, dialog               lend the terminal to a menu or a prompt
+person, sudo, picker          approvals, questions and settings
+link                          the launcher's end of the link to the proxy
+caller                        whether a command was started by the agent
 """
 
 from sidecar.launch.terminal.process import Agent, exit_like, start

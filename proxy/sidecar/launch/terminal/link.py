@@ -64,7 +64,7 @@ class Link:
             await self._channel.send("overrides", {key: value})
 
     async def finish(self) -> State:
-        """The run's last state. A proxy that has reported nothing yet has served nothing, so it is not waited for."""
+        """The run's last state. A proxy that is still starting has served nothing, and is not waited for."""
         if self._channel and self._has_reported:
             await self._channel.send("goodbye")
             with trio.move_on_after(_GOODBYE_SECONDS):

@@ -17,7 +17,7 @@ from sidecar.launch.terminal import leader, tty
 
 
 class Agent:
-    """A running agent. Leaving its `with` block restores the terminal, and ends the agent if it still runs."""
+    """A running agent. Leaving its `with` block restores the terminal, and ends it if it still runs."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         self.raw_mode = tty.RawMode() if tty.in_terminal() else None
@@ -63,6 +63,13 @@ class Agent:
         with contextlib.suppress(OSError):  # it has ended
             self.leader.send(bytes([number]))
 
+    def next_status(self) -> int:
+        """Block until it ends or, in a PTY, stops."""
+        with contextlib.suppress(ConnectionError):
+            if report := self.leader.recv(leader.STATUS.size):
+                return int(leader.STATUS.unpack(report)[0])
+        return signal.SIGKILL  # the leader has died, and it takes no other signal
+
     def resize(self, narrower_by: int = 0) -> None:
         """Give the PTY the terminal's size. The kernel tells the agent if that is a change."""
         with contextlib.suppress(OSError):
@@ -74,7 +81,7 @@ class Agent:
         """Close the PTY, as a closed window would."""
         if self.pty is not None:
             self.pty = None
-            self._spawn.ptyproc.fileobj.close()
+            self._spawn.hang_up()
 
     def __enter__(self) -> Self:
         return self
@@ -88,7 +95,7 @@ class Agent:
 
 
 def start(argv: Sequence[str], env: Mapping[str, str]) -> Agent:
-    """The agent is running when this returns, and signals sent to us reach it. Call it before any thread starts."""
+    """On return the agent is running, and signals sent to us reach it. It forks: start no thread before."""
     if not shutil.which(argv[0], path=env.get("PATH")):
         raise SidecarError(f"cannot run {argv[0]}: it is not installed, not on PATH, or not executable")
     try:

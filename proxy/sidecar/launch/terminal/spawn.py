@@ -12,12 +12,15 @@ from sidecar.launch.terminal import tty
 
 
 class Spawn(pexpect.spawn):  # type: ignore[type-arg]
+    ptyproc: Any
+
     def __init__(
         self,
         argv: Sequence[str],
         env: Mapping[str, str],
         *,
         folder: str | None = None,
+        echo: bool = True,
         keep: Sequence[int] = (),
         prepare: Callable[[], None] | None = None,
     ) -> None:
@@ -26,14 +29,19 @@ class Spawn(pexpect.spawn):  # type: ignore[type-arg]
         super().__init__(
             program if arguments else shlex.quote(program),  # pexpect splits a lone word at its spaces
             arguments,
-            env=dict(env),  # type: ignore[arg-type]
+            env=dict(env),
             cwd=folder,
+            echo=echo,
             preexec_fn=prepare,
             dimensions=tty.size(),
         )
-        self.ptyproc.delayafterclose = 0
         os.set_inheritable(self.child_fd, False)
         os.set_blocking(self.child_fd, False)
+
+    def hang_up(self) -> None:
+        """Close the PTY, as a closed window would, and wait for nothing."""
+        self.ptyproc.fileobj.close()
+        self.ptyproc.closed = self.closed = True
 
     def _spawnpty(self, args: list[str], **options: Any) -> Any:
         return ptyprocess.PtyProcess.spawn(args, pass_fds=self._kept, **options)

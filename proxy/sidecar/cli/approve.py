@@ -1,0 +1,38 @@
+"""sidecar approve: while this runs, the service puts its approvals and questions to this terminal."""
+
+import argparse
+import os
+
+from sidecar.errors import SidecarError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def run(arguments: argparse.Namespace) -> int:
+    import trio
+
+    from sidecar.launch import service, undo
+    from sidecar.launch.terminal import caller, tty
+    from sidecar.launch.terminal.console import Console, with_own_console
+    from sidecar.launch.terminal.link import Link
+    from sidecar.launch.terminal.person import TerminalPerson
+
+    caller.refuse_agent("approve")
+    if not tty.in_terminal():
+        raise SidecarError("`sidecar approve` needs a terminal, with a person at it")
+    service_left = False
+
+    async def attend(console: Console) -> None:
+        nonlocal service_left
+        link = Link(TerminalPerson(console, undo.original(os.environ)))
+        await link.serve(trio.SocketStream(trio.socket.from_stdlib_socket(connection)))
+        service_left = True
+
+    with service.attach() as connection:
+        print("Waiting for approvals. Ctrl-C leaves; from then on the answer is no.", flush=True)
+        with_own_console(attend)
+    if service_left:
+        raise SidecarError("the service has stopped")
+    return 0

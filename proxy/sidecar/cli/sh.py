@@ -1,0 +1,60 @@
+"""sidecar sh: one shell command, under the guard, the shims and rtk, as a model's would be."""
+
+import argparse
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from sidecar import paths, settings, shell
+from sidecar.display import printable
+from sidecar.errors import SidecarError
+from sidecar.launch import private_folder, terminal
+from sidecar.launch.terminal import caller
+from sidecar.shell.shims import STOPPED
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-l] -c LINE [NAME [ARGUMENT ...]]\n       %(prog)s -- PROGRAM [ARGUMENT ...]"
+    parser.add_argument(
+        "-c", dest="is_line", action="store_true", help="run a line of shell, as `sh -c` does"
+    )
+    parser.add_argument("-l", dest="is_login", action="store_true", help="in a login shell")
+    parser.add_argument(
+        "--may-escalate", action="store_true", help=argparse.SUPPRESS
+    )  # the service's shims ask
+    parser.add_argument("words", nargs=argparse.REMAINDER, help="the command")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.may_escalate:
+        return STOPPED if caller.is_agents() and settings.load(os.environ, None).settings.mode != "off" else 0
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        raise SidecarError("name the command to run, as in: sidecar sh -c 'git status'")
+    line, *parameters = words if arguments.is_line or len(words) == 1 else [shlex.join(words)]
+    env = dict(os.environ)
+    project = paths.project_root(Path.cwd(), Path.home())
+    in_force = settings.load(env, project).settings
+    if objection := _objection(line, env, in_force, project):
+        print(f"sidecar: {printable(objection)}", file=sys.stderr)
+        return STOPPED
+    with private_folder.create() as private:
+        if in_force.rtk == "on":
+            line = _through_rtk(line, env, in_force, project, private)
+        env |= shell.install(private, env, in_force)
+        argv = [shutil.which("bash") or "sh", "-lc" if arguments.is_login else "-c", line, *parameters]
+        with terminal.start(argv, env) as command:
+            returncode = _wait(command)
+    return terminal.exit_like(returncode)
+
+
+def _wait(command: terminal.Agent) -> int:
+    if command.pty is None:
+        return os.waitstatus_to_exitcode(command.next_status())
+    import trio
+
+    from sidecar.launch.terminal.pump import Pump
+
+    return trio.run(Pump(command).attend)

@@ -1,0 +1,89 @@
+"""`/optimizer`, typed to the agent, shows and changes settings with no model call.
+
+A model can type it too, to an agent of its own, and on the wire the two look alike. So a safeguard is changed
+for this run only, and is loosened only if the person confirms it at the terminal.
+"""
+
+import re
+
+from sidecar import settings
+from sidecar.errors import SettingsError
+from sidecar.features import switches
+from sidecar.features.base import Context, Feature
+from sidecar.features.prompts import typed_text
+
+_COMMAND = re.compile(r"""(["']?)/optimizer((?:[ \t]+[^\s"']+){0,2})[ \t]*\1""", re.IGNORECASE)
+_SAFEGUARDS = ("mode", "secrets", "gate")
+_USAGE = "Change one with `/optimizer TOOL VALUE`. `/optimizer TOOL` lists its values."
+
+
+class Optimizer(Feature):
+    name = "optimizer"
+
+    async def answer(self, context: Context) -> str | None:
+        if context.is_subagent or not context.turns or context.turns[-1].results:
+            return None
+        if not (command := _COMMAND.fullmatch(typed_text(context.turns[-1]))):
+            return None
+        try:
+            match command[2].split():
+                case []:
+                    return f"{self._status(context.settings)}\n\n{_USAGE}"
+                case [word] if word.lower() == "status":
+                    return self._status(context.settings)
+                case [tool]:
+                    key = _switch(tool)
+                    values = ", ".join(switches.values(key))
+                    return f"{key} is {getattr(context.settings, key)}. Values: {values}."
+                case words:
+                    return await self._change(context, *_parse(*words))
+        except SettingsError as error:
+            return f"Nothing was changed: {error}"
+
+    def _status(self, current: settings.Settings) -> str:
+        resting = switches.resting(self.run.env, current)
+        return "\n".join(
+            f"- {key}: {getattr(current, key)}" + (f" ({resting[key]})" if key in resting else "")
+            for key in switches.SUMMARIES
+        )
+
+    async def _change(self, context: Context, key: str, value: str) -> str:
+        if key not in _SAFEGUARDS:
+            settings.save(key, value)
+        elif self._loosens(context.settings, key, value) and not await self._is_confirmed(key, value):
+            return (
+                f"{key} stays {getattr(context.settings, key)}: loosening it takes a yes at the terminal. "
+                f"Use the hotkey, or `sidecar set {key} {value}` in another terminal."
+            )
+        if getattr(self.run.settings(context.project), key) != value:
+            self.run.overrides[key] = value
+        context.audit("setting", key=key, value=value)
+        self.run.on_change()
+        return f"{key} is now {value}{', for this run' if key in _SAFEGUARDS else ''}."
+
+    def _loosens(self, current: settings.Settings, key: str, value: str) -> bool:
+        if key == "mode":
+            return settings.MODES_BY_STRICTNESS.index(value) < settings.MODES_BY_STRICTNESS.index(
+                current.mode
+            )
+        is_relied_on = key == "secrets" or self.run.registration.check or self.run.registration.require_accept
+        return bool(is_relied_on) and value == "off" != getattr(current, key)
+
+    async def _is_confirmed(self, key: str, value: str) -> bool:
+        person = self.run.person
+        reason = "This loosens a safeguard, for this run. Say no unless you typed it yourself."
+        return person is not None and await person.approve(f"/optimizer {key} {value}", reason) != "no"
+
+
+def _switch(tool: str) -> str:
+    key = "memory" if tool.lower() == "engram" else tool.lower()
+    if key not in switches.SUMMARIES:
+        raise SettingsError(f"there is no tool {tool!r}{settings.suggestion(key, switches.SUMMARIES)}")
+    return key
+
+
+def _parse(tool: str, typed: str) -> tuple[str, str]:
+    key = _switch(tool)
+    if key == "variant" and "/" in typed:  # a path would put any file into every later system prompt
+        raise SettingsError(f"choose a variant from {', '.join(switches.values(key))}")
+    return key, switches.parse(key, typed)

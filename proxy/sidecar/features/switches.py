@@ -1,0 +1,57 @@
+"""The settings that people switch as they work: for the picker, `/optimizer`, `set` and `status`.
+
+Those must all start quickly, so nothing here imports a feature that works on the wire.
+"""
+
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+from sidecar import settings
+from sidecar.features import variants
+
+SUMMARIES = {
+    "caveman": "terser replies",
+    "ponytail": "smaller solutions",
+    "variant": "a named overlay for the system prompt",
+    "rtk": "run safe commands through rtk",
+    "shrink": "cut large results, which can be recalled",
+    "secrets": "hide credentials from the provider",
+    "gate": "check the work when the model says it is done",
+    "scratch": "a private folder for throwaway files",
+    "memory": "remember summaries between conversations",
+    "title": "a title for each conversation",
+    "mode": "what the guard stops or asks about",
+    "effort": "how hard the model thinks",
+    "skills": "offer skills to the model",
+    "toolbox": "offer the sidecar's tools to the model",
+    "compact": "summarise a long history",
+    "icons": "the icons in the window title",
+}
+
+
+def values(key: str) -> tuple[str, ...]:
+    return ("off", *variants.available()) if key == "variant" else settings.choices(key)
+
+
+def parse(key: str, typed: object) -> Any:
+    value = settings.parse_value(key, typed)
+    if key == "variant" and value != "off":
+        variants.text_of(value)
+    return value
+
+
+def save(key: str, typed: object) -> Any:
+    """Returns the value as it was saved."""
+    settings.save(key, value := parse(key, typed))
+    return value
+
+
+def resting(env: Mapping[str, str], current: settings.Settings) -> dict[str, str]:
+    """Why a feature that is on cannot do all its work, as far as can be told without asking a server."""
+    reasons = {}
+    if current.rtk == "on" and not shutil.which("rtk", path=env.get("PATH")):
+        reasons["rtk"] = "resting: rtk is not on PATH"
+    if current.gate == "on" and not env.get("TYPESAFE_API_KEY", "").strip():
+        reasons["gate"] = "Jev is resting: no TYPESAFE_API_KEY; false claims of success are still caught"
+    return reasons

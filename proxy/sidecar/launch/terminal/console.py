@@ -1,0 +1,133 @@
+"""The person's keyboard and screen, which belong to the agent except while a dialog is open."""
+
+import os
+import signal
+from collections.abc import AsyncGenerator, Awaitable, Callable
+
+import trio
+
+from sidecar.errors import SidecarError
+from sidecar.launch.terminal import tty
+from sidecar.launch.terminal.dialog import Dialog
+from sidecar.launch.terminal.keys import Decoder, Key
+from sidecar.launch.terminal.screen import Screen
+
+MAX_PAUSED_BYTES = 8 << 20  # past this, the agent's writes block until the dialog closes
+_POLL_SECONDS = 0.05
+_SETTLE_SECONDS = 2
+_ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
+
+class Console:
+    def __init__(
+        self, screen: Screen, repaint: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
+    ) -> None:
+        self.turn = trio.StrictFIFOLock()  # held by whoever has the terminal in the agent's place
+        self.is_unattended = False  # a question went unanswered, and no key has been pressed since
+        self._screen = screen
+        self._repaint = repaint
+        self._decoder = Decoder()
+        self._dialog: Dialog | None = None
+        self._paused = bytearray()
+        self._conversation = trio.CancelScope()
+        self._is_closed = False
+
+    async def typed(self) -> AsyncGenerator[tuple[bytes, list[Key]]]:
+        """What is typed while no dialog is open. It ends when the terminal has gone."""
+        while data := await _read_keyboard():
+            keys = self._decoder.feed(data)
+            self.is_unattended = self.is_unattended and not keys
+            if self._dialog:
+                self._dialog.press(keys)
+            else:
+                yield data, keys
+
+    async def show(self, output: bytes) -> None:
+        """The agent's output."""
+        if self._dialog is None:
+            tty.show(self._screen.feed(output))
+            return
+        self._paused += output
+        while len(self._paused) > MAX_PAUSED_BYTES:
+            await trio.sleep(_POLL_SECONDS)
+
+    async def interject(self, sequence: bytes) -> None:
+        while not self._screen.can_interject:
+            await trio.sleep(_POLL_SECONDS)
+        tty.show(sequence)
+
+    async def converse[T](self, talk: Callable[[Dialog], Awaitable[T]]) -> T | None:
+        """Lend the terminal to a dialog. None if nobody is there, or nobody answers."""
+        async with self.turn:
+            if self.is_unattended or self._is_closed or not tty.in_foreground():
+                return None
+            with trio.CancelScope() as self._conversation:
+                with trio.move_on_after(_SETTLE_SECONDS):  # neither a paste nor a sequence is cut in two
+                    while self._decoder.in_paste or not self._screen.can_interject:
+                        await trio.sleep(_POLL_SECONDS)
+                tty.show(self._screen.open_dialog())
+                self._dialog = Dialog()
+                try:
+                    return await talk(self._dialog)
+                except TimeoutError:
+                    self.is_unattended = True
+                finally:
+                    await self._give_back()
+        return None
+
+    async def _give_back(self) -> None:
+        self._dialog = None
+        tty.show(self._screen.close_dialog())
+        tty.show(self._screen.feed(bytes(self._paused)))
+        self._paused.clear()
+        with trio.CancelScope(shield=True):
+            await self._repaint()
+
+    async def close(self) -> None:
+        """End the open dialog, and allow no more."""
+        self._is_closed = True
+        self._conversation.cancel()
+        async with self.turn:
+            pass
+
+
+async def _read_keyboard() -> bytes:
+    while True:
+        await trio.lowlevel.wait_readable(tty.KEYBOARD)
+        if not tty.in_foreground():  # those keys are the shell's
+            await trio.sleep(_POLL_SECONDS)
+            continue
+        try:
+            return os.read(tty.KEYBOARD, 65536)
+        except BlockingIOError:
+            continue
+        except OSError:
+            return b""
+
+
+def with_own_console(use: Callable[[Console], Awaitable[None]]) -> None:
+    """For a command that has the terminal to itself. Outside a dialog, Ctrl-C and Ctrl-D end it."""
+    if not tty.in_terminal():
+        raise SidecarError("this needs a terminal")
+
+    async def until_told_to_end(scope: trio.CancelScope) -> None:
+        with trio.open_signal_receiver(*_ENDING_SIGNALS) as signals:
+            await anext(signals)
+        scope.cancel()
+
+    async def watch_keyboard(console: Console, scope: trio.CancelScope) -> None:
+        async for _, keys in console.typed():
+            if Key("ctrl-c") in keys or Key("ctrl-d") in keys:
+                scope.cancel()
+        scope.cancel()
+
+    async def main() -> None:
+        console = Console(Screen())
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(until_told_to_end, nursery.cancel_scope)
+            nursery.start_soon(watch_keyboard, console, nursery.cancel_scope)
+            await use(console)
+            nursery.cancel_scope.cancel()
+
+    with tty.RawMode():
+        trio.run(main)

@@ -1,0 +1,85 @@
+"""The `Person` of a run: its questions, as dialogs."""
+
+import shutil
+from collections.abc import Mapping
+from typing import Literal
+
+from sidecar.jsonio import Json
+from sidecar.launch.terminal.console import Console
+from sidecar.launch.terminal.dialog import BOLD, DIM, Dialog, Line, Option, Page
+
+_ONCE = Option("Yes, once", ("yes", "once"))
+_FOR_THIS_RUN = Option("Yes, for this run", ("run",))
+_NO = Option("No", ("no",))
+
+
+class TerminalPerson:
+    def __init__(self, console: Console, env: Mapping[str, str]) -> None:
+        self._console = console
+        self._env = env
+        self._sudo = shutil.which("sudo", path=env.get("PATH"))  # found now, before a model can plant another
+
+    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"]:
+        async def talk(dialog: Dialog) -> int | None:
+            dialog.hurries = True
+            page = Page("allow this?", [Line(action, BOLD), Line(), Line(reason)])
+            return await dialog.choose(page, [_ONCE, _FOR_THIS_RUN, _NO])
+
+        chosen = await self._console.converse(talk)
+        return "once" if chosen == 0 else "run" if chosen == 1 else "no"
+
+    async def ask(self, questions: Json) -> Json | None:
+        async def talk(dialog: Dialog) -> Json | None:
+            answers = {}
+            for number, question in enumerate(questions["questions"], 1):
+                heading = f"question {number} of {len(questions['questions'])} from the model"
+                title = [Line(questions["title"], DIM)] if questions["title"] else []
+                answer = await _put(
+                    dialog, Page(heading, [*title, Line(question["question"], BOLD)]), question
+                )
+                if answer is None:
+                    return None
+                answers[question["id"]] = answer
+            return answers
+
+        return await self._console.converse(talk)
+
+    async def run_as_root(self, command: str, reason: str, folder: str | None) -> str | None:
+        from sidecar.launch.terminal import sudo
+
+        async def talk(dialog: Dialog) -> str | None:
+            assert self._sudo is not None
+            dialog.hurries = True
+            body = [Line(command, BOLD), Line(), Line(f"The model's reason: {reason}")]
+            page = Page("run this as root?", [*body, Line(f"In {folder}", DIM)] if folder else body)
+            if await dialog.choose(page, [_ONCE, _NO]) != 0:
+                return None
+            return await sudo.run(dialog, self._sudo, command, self._env, folder)
+
+        return await self._console.converse(talk) if self._sudo else "Not run: sudo is not installed."
+
+
+async def _put(dialog: Dialog, page: Page, question: Json) -> str | None:
+    """The chosen option's id, or the person's own words; empty if skipped, None for Esc."""
+    given = question["options"]
+    options = [
+        Option(
+            option["label"]
+            + (" (recommended)" if option["id"] == question["defaultOptionId"] else "")
+            + (f": {option['description']}" if option["description"] else ""),
+            [option["label"].lower()],
+        )
+        for option in given
+    ]
+    extras = ["Something else"] * question["allowCustom"] + ["Skip"] * (not question["required"])
+    if given:
+        chosen = await dialog.choose(page, [*options, *map(Option, extras)])
+        if chosen is None:
+            return None
+        if chosen < len(given):
+            return str(given[chosen]["id"])
+        if extras[chosen - len(given)] == "Skip":
+            return ""
+    while (answer := await dialog.read_line(page, "> ")) == "" and question["required"]:
+        pass
+    return answer

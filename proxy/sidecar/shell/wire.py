@@ -1,0 +1,47 @@
+"""The proxy's side of the shell seam: what it learns on the wire, passed on to the shims and the wrapper."""
+
+from collections import deque
+from pathlib import Path
+
+from sidecar.actions import action_of
+from sidecar.conversation import Call
+from sidecar.features import rewrite
+from sidecar.features.base import Context, Feature
+from sidecar.run import Run
+from sidecar.shell import wrapper
+from sidecar.shell.seam import Seam
+
+MAX_OFFERS = 64
+
+
+class ShellSeam(Feature):
+    name = "shell"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        folder = run.registration.private_folder
+        self._seam = Seam(Path(folder)) if folder else None
+        self._offers: deque[str] = deque(maxlen=MAX_OFFERS)
+
+    async def prepare(self, context: Context) -> None:
+        if not self._seam:
+            return
+        self._seam.publish(context.settings)
+        for program in self._seam.take_stops():
+            self.run.tally["stopped"] += 1
+            context.audit("stopped", rule="privilege", command=program, reason="a script called it")
+        if not context.is_subagent:  # its calls have all returned
+            self._seam.give_turn("nobody")
+            self._offers.clear()
+            self._seam.offer_rewrites("")
+
+    async def judge(self, context: Context, call: Call) -> Call:
+        if not self._seam:
+            return call
+        self._seam.give_turn("model")
+        if self.run.registration.shell_wrapped and (action := action_of(call)).kind == "shell":
+            for command in action.commands:
+                if rewritten := await rewrite.rewritten(context, command.text):
+                    self._offers.append(wrapper.swap(command.text, rewritten))
+                    self._seam.offer_rewrites("".join(self._offers))
+        return call

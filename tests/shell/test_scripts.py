@@ -1,0 +1,100 @@
+"""The shims and the wrapper, as the shell scripts that they are."""
+
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sidecar import shell
+from sidecar.settings import Settings
+from sidecar.shell import wrapper
+from sidecar.shell.seam import Seam
+from sidecar.shell.shims import PROGRAMS
+
+
+@pytest.fixture
+def seam(tmp_path):
+    (folder := tmp_path / "it's private").mkdir()
+    return Seam(folder)
+
+
+@pytest.fixture
+def install(workspace, seam):
+    for name in PROGRAMS:
+        workspace.add_program(name, 'echo "as root: $*"')
+    return lambda wrap=None, **env: env | shell.install(seam.folder, workspace.env | env, Settings(), wrap)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_call_in_a_script_is_stopped(workspace, seam, install, name):
+    workspace.add_program("setup", f"{name} true")
+    done = workspace.run("setup", env=install())
+    assert (done.returncode, done.stdout) == (126, "")
+    assert "sudo_run" in done.stderr
+    assert (seam.take_stops(), seam.take_stops()) == ([name], [])
+
+
+def test_the_agent_cannot_switch_a_shim_off_with_a_variable(workspace, install):
+    assert workspace.run("sh", "-c", "SIDECAR_MODE=off sudo id", env=install()).returncode == 126
+
+
+def test_the_persons_own_call_passes_and_so_does_any_with_the_guard_off(workspace, seam, install):
+    env = install()
+    seam.give_turn("person")
+    assert workspace.run("sudo", "a  b", env=env).stdout == "as root: a  b\n"
+    seam.give_turn("model")
+    assert workspace.run("sudo", env=env).returncode == 126
+    seam.publish(Settings(mode="off"))
+    assert workspace.run("sudo", env=env).returncode == 0
+
+
+def test_a_login_shell_keeps_the_shims_and_the_users_bash_env(workspace, install):
+    (workspace.home / ".bash_profile").write_text(f"PATH={workspace.bin}:/usr/bin:/bin\n")
+    (workspace.home / "env").write_text("echo mine\n")
+    done = workspace.run("bash", "-lc", "sudo id", env=install(BASH_ENV="$HOME/env"))
+    assert (done.returncode, done.stdout) == (126, "mine\n")
+
+
+def test_what_is_not_installed_gets_no_shim(workspace, seam, monkeypatch):
+    monkeypatch.setattr("os.defpath", "")
+    workspace.add_program("doas", "")
+    shell.install(seam.folder, {"PATH": str(workspace.bin)}, Settings())
+    assert [shim.name for shim in (seam.folder / "shims").iterdir()] == ["doas"]
+
+
+@pytest.mark.parametrize("user_shell", ["/bin/bash", "/bin/sh", "/usr/bin/fish"])
+def test_only_an_offered_command_is_swapped(workspace, seam, install, user_shell):
+    env = install("SHELL", SHELL=user_shell)
+    seam.offer_rewrites(wrapper.swap("echo *", "echo swapped; exit 3"))
+    for flags in (["-c"], ["-c", "-l"]):
+        done = workspace.run(env["SHELL"], *flags, "echo *", env=env)
+        assert (done.stdout, done.returncode) == ("swapped\n", 3)
+    assert workspace.run(env["SHELL"], "-c", "echo $SHELL", env=env).stdout == f"{user_shell}\n"
+    assert workspace.run(env["SHELL"], "-c", "echo $0 $1", "a", "b", env=env).stdout == "a b\n"
+
+
+def test_the_wrapper_leaves_the_environment_as_it_was(workspace, install):
+    mine = {"BASH_FUNC_greet%%": "() { echo hello; }", "odd.name": "1"}
+    wrapped, bare = (
+        workspace.run("bash", "-c", "greet; env | sort", env=install(wrap, **mine)) for wrap in ("PATH", None)
+    )
+    assert wrapped.stdout == bare.stdout
+    assert bare.stdout.startswith("hello\n")
+
+
+TEXTS = st.text("a '\"\\$`*?[]\n;&()ż", min_size=1, max_size=12).map(lambda text: f"x {text} y")
+
+
+@settings(max_examples=40)
+@given(
+    TEXTS,
+    TEXTS,
+    st.sampled_from(["sh", "bash"]),
+    st.sampled_from([wrapper._as_claude_code, wrapper._as_gemini]),
+)
+def test_any_text_is_swapped_as_text(command, rewritten, interpreter, frame):
+    code = f'swap() {{\n{wrapper.swap(command, rewritten)}printf %s "$2"; }}; swap "$@"'
+    code = code.replace("return ;;", 'printf %s "$2"; return ;;')
+    argv = [interpreter, "-c", code, "sh", "-c", f"before{frame(command)}after"]
+    assert subprocess.check_output(argv, text=True) == f"before{frame(rewritten)}after"

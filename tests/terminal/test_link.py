@@ -1,0 +1,81 @@
+import trio
+import trio.testing
+
+from sidecar.launch.terminal.link import Link
+from sidecar.relay import link
+from support.context import make_run
+
+
+class Person:
+    withdrawn = False
+
+    async def approve(self, action, reason):
+        if action == "slow":
+            try:
+                await trio.sleep_forever()
+            finally:
+                self.withdrawn = True
+        return "run"
+
+
+async def connect(nursery, terminal):
+    run = make_run(in_terminal=True)
+    ours, theirs = trio.testing.memory_stream_pair()
+    nursery.start_soon(terminal.serve, ours)
+    await nursery.start(link.serve, run, theirs)
+    return run, theirs
+
+
+async def test_the_last_state_is_complete(nursery):
+    terminal = Link(None)
+    run, _ = await connect(nursery, terminal)
+    await trio.testing.wait_all_tasks_blocked()
+    run.tally["stopped"] += 2
+    run.title = "cut \ud83d\nhere"
+    state = await terminal.finish()
+    assert (state.tally, state.title) == ({"stopped": 2}, run.title)
+
+
+async def test_a_restarted_proxy_has_the_state_before_it_serves(nursery):
+    terminal = Link(None)
+    first, stream = await connect(nursery, terminal)
+    await terminal.override("mode", "read-only")
+    await trio.testing.wait_all_tasks_blocked()
+    assert first.overrides == {"mode": "read-only"}
+    first.tally["stopped"], first.verdict = 2, "rejected"
+    first.notify("no rtk")
+    first.on_change()
+    await trio.testing.wait_all_tasks_blocked()
+    await stream.aclose()
+    await trio.testing.wait_all_tasks_blocked()
+    second, _ = await connect(nursery, terminal)
+    assert second.overrides == {"mode": "read-only"}
+    assert (second.tally, second.verdict, second.notices) == ({"stopped": 2}, "rejected", ["no rtk"])
+
+
+async def test_a_cancelled_request_withdraws_its_question(nursery, autojump_clock):
+    person = Person()
+    run, _ = await connect(nursery, Link(person))
+    with trio.move_on_after(1):
+        await run.person.approve("slow", "")
+    assert await run.person.approve("quick", "") == "run"
+    assert person.withdrawn
+
+
+async def test_the_service_asks_only_while_someone_is_attached(nursery, autojump_clock):
+    desk, run = link.Desk(), make_run()
+    desk.add(run)
+    assert run.person is None
+    ours, theirs = trio.testing.memory_stream_pair()
+    nursery.start_soon(desk.attach, theirs)
+    nursery.start_soon(Link(Person()).serve, ours)
+    await trio.testing.wait_all_tasks_blocked()
+    assert await run.person.approve("quick", "") == "run"
+
+    async def leave():
+        await trio.sleep(1)
+        await ours.aclose()
+
+    nursery.start_soon(leave)
+    assert await run.person.approve("slow", "") == "no"
+    assert run.person is None

@@ -59,6 +59,9 @@ def test_a_local_server_in_its_own_config_is_followed(case, host, workspace, pro
     model, file, write = LOCAL_SERVERS[case]
     config = workspace.home / file
     config.parent.mkdir(parents=True)
+    if case == "gemini":  # with a base URL, it does not guess
+        login = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
+        config.with_name("settings.json").write_text(json.dumps(login))
     config.write_text(write(f"http://{host}:{provider.port}"))
     provider.script(SUDO, "Done.")
     assert_was_guarded(provider, Agent(case.partition("-")[0], workspace, model).run("Go"))

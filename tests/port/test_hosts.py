@@ -73,7 +73,9 @@ def handshake(authority, host, folder):
     serving.load_cert_chain(folder / "leaf.pem")
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     server = serving.wrap_bio(up, down, server_side=True)
-    client = ssl.create_default_context(cadata=authority.public_pem.decode()).wrap_bio(down, up, False, host)
+    client = ssl.create_default_context(cadata=authority.certificate.public_bytes(pem).decode()).wrap_bio(
+        down, up, False, host
+    )
     for side in (client, server):
         with contextlib.suppress(ssl.SSLWantReadError):
             side.do_handshake()
@@ -82,7 +84,7 @@ def handshake(authority, host, folder):
 
 @pytest.mark.parametrize("own", [[], [Host("10.0.0.2")]])
 def test_the_ca_can_vouch_for_model_hosts_only(own, tmp_path):
-    authority = Authority.load(Authority.create([*hosts.shipped(), *own]).private_pem)
+    authority = Authority.load(Authority.create([*hosts.shipped(), *own]).pem)
     for host in ["api.anthropic.com", "mine.openai.azure.com", *(host.name for host in own)]:
         handshake(authority, host, tmp_path)
     for host in [

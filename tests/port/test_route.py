@@ -31,7 +31,7 @@ def plan(tmp_path):
         argv = shlex.split(command)
         profile, position = profiles.recognise(argv)
         route = Route(profile, argv[position + 1 :], env, tmp_path / "work/src", Settings())
-        authority = Authority.create(route.hosts)
+        authority = Authority.create(route.hosts).pem
         admission = route.admit(Registration(token="t", env=env), authority)
         return admission, route.variables(9, "t", authority, tmp_path)
 

@@ -1,6 +1,7 @@
 """`sidecar serve`"""
 
 import argparse
+import gc
 import importlib
 import os
 import socket
@@ -22,6 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
     is_service = arguments.launcher is None
     listening = _bind(arguments.port) if is_service else socket.socket(fileno=arguments.launcher)
     listening.set_inheritable(False)
+    gc.disable()  # all that is made now lives for good, so looking through it is time lost
     _import_lean("httpx", "structlog")
     import trio
 
@@ -34,13 +36,16 @@ def run(arguments: argparse.Namespace) -> int:
         from sidecar.launch.companion import serve
 
     logs.configure(to_journal=is_service)
+    gc.freeze()
+    gc.enable()
     try:
-        trio.run(serve, listening, Ledger.default())
+        trio.run(serve, listening, ledger := Ledger.default())
     except ExceptionGroup as crashes:
         for error in crashes.exceptions:
             logs.crash("proxy", error)
         return 1
-    return 0
+    ledger.close()
+    os._exit(0)  # a person is waiting for their prompt, and taking the interpreter apart takes 0.1 s
 
 
 def _bind(port: str | None) -> socket.socket:

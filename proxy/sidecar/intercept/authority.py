@@ -39,18 +39,15 @@ class Authority:
 
     @classmethod
     def load(cls, pem: bytes) -> "Authority":
-        """From `private_pem`. Raises ValueError."""
+        """From `pem`. Raises ValueError."""
         key = cast(ec.EllipticCurvePrivateKey, serialization.load_pem_private_key(pem, None))
         return cls(key, x509.load_pem_x509_certificate(pem))
 
     @property
-    def public_pem(self) -> bytes:
-        return self.certificate.public_bytes(serialization.Encoding.PEM)
-
-    @property
-    def private_pem(self) -> bytes:
+    def pem(self) -> bytes:
+        """The private key, and then the certificate."""
         form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        return self._key.private_bytes(*form) + self.public_pem
+        return self._key.private_bytes(*form) + self.certificate.public_bytes(serialization.Encoding.PEM)
 
     @property
     def time_left(self) -> datetime.timedelta:

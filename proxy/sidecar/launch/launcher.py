@@ -10,8 +10,7 @@ from pathlib import Path
 from sidecar import paths, shell
 from sidecar.display import printable
 from sidecar.errors import StateError
-from sidecar.intercept.authority import Authority
-from sidecar.launch import private_folder, profiles, summary, terminal, undo
+from sidecar.launch import private_folder, profiles, run_authority, summary, terminal, undo
 from sidecar.launch.preflight import checked_settings
 from sidecar.launch.proxy_process import ProxyProcess
 from sidecar.launch.route import Route
@@ -36,7 +35,7 @@ def launch(
     in_force, _, ignored = checked_settings(env, project)
     profile, position = profiles.recognise(argv)
     route = Route(profile, argv[position + 1 :], env, folder, in_force)
-    authority = Authority.create(route.hosts)
+    authority = run_authority.create(route.hosts)
     with private_folder.create() as private:
         registration = Registration(
             token=os.urandom(16).hex(),

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from sidecar.intercept import admission, hosts
 from sidecar.intercept.admission import Admission
-from sidecar.intercept.authority import Authority
 from sidecar.intercept.hosts import Host
 from sidecar.launch import pinning, trust
 from sidecar.launch.agent_config import AgentConfig
@@ -42,7 +41,7 @@ class Route:
         self.hosts = list(dict.fromkeys([*self._own_hosts, *hosts.shipped()]))
         self.own_servers = [*self._own_hosts, *_hosts_in(self._repointed.values())]
 
-    def admit(self, registration: Registration, authority: Authority) -> Admission:
+    def admit(self, registration: Registration, authority: bytes) -> Admission:
         """Completes the registration with the checks that the agent makes itself."""
         # Agents that name themselves in their requests are given their due when they first do.
         named = [agent for agent in self._may_start if agent.user_agents and agent is not self._profile]
@@ -59,12 +58,12 @@ class Route:
         return Admission(
             registration=registration,
             hosts=self.hosts,
-            authority=authority.private_pem.decode(),
+            authority=authority.decode(),
             expects_tls=not self._repointed,
             agents_with_rules=tuple(prefix for agent in named for prefix in agent.user_agents),
         )
 
-    def variables(self, port: int, token: str, authority: Authority, folder: Path) -> dict[str, str]:
+    def variables(self, port: int, token: str, authority: bytes, folder: Path) -> dict[str, str]:
         """The CA bundles are written to `folder`."""
         proxied = ["HTTPS_PROXY", "https_proxy"]
         if any(host.port != hosts.DEFAULT_PORTS["https"] for host in self._own_hosts):
@@ -75,7 +74,7 @@ class Route:
             **dict.fromkeys(("NO_PROXY", "no_proxy"), self._no_proxy()),
             **{name: admission.repoint(url, port, token) for name, url in self._repointed.items()},
             **{name: value for agent in self._may_start for name, value in agent.variables.items()},
-            **trust.variables(self._env, authority.public_pem, folder),
+            **trust.variables(self._env, authority, folder),
         }
 
     def arguments(self, variables: Mapping[str, str], folder: Path) -> list[str]:

@@ -33,8 +33,9 @@ def exit_line(state: "State", profile: Profile, argv: Sequence[str], *, delegate
     tally = state.tally
     if not tally.get("requests"):
         return "; ".join(["a nested run served the agent" if delegated else _NO_REQUESTS, *state.notices])
+    saved = tally.get("tokens_saved", 0)
     figures = [
-        _count(tally.get("tokens_saved", 0), "token") + " saved",
+        _count(max(saved, 0), "token") + " saved" + (f" ({-saved:,} added)" if saved < 0 else ""),
         _count(tally.get("stopped", 0), "command") + " stopped",
         _count(tally.get("secrets_hidden", 0), "secret") + " hidden",
         f"gate: {state.verdict or 'not run'}",

@@ -21,7 +21,7 @@ _PIP_CONFIGS = ("/etc/pip.conf", "{HOME}/.pip/pip.conf", "{HOME}/.config/pip/pip
 _BEGIN, _END = b"-----BEGIN ", b"CERTIFICATE-----"
 
 
-def variables(env: Mapping[str, str], certificate: bytes, folder: Path) -> dict[str, str]:
+def variables(env: Mapping[str, str], authority: bytes, folder: Path) -> dict[str, str]:
     """Write the bundles, and return the variables that name them."""
 
     def named(variable: str) -> list[Path]:
@@ -37,7 +37,7 @@ def variables(env: Mapping[str, str], certificate: bytes, folder: Path) -> dict[
         "REQUESTS_CA_BUNDLE": requests,
         **{variable: named(variable) for variable in _ONLY_IF_SET if named(variable)},
     }
-    bundles = {files: _write(files, certificate, folder) for files in set(map(tuple, sources.values()))}
+    bundles = {files: _write(files, authority, folder) for files in set(map(tuple, sources.values()))}
     return {variable: str(bundles[tuple(files)]) for variable, files in sources.items()}
 
 
@@ -73,11 +73,11 @@ def _read(path: Path) -> bytes:
         return b""
 
 
-def _write(files: Iterable[Path], certificate: bytes, folder: Path) -> Path:
-    # Certificates only, once each: a private key that shares a file with them is not copied.
-    blocks = b"".join(map(_read, files)).replace(b"\r", b"").split(_BEGIN)[1:]
+def _write(files: Iterable[Path], authority: bytes, folder: Path) -> Path:
+    # Certificates only, once each: no private key is copied, ours least of all.
+    blocks = b"".join([*map(_read, files), authority]).replace(b"\r", b"").split(_BEGIN)[1:]
     roots = dict.fromkeys(block[: block.rindex(_END)] for block in blocks if block.count(_END) == 2)
-    bundle = b"".join(_BEGIN + root + _END + b"\n" for root in roots) + certificate
+    bundle = b"".join(_BEGIN + root + _END + b"\n" for root in roots)
     path = folder / f"trust-{zlib.crc32(bundle):08x}.pem"
     paths.write_private(path, bundle)
     return path

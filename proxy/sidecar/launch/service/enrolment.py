@@ -31,7 +31,7 @@ def enrol(current: Mapping[str, str]) -> dict[str, str]:
         _, held = read_proxy_url(current.get("HTTPS_PROXY", "")) or (0, "")
         token = held if held and not service.knows(held) else os.urandom(16).hex()
         try:
-            authority = _stored_authority(route.hosts)
+            authority = _stored_authority(route.hosts).pem
             changes = route.variables(service.port, token, authority, control.folder())
             changes["PATH"] = f"{shell.install_for_service()}{os.pathsep}{env.get('PATH', os.defpath)}"
         except OSError as error:
@@ -51,5 +51,5 @@ def _stored_authority(hosts: list[Host]) -> Authority:
         if (stored := Authority.load(file.read_bytes())).time_left > RENEW_WITHIN:
             return stored
     authority = Authority.create(hosts)
-    paths.write_private(file, authority.private_pem)
+    paths.write_private(file, authority.pem)
     return authority

@@ -10,7 +10,7 @@ from sidecar.errors import SidecarError
 from sidecar.ledger import usage
 from sidecar.ledger.store import Ledger
 from sidecar.reports.statement import GROUPINGS, Line, Statement, Sum, statement_of
-from sidecar.reports.words import count, dollars, percent
+from sidecar.reports.words import count, dollars, percent, table
 
 ROWS_SHOWN = 10
 MAX_DAYS = 36_500
@@ -61,7 +61,7 @@ def _headline(statement: Statement) -> str:
         f"Spent  {dollars(total.spent_usd)} on {total.requests:,} request{'s' * (total.requests != 1)} "
         f"since {min(statement.by['day'])}\n"
         f"Saved  {dollars(total.saved_usd)}{share} ({count(total.saved_tokens)} tokens)\n"
-        f"Cache  {percent(total.cache_hit_rate)} of {count(total.prompt_tokens)} prompt tokens were read from it"
+        f"Cache  {percent(total.cache_hit_rate)} of {count(total.prompt_tokens)} prompt tokens were cached"
     )
 
 
@@ -85,7 +85,7 @@ def _grouped(grouping: str, sums: dict[str, Sum], most: int | None) -> str:
             )
         )
     more = len(names) - len(names[:most])
-    return _table(rows) + (f"\n  and {more} more: sidecar stats --by {grouping}" if more else "")
+    return table(rows) + (f"\n  and {more} more: sidecar stats --by {grouping}" if more else "")
 
 
 def _lines(header: tuple[str, ...], lines: dict[str, Line], *, with_requests: bool) -> str:
@@ -94,17 +94,7 @@ def _lines(header: tuple[str, ...], lines: dict[str, Line], *, with_requests: bo
         (name, *[f"{line.requests:,}"] * with_requests, count(line.tokens), dollars(line.usd))
         for name, line in ranked
     ]
-    return _table([header, *rows]) if rows else ""
-
-
-def _table(rows: list[tuple[str, ...]]) -> str:
-    names = [rows[0][0], *(f"  {printable(row[0])}" for row in rows[1:])]
-    width = max(20, *map(len, names))
-    widths = [max(7, *(len(row[column]) for row in rows)) + 1 for column in range(1, len(rows[0]))]
-    return "\n".join(
-        (name.ljust(width) + "".join(map(str.rjust, row[1:], widths))).rstrip()
-        for name, row in zip(names, rows, strict=True)
-    )
+    return table([header, *rows]) if rows else ""
 
 
 def _remarks(statement: Statement) -> str:

@@ -1,6 +1,7 @@
 """Figures and audit entries as people read them. Every text that comes back is safe for a terminal."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from sidecar.display import printable
@@ -55,6 +56,17 @@ def window_note(window: Window) -> str:
     left = f"{count(window.remaining or 0)} of {count(window.limit)} left" if window.limit else ""
     resets = f"resets in {duration(window.resets_at - time.time())}" if window.resets_at else ""
     return ", ".join(filter(None, [left, resets]))
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """A header, then rows of a name and its figures."""
+    names = [rows[0][0], *(f"  {printable(row[0])}" for row in rows[1:])]
+    width = max(20, *map(len, names))
+    widths = [max(7, *(len(row[column]) for row in rows)) + 1 for column in range(1, len(rows[0]))]
+    return "\n".join(
+        (name.ljust(width) + "".join(map(str.rjust, row[1:], widths))).rstrip()
+        for name, row in zip(names, rows, strict=True)
+    )
 
 
 def summary(entry: Entry) -> str:

@@ -1,4 +1,4 @@
-"""How much shorter the provider's prompt is than the agent's, by feature, at a cost for each new turn only."""
+"""How much shorter the provider's prompt is than the agent's, by feature. Each turn is read once."""
 
 from collections import Counter
 
@@ -6,7 +6,7 @@ from sidecar import jsonio
 from sidecar.conversation import Result, Turn
 from sidecar.features.base import Context
 
-# The features behind hidden turns, by cause. Any other served tool does the task itself, as the agent's would.
+# The features behind hidden turns, by cause. Any other served tool does the agent's own work.
 _OVERHEADS = {
     "sidecar_recall": "recall",
     "sidecar_skill": "skills",

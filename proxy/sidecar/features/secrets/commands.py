@@ -39,7 +39,9 @@ def values_for(line: str, spell: Spell) -> list[tuple[int, int, str]]:
     """Where each placeholder stands, and what goes there before the shell's own quoting."""
     values = {}
     for command in syntax.commands(line):
-        documents = [(each.target, []) for each in command.redirects if each.operator.startswith("<<")]
+        documents: list[tuple[syntax.Word, list[Escape]]] = [
+            (each.target, []) for each in command.redirects if each.operator.startswith("<<")
+        ]
         for word, escapes in [*_words(command), *documents]:
             for index, match in enumerate(PATTERN.finditer(line, word.start, word.end)):
                 values[match.span()] = spell(match[0], escapes[index] if index < len(escapes) else str)

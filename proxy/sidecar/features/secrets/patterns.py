@@ -7,11 +7,14 @@ from collections.abc import Container, Iterator
 from sidecar.features.secrets import values
 from sidecar.features.secrets.rules import GENERIC, Found, any_of, compiled, rules, value_span
 
-_QUOTED_OR_BARE = r"""(?:"((?:[^"\\\n]|\\.){4,})"|'([^'\n]{4,})'|`([^`\s]{4,})`|([^\s"'`\\]{4,}))"""
-_NAME_START = re.compile(rb"[\w.-]*$")
+# A bare value ends where a query string or a connection string goes on to its next name.
+_VALUE = re.compile(
+    rb""""((?:[^"\\\n]++|\\.)++)"|'([^'\n]++)'|`([^`\s]++)`"""
+    rb"""|(?P<bare>(?:[^\s"'`\\&;,]++|[&;,](?![\w ]{1,32}=))++)"""
+)
+_TRAILING_MARKS = b";:,.)}]"
 _MAX_NAME = 48
-# What follows a bare value in a query string, a connection string or a sentence.
-_BARE_END = re.compile(rb"[&;,][\w ]{1,32}=|[;:,.)}\]]{1,8}$")
+_NOT_IN_A_NAME = re.compile(rb"[^\w.-]")
 _LINE_END = re.compile(rb"(?:\\{1,2}[rn]){1,2}$")
 _PROSE = re.compile(rb"_?(?:(?:[a-z]{1,14}\d{0,3}|\d{1,2}[a-z]?)[_:-]){2,}[a-z]{1,14}\d?")
 _CODE = re.compile(
@@ -60,26 +63,32 @@ def _assignment() -> str:
     name = rf"(?i:{names.password}|{names.key})(?:_[A-Z\d_]{{1,16}}|\d)?"
     sign = r"""["'\]]{0,2}[ \t]*(?:: ?(?:str|string|String) ?=|:=|=>|[:=])[ \t]*"""
     flag = r"--[a-z-]{0,20}(?:password|secret|token|api-key)"
-    return rf"(?:({name}){sign}|({flag}) ){_QUOTED_OR_BARE}"
+    return rf"(?:({name}){sign}|({flag}) )"
 
 
 def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator[Found]:
     position = 0
     while match := compiled(_assignment()).search(text, position):
-        name_end = max(match.end(1), match.end(2))
-        name = _NAME_START.search(text[max(0, name_end - _MAX_NAME) : name_end])
-        start, end = match.span(match.lastindex)
-        is_bare = match.lastindex == 6
-        if is_bare and (cut := _BARE_END.search(text, start, end)):
-            end = cut.start()
-        value = _LINE_END.sub(b"", text[start:end])
-        end = start + len(value)
-        position = start
-        role = values.role_of(name[0]) if name else None
-        is_setting = text[name_end:start].rstrip(b"'\"") == b"=" and text[name_end - 3 : name_end].isupper()
-        if role and (value in plain_passwords or _is_credential(role, value, is_bare, is_setting)):
-            yield Found(start, end, kind_of(value), value)
-            position = end
+        position, name_end = match.end(), match.end(match.lastindex)
+        if not (role := values.role_of(_name_before(text, name_end))) or not (
+            given := _VALUE.match(text, position)
+        ):
+            continue
+        start, is_bare = given.start(given.lastindex or 0), given.lastgroup == "bare"
+        is_setting = text[name_end:position] == b"=" and text[max(0, name_end - 3) : name_end].isupper()
+        value = given[given.lastindex or 0]
+        value = (
+            value.rstrip(b";," if is_setting else _TRAILING_MARKS) if is_bare else _LINE_END.sub(b"", value)
+        )
+        if value in plain_passwords or (len(value) >= 4 and _is_credential(role, value, is_bare, is_setting)):
+            yield Found(start, start + len(value), kind_of(value), value)
+            position = given.end()
+        elif is_bare:  # its end may be the next name, as in `auth=Basic(password="…")`
+            position = max(position, given.end() - _MAX_NAME)
+
+
+def _name_before(text: bytes, end: int) -> bytes:
+    return _NOT_IN_A_NAME.split(text[max(0, end - _MAX_NAME) : end])[-1]
 
 
 def _is_credential(role: str, value: bytes, is_bare: bool, is_setting: bool) -> bool:

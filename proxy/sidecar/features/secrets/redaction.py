@@ -89,7 +89,8 @@ class Redactor:
         return value in self._allowed or any(pattern.search(value) for pattern in self._excused)
 
     def _replaced(self, data: bytes, found: list[Found]) -> bytes:
-        parts, position = [], 0
+        parts: list[bytes] = []
+        position = 0
         for each in found:
             parts += data[position : each.start], self._vault.placeholder(data[each.start : each.end], each)
             position = each.end

@@ -66,5 +66,5 @@ def any_of(patterns: Iterable[str]) -> str:
 
 def value_span(match: Any) -> tuple[int, int]:
     """The first group that matched, else the whole match."""
-    spans = (match.span(group) for group in range(1, match.re.groups + 1))
-    return next((span for span in spans if span[0] >= 0), match.span())
+    spans: list[tuple[int, int]] = [match.span(group) for group in (*range(1, match.re.groups + 1), 0)]
+    return next(span for span in spans if span[0] >= 0)

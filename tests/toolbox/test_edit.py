@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from sidecar import paths
+from sidecar.errors import StateError
+from sidecar.ledger.store import Ledger
 from sidecar.toolbox.files import commit
 from sidecar.toolbox.files.text import decode
 from sidecar.toolbox.hashline.tags import tag_of
@@ -273,3 +275,12 @@ def test_edits_at_the_same_time_all_arrive(tools):
 def test_a_pipe_is_refused_without_waiting(tools):
     os.mkfifo(tools.project / "pipe")
     assert "ordinary file" in tools.fails("edit", input="[pipe#1CD9]\nPUT <1:\n+X")
+
+
+def test_an_edit_is_reported_as_done_when_the_ledger_cannot_be_written(tools, monkeypatch):
+    def locked(_):
+        raise StateError("the ledger is locked")
+
+    monkeypatch.setattr(Ledger, "transaction", locked)
+    assert tools.edited("a.txt", FIVE, "CUT 1.=4 @held") == "e\n"
+    assert tools.edited("b.txt", "", "PUT >$ @held") == "a\nb\nc\nd\n"

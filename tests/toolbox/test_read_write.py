@@ -173,7 +173,8 @@ def test_reading_sqlite(tools, database):
     )
     assert "more rows" in tools("read", path="a.db:users?limit=1")
     assert tools("read", path="a.db?q=SELECT count(*) + 1 AS n FROM users") == '{"n": 3}'
-    for query in ("DELETE FROM users", "WITH x AS (SELECT 1) DELETE FROM users", "PRAGMA user_version = 3"):
+    assert '"name": "id"' in tools("read", path="a.db?q=PRAGMA table_info(users)")
+    for query in ("DELETE FROM users", "WITH x AS (SELECT 1) DELETE FROM users", "PRAGMA cache_size = 3"):
         tools.fails("read", path=f"a.db?q={query}")
     assert len(database()) == 2
 

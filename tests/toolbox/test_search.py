@@ -97,6 +97,8 @@ def test_ast_grep(tools):
     assert "2 matches in 2 files\nparse errors in 1 file, which may hide matches: c.py" in output
     assert files_in(tools("ast_grep", pat="same($$$)", lang="ts")) == ["b.ts"]
     assert "does not parse" in tools.fails("ast_grep", pat="a\nb", lang="python")
+    assert "may not parse as python" in tools("ast_grep", pat="same(", path="a.py")
+    assert tools("ast_grep", pat="other($$$)", path="a.py") == "No matches."
     assert "one of" in tools.fails("ast_grep", pat="a", lang="cobol")
 
 
@@ -104,7 +106,14 @@ def test_ast_edit_previews_and_then_applies(tools):
     before = "s = 'é😀'\r\nif s:\r\n    log(1,  log(2))\r\n    drop()\r\n"
     path = tools.file("a.py", before)
     ops = [{"pat": "log($$$A)", "out": "start()\nsay($$$A)"}, {"pat": "drop()", "out": ""}]
-    assert "-3:    log(1,  log(2))" in tools("ast_edit", ops=ops, paths=["."])
+    preview = tools("ast_edit", ops=ops, paths=["."]).splitlines()[1:6]
+    assert preview == [
+        "-3:    log(1,  log(2))",
+        "+3:    start()",
+        "+4:    say(1,  log(2))",
+        "-4:    drop()",
+        "+5:    ",
+    ]
     assert path.read_bytes().decode() == before
     reply = tools("ast_edit", ops=ops, paths=["*.py"], apply=True)
     assert (

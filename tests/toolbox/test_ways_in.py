@@ -4,12 +4,14 @@ import json
 import subprocess
 import sys
 
+import anthropic
 import pytest
 from mcp import Client, StdioServerParameters
 
 from sidecar.conversation import Call
 from sidecar.toolbox import calling, registry
 from sidecar.toolbox.wire import Toolbox
+from support import script
 from support.context import make_context, make_run
 from support.workspace import SIDECAR
 
@@ -123,3 +125,36 @@ async def test_an_agent_that_asks_is_not_bypassed(workspace, provider, name, arg
     assert (await toolbox.serve(context, Call("1", f"sidecar_{name}", arguments))).is_error
     assert not (workspace.project / "a.txt").exists()
     assert not provider.seen
+
+
+def test_a_loop_through_the_running_proxy(workspace, provider, token):
+    lines = [f"token = {token}", *(f"value_{n} = {n}" for n in range(1500))]
+    path = workspace.project / "app.ini"
+    path.write_text("\n".join(lines))
+
+    def edit(request):
+        header, first = request.results[-1].text.splitlines()[:2]
+        return script.Call("sidecar_edit", {"input": f"{header}\nPUT 1:\n+old_{first.removeprefix('1:')}"})
+
+    provider.script(
+        script.Call("sidecar_search", {"pattern": "^token"}),
+        script.Call("sidecar_read", {"path": "app.ini"}),
+        edit,
+        "Done.",
+    )
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in ("bash", "read", "write", "grep")]
+    variables = {"SIDECAR_TOOLBOX": "on", "ANTHROPIC_BASE_URL": provider.url}
+    with workspace.running(env=variables) as env:
+        reply = anthropic.Anthropic(api_key="dummy", base_url=env["ANTHROPIC_BASE_URL"]).messages.create(
+            model="claude-sonnet-4-6",
+            max_tokens=99,
+            tools=tools,
+            messages=[{"role": "user", "content": "Go"}],
+        )
+    assert [block.text for block in reply.content] == ["Done."]
+    assert "grep" not in provider.requests[0].tools
+    searched, read, _ = (result.text for result in provider.requests[-1].results)
+    assert read.splitlines()[0] in searched
+    assert read.splitlines()[2:] == [f"{n}:{line}" for n, line in enumerate(lines[1:], 2)]
+    assert not any(token in request for request in provider.requests)
+    assert path.read_text() == "old_" + "\n".join(lines)

@@ -24,6 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     import trio
 
+    from sidecar import logs
     from sidecar.toolbox import calling
     from sidecar.toolbox.local import LocalToolbox
 
@@ -32,6 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         tool = calling.definition(entry)
         print(tool.description, jsonio.dumps(tool.schema).decode(), sep="\n\n")
         return 0
+    logs.configure()
     toolbox = LocalToolbox(dict(os.environ), Path.cwd(), is_one_call=True)
     output = trio.run(toolbox.call, entry, _parsed(arguments.json))
     stream = sys.stderr if output.is_error else sys.stdout

@@ -7,6 +7,7 @@ from dataclasses import replace
 import msgspec
 import trio
 
+from sidecar import logs
 from sidecar.conversation import Tool
 from sidecar.errors import SidecarError
 from sidecar.features import recall
@@ -39,6 +40,9 @@ async def call(workspace: Workspace, entry: Entry, arguments: Json) -> Output:
         output = Output(str(error), is_error=True)
     except OSError as error:
         output = Output(f"{error.filename or entry.name}: {error.strerror or error}", is_error=True)
+    except Exception as error:  # a reader or a service met something that nobody foresaw
+        logs.crash(f"tool {entry.name}", error)
+        output = Output(f"{entry.name} failed with {type(error).__name__}: {error}", is_error=True)
     text = showable(output.text)
     if len(text) > MAX_OUTPUT_CHARS:
         text = await trio.to_thread.run_sync(_cut, workspace, text)

@@ -57,4 +57,4 @@ def run(
             start_new_session=True,  # so that it cannot prompt on the agent's terminal
         )
     except subprocess.TimeoutExpired:
-        raise ToolError(f"{name} was stopped after {seconds:.0f} s") from None
+        raise ToolError(f"stopped after {seconds:.0f} s; ask for less at a time") from None

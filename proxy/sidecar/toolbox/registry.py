@@ -60,7 +60,12 @@ TOOLS = {
         Entry("web_search", _key("EXA_API_KEY", "PARALLEL_API_KEY"), online=True),
         Entry("github", _program("gh", "install GitHub's CLI"), online=True, runs_programs=True),
         Entry("browser", _browser, reads=True, writes=True, online=True),
-        Entry("inspect_image", _key("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), reads=True),
+        Entry(
+            "inspect_image",
+            _key("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"),
+            reads=True,
+            online=True,
+        ),
         Entry("image_gen", _key("OPENAI_API_KEY"), reads=True, writes=True, online=True),
         Entry("render_mermaid"),
     )

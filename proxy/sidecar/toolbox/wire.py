@@ -47,7 +47,7 @@ class Toolbox(Feature):
     def withdrawn(self, context: Context) -> Iterable[str]:
         if "search" not in self._names(context):
             return []
-        return [name for name in context.agent_tools if kind_of(name) == "search" and "ast" not in name]
+        return [name for name in context.agent_tools if kind_of(name) == "search" and "ast_" not in name]
 
     async def serve(self, context: Context, call: Call) -> Answer:
         from sidecar.toolbox import calling
@@ -65,8 +65,8 @@ class Toolbox(Feature):
     def _names(self, context: Context) -> list[str]:
         if context.settings.toolbox == "off" or context.agent == _HAS_HASHLINE:
             return []
-        if any("sidecar" in name.lower() for name in context.agent_tools):  # it has `sidecar mcp`
-            return []
+        if any("sidecar" in name and bare_name(name) == "read" for name in context.agent_tools):
+            return []  # it has `sidecar mcp`
         own = {"todo" if kind_of(name) == "todo" else bare_name(name) for name in context.agent_tools}
         return [
             entry.name

@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sidecar.errors import StateError
 from sidecar.features.secrets.placeholders import Tags
 from sidecar.ledger.store import Ledger
 from sidecar.toolbox.fence import Fence
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.hashline.snapshots import Snapshots
+from sidecar.toolbox.hashline.tags import tag_of
 
 if TYPE_CHECKING:
     import httpx
@@ -32,4 +34,8 @@ class Workspace(Fence):
 
     def header(self, path: Path, text: Text) -> str:
         """`[path#TAG]`. Whatever version is given a tag is remembered."""
-        return f"[{self.shown(path)}#{self.snapshots.remember(path, text)}]"
+        try:
+            tag = self.snapshots.remember(path, text)
+        except StateError:  # the file may have been written already, and a tag holds until it changes
+            tag = tag_of(text)
+        return f"[{self.shown(path)}#{tag}]"

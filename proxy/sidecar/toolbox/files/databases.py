@@ -19,6 +19,7 @@ SUFFIXES = (".db", ".db3", ".sqlite", ".sqlite3")
 TABLE_ROWS, MAX_TABLE_ROWS, QUERY_ROWS = 20, 500, 100
 MAX_VALUE_CHARS = 200
 MAX_SECONDS = 30
+_INSPECTING = re.compile(r"\w+_(x?info|list|check)", re.IGNORECASE)
 
 
 def read(workspace: Workspace, path: Path, address: str) -> str:
@@ -82,11 +83,18 @@ def _connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_FILE_BYTES)
             database.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+            database.set_authorizer(_authorize)
             database.text_factory = lambda data: data.decode(errors="replace")
             yield database
     except (sqlite3.Error, OverflowError) as error:
         cause = f"stopped after {MAX_SECONDS} s" if time.monotonic() > deadline else error
         raise ToolError(f"{path.name}: {cause}") from error
+
+
+def _authorize(action: int, name: str | None, argument: str | None, *_: str | None) -> int:
+    """Some pragmas set limits for the whole process, and so for the ledger, even on a read-only file."""
+    sets = action == sqlite3.SQLITE_PRAGMA and argument is not None and not _INSPECTING.fullmatch(name or "")
+    return sqlite3.SQLITE_DENY if sets else sqlite3.SQLITE_OK
 
 
 def _tables(database: sqlite3.Connection) -> list[str]:

@@ -33,7 +33,8 @@ class Survey:
     language: str = ""
     _unparsed: list[str] = field(default_factory=list)
     _refusals: dict[str, str] = field(default_factory=dict)  # by language: why a pattern is not valid in it
-    _searched: int = 0
+    _searched: set[str] = field(default_factory=set)  # languages
+    _has_matched: bool = False
 
     def hits(self, places: list[scopes.Scope]) -> Iterator[Hit]:
         deadline = time.monotonic() + scopes.MAX_SECONDS
@@ -48,6 +49,10 @@ class Survey:
     def remarks(self) -> list[str]:
         """What makes "no match" mean less than it seems to."""
         remarks = [f"the pattern does not parse as {name}: {why}" for name, why in self._refusals.items()]
+        for language in () if self._has_matched else sorted(self._searched):
+            samples = (re.sub(r"\$+[A-Z0-9_]*", "x", pattern) for pattern in self.patterns)
+            if any(syntax_trees.has_errors(syntax_trees.parse(sample, language)) for sample in samples):
+                remarks.append(f"the pattern may not parse as {language}; it must be one whole node")
         if self._unparsed:
             names = ", ".join(self._unparsed[:_NAMES_SHOWN])
             remarks.append(
@@ -81,7 +86,8 @@ class Survey:
         except RuntimeError as error:
             self._refusals[language] = (re.findall(r"(?m)^ {4}\d: (.+)", str(error)) or [str(error)])[-1]
             return None
-        self._searched += 1
+        self._searched.add(language)
+        self._has_matched |= any(nodes)
         if syntax_trees.has_errors(root):
             self._unparsed.append(self.workspace.shown(path))
         return Hit(path, data, content, nodes) if any(nodes) else None

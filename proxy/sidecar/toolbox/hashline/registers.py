@@ -1,5 +1,6 @@
 """Where cut lines wait to be pasted."""
 
+from sidecar.errors import StateError
 from sidecar.ledger import kept
 from sidecar.toolbox.base import ToolError
 from sidecar.toolbox.hashline.patch import ANONYMOUS
@@ -26,28 +27,30 @@ class Registers:
             return self._cut[name]
         if name == ANONYMOUS:
             raise ToolError("the register is empty: nothing was cut in this patch (did you leave out a `:`?)")
-        lines: list[str] | None = self._saved().get(name) or _in_memory.get((self._workspace.session, name))
+        lines = _in_memory.get((self._workspace.session, name)) or self._saved().get(name)
         if lines is None:
             raise ToolError(f"the register @{name} is empty")
         return lines
 
     def save(self) -> list[str]:
-        """Returns a warning for each register that is not on disk."""
-        named = {name: lines for name, lines in self._cut.items() if name != ANONYMOUS}
-        if not named:
-            return []
-        saved = {name: lines for name, lines in self._saved().items() if name not in named}
+        """The files are written by now, so a register that cannot be stored gives only a warning."""
         warnings = []
-        for name, lines in named.items():
-            if self._workspace.redact(text := "\n".join(lines)) == text:
-                saved[name] = lines
-            else:
+        for name, lines in self._cut.items():
+            if name != ANONYMOUS and (problem := self._store(name, lines)):
                 _in_memory[self._workspace.session, name] = lines
-                warnings.append(f"@{name} holds a secret, so it lasts only as long as this process")
-        kept.put(
-            self._workspace.ledger, _SCOPE, self._workspace.session, dict(list(saved.items())[-MAX_NAMED:])
-        )
+                warnings.append(f"@{name} lasts only as long as this process: {problem}")
         return warnings
+
+    def _store(self, name: str, lines: list[str]) -> str | None:
+        _in_memory.pop((self._workspace.session, name), None)
+        is_secret = self._workspace.redact(text := "\n".join(lines)) != text
+        try:
+            others = [item for item in self._saved().items() if item[0] != name][1 - MAX_NAMED :]
+            saved = dict(others if is_secret else [*others, (name, lines)])
+            kept.put(self._workspace.ledger, _SCOPE, self._workspace.session, saved)
+        except StateError as error:
+            return str(error)
+        return "it holds a secret" if is_secret else None
 
     def _saved(self) -> dict[str, list[str]]:
         return kept.get(self._workspace.ledger, _SCOPE, self._workspace.session) or {}

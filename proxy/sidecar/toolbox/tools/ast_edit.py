@@ -1,4 +1,3 @@
-import difflib
 import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
 
 MAX_FILES = 50
 PREVIEW_LINES = 60
+type _Hunk = tuple[range, range]  # one replacement's line numbers, before and after
 
 
 class Rule(Arguments):
@@ -34,7 +34,7 @@ class Args(Arguments):
 class _Rewrite:
     hit: Hit
     result: text.Text
-    made: int
+    hunks: list[_Hunk]
     nested: int  # matches inside another match, which are left for the next call
 
 
@@ -48,7 +48,7 @@ def run(workspace: Workspace, args: Args) -> str:
             raise ToolError(f"more than {MAX_FILES} files would change; name fewer")
     if not rewrites:
         return "\n".join(["No matches that would change.", *survey.remarks()])
-    made = sum(rewrite.made for rewrite in rewrites)
+    made = sum(len(rewrite.hunks) for rewrite in rewrites)
     total = f"{counted(made, 'replacement')} in {counted(len(rewrites), 'file')}"
     if args.apply:
         _write(workspace, rewrites)
@@ -68,7 +68,9 @@ def _rewrite(hit: Hit, rules: list[Rule]) -> _Rewrite:
     source = hit.content.source
     found = [(node, rule) for rule, nodes in zip(rules, hit.nodes, strict=True) for node in nodes]
     found.sort(key=lambda pair: (pair[0].range().start.index, -pair[0].range().end.index))
-    pieces, done, made = [], 0, 0
+    pieces: list[str] = []
+    hunks: list[_Hunk] = []
+    done = shift = 0
     for node, rule in found:
         start, end = node.range().start, node.range().end
         if start.index >= done:
@@ -76,9 +78,13 @@ def _rewrite(hit: Hit, rules: list[Rule]) -> _Rewrite:
             lines = hit.content.fitted(rule.out.split("\n"), hit.path.name)
             template = f"\n{indent}".join(lines).removesuffix("\r")
             pieces += [source[done : start.index], _filled(template, rule, node, source)]
-            done, made = end.index - source.endswith("\r", 0, end.index), made + 1
+            done = end.index - source.endswith("\r", 0, end.index)
+            old = range(start.line + 1, end.line + 2)
+            new = range(old.start + shift, old.start + shift + pieces[-1].count("\n") + 1)
+            hunks.append((old, new))
+            shift = new.stop - old.stop
     result = hit.content.with_lines("".join([*pieces, source[done:]]).split("\n"))
-    return _Rewrite(hit, result, made, len(found) - made)
+    return _Rewrite(hit, result, hunks, len(found) - len(hunks))
 
 
 def _filled(template: str, rule: Rule, node: "SgNode", source: str) -> str:
@@ -106,13 +112,15 @@ def _write(workspace: Workspace, rewrites: list[_Rewrite]) -> None:
 
 
 def _preview(workspace: Workspace, rewrite: _Rewrite) -> list[str]:
-    old, new = rewrite.hit.content, rewrite.result
+    hunks: list[_Hunk] = []
+    for old, new in rewrite.hunks:
+        if hunks and old.start in hunks[-1][0]:  # two matches on one line
+            last_old, last_new = hunks.pop()
+            old, new = range(last_old.start, old.stop), range(last_new.start, new.stop)
+        hunks.append((old, new))
     lines = []
-    for kind, old_start, old_stop, new_start, new_stop in difflib.SequenceMatcher(
-        None, old.lines, new.lines
-    ).get_opcodes():
-        if kind != "equal":
-            lines += [f"-{row}" for row in rows.numbered(workspace, old, range(old_start + 1, old_stop + 1))]
-            lines += [f"+{row}" for row in rows.numbered(workspace, new, range(new_start + 1, new_stop + 1))]
+    for old, new in hunks:
+        lines += [f"-{row}" for row in rows.numbered(workspace, rewrite.hit.content, old)]
+        lines += [f"+{row}" for row in rows.numbered(workspace, rewrite.result, new)]
     rest = [f"{rows.GAP} {len(lines) - PREVIEW_LINES} more"] if len(lines) > PREVIEW_LINES else []
     return [f"[{workspace.shown(rewrite.hit.path)}]", *lines[:PREVIEW_LINES], *rest]

@@ -14,11 +14,14 @@ def outside(tools):
     path.write_text("hello\nworld\n")
     (tools.project / "door").symlink_to(path.parent)
     (tools.project / "link.txt").symlink_to(path)
+    (tools.project / "loop").symlink_to("loop")
     (tools.project / "dangling").symlink_to(path.with_name("new.txt"))
     return path
 
 
-@pytest.mark.parametrize("path", ["../shop-other/private.txt", "door/private.txt", "link.txt", "dangling"])
+@pytest.mark.parametrize(
+    "path", ["../shop-other/private.txt", "door/private.txt", "link.txt", "dangling", "loop/../link.txt"]
+)
 def test_nothing_outside_the_project_is_reached(tools, outside, path):
     tools.fails("read", path=path)
     tools.fails("write", path=path, content="x")

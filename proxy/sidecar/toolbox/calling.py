@@ -8,7 +8,8 @@ import msgspec
 import trio
 
 from sidecar import logs
-from sidecar.conversation import Tool
+from sidecar.actions import action_of
+from sidecar.conversation import Call, Tool
 from sidecar.errors import SidecarError
 from sidecar.features import recall
 from sidecar.jsonio import Json
@@ -47,6 +48,12 @@ async def call(workspace: Workspace, entry: Entry, arguments: Json) -> Output:
     if len(text) > MAX_OUTPUT_CHARS:
         text = await trio.to_thread.run_sync(_cut, workspace, text)
     return replace(output, text=text)
+
+
+def paths_of(call: Call) -> list[str]:
+    """For the audit trail."""
+    action = action_of(call)
+    return [*action.reads, *action.writes]
 
 
 def _run(workspace: Workspace, entry: Entry, arguments: Json) -> str | Output:

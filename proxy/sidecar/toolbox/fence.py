@@ -74,6 +74,8 @@ class Fence:
         if written.startswith("~/") and "HOME" in self.env:
             written = self.env["HOME"] + written[1:]
         path = Path(os.path.realpath(self.folder / written))
+        if os.path.realpath(path) != str(path):  # at a loop of links, it gives up on the rest of the path
+            raise ToolError(f"{written} has symbolic links that cannot be followed")
         if not self.holds(path):
             where = f"the project {self.project}" if self.project else "any project (home and / are none)"
             raise ToolError(f"{written} is outside {where} and the scratch folder")

@@ -10,6 +10,7 @@ from pathlib import Path
 import trio
 
 from sidecar import outbound, paths, settings
+from sidecar.actions import bare_name
 from sidecar.conversation import Call
 from sidecar.errors import SidecarError, StateError
 from sidecar.features import guard
@@ -41,17 +42,25 @@ class LocalToolbox:
         return registry.offered(self._env, settings.load(self._env, self._project).settings)
 
     async def call(self, entry: registry.Entry, arguments: Json) -> Output:
-        workspace = self.workspace()
+        workspace = self._workspace()
+        call = Call("", f"sidecar_{entry.name}", arguments)
         try:
-            call = await trio.to_thread.run_sync(
-                self._judged, workspace, Call("", f"sidecar_{entry.name}", arguments)
-            )
-            output = await calling.call(workspace, entry, call.args)
+            judged = await trio.to_thread.run_sync(self._judged, workspace, call)
+            output = await calling.call(workspace, entry, judged.args)
         except SidecarError as error:
             output = Output(str(error), is_error=True)
+        return await trio.to_thread.run_sync(self._recorded, workspace, call, output)
+
+    def _recorded(self, workspace: Workspace, call: Call, output: Output) -> Output:
+        named = list(map(workspace.redact, calling.paths_of(call)))
         with contextlib.suppress(StateError):  # the work is done, and its answer matters more
-            audit.add(self._ledger, None, "tool", {"name": entry.name, "failed": output.is_error})
-        return replace(output, text=await trio.to_thread.run_sync(workspace.redact, output.text))
+            audit.add(
+                self._ledger,
+                None,
+                "tool",
+                {"name": bare_name(call.name), "paths": named, "failed": output.is_error},
+            )
+        return replace(output, text=workspace.redact(output.text))
 
     def _judged(self, workspace: Workspace, call: Call) -> Call:
         """As on the wire: secrets are put back, and then the guard has its say."""
@@ -63,7 +72,7 @@ class LocalToolbox:
             raise ToolError(verdict.message + " Nobody can be asked from here." * (verdict.decision == "ask"))
         return call
 
-    def workspace(self) -> Workspace:
+    def _workspace(self) -> Workspace:
         """Under today's settings."""
         current = settings.load(self._env, self._project).settings
         self._keeper.refresh(self._project)

@@ -58,7 +58,7 @@ class Toolbox(Feature):
             return Answer(f"{call.name} is no longer available; use your other tools.", is_error=True)
         workspace = await trio.to_thread.run_sync(self._workspace, context)
         output = await calling.call(workspace, entry, call.args)
-        context.audit("tool", name=entry.name, failed=output.is_error)
+        context.audit("tool", name=entry.name, paths=calling.paths_of(call), failed=output.is_error)
         unseen = "\nThis tool cannot show you the image; your own read tool may." if output.picture else ""
         return Answer(output.text + unseen, output.is_error)
 

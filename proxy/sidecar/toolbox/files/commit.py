@@ -82,8 +82,11 @@ def _draft(change: Change) -> Iterator[Path | None]:
                 os.fchmod(file.fileno(), stat.S_IMODE(change.like.st_mode))
             os.fsync(file.fileno())
         yield draft
+    except OSError as error:
+        raise ToolError(f"cannot write {change.path.name}: {error.strerror}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def _install(draft: Path | None, path: Path) -> None:

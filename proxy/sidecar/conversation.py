@@ -49,6 +49,11 @@ class Result:
     # If the agent drops or changes one, this result is shaped again.
     needs: list[str] = field(default_factory=list)
 
+    @property
+    def is_stub(self) -> bool:
+        """Its lines are gone, so nothing may point at them."""
+        return bool(self.facts.get("stubbed"))
+
 
 @dataclass(slots=True, eq=False)
 class Turn:
@@ -58,6 +63,7 @@ class Turn:
     text: str = ""  # prose, without reasoning and without the sidecar's notes
     calls: list[Call] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
+    has_media: bool = False  # an image or a document, which `text` and `results` leave out
     hidden: bool = False  # the sidecar's own answer or objection, or the model's turn that drew it
 
 

@@ -14,6 +14,7 @@ class Registration(msgspec.Struct, kw_only=True):
     )
     asks_before_writing: bool = True
     limits_reading: bool = True  # the agent may have rules about which files it reads
+    rule_files: tuple[str, ...] = ()  # in a project that is not known yet, these may hold the agent's rules
     shell_wrapped: bool = False  # the agent's shell is `sidecar sh`
     in_terminal: bool = False  # a person can be asked
     check: str | None = None  # `--check`

@@ -33,6 +33,16 @@ _OPAQUE_KEYS = frozenset(
     | {"mcp_servers", "authorization", "headers"}
 )
 _OPAQUE_TYPES = ("thinking", "redacted_thinking", "reasoning", "compaction", "base64")
+_MEDIA = (
+    "image",
+    "document",
+    "image_url",
+    "input_image",
+    "input_file",
+    "input_audio",
+    "inlineData",
+    "fileData",
+)
 _FREE_FORM_KEYS = ("input", "args", "response")  # a tool's own JSON, where no key has a meaning to us
 
 
@@ -80,3 +90,11 @@ def strings_of(value: Any) -> list[str]:
 
     map_strings(value, collect)
     return found
+
+
+def has_media(value: Any) -> bool:
+    if isinstance(value, dict):
+        return (
+            value.get("type") in _MEDIA or not value.keys().isdisjoint(_MEDIA) or has_media([*value.values()])
+        )
+    return isinstance(value, list) and any(map(has_media, value))

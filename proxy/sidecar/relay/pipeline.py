@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from sidecar import jsonio, logs
 from sidecar.conversation import Answer, Call, Result
 from sidecar.errors import Refused, SidecarError
+from sidecar.features import recall
 from sidecar.features.base import Context, Exchange, Feature, Stop
 from sidecar.ledger.history import Prefix
-
-RECALL = "sidecar_recall"  # what it brings back must not be cut again
 
 
 @contextlib.contextmanager
@@ -50,7 +49,9 @@ class Pipeline:
         return prefix
 
     def shape(self, context: Context, result: Result) -> None:
-        for feature in self._each("shape") if result.call.name != RECALL else ():
+        if result.call.name == recall.NAME:  # what it brings back must not be cut again
+            return
+        for feature in self._each("shape"):
             before = result.text, dict(result.facts), list(result.needs)
             with contained(feature, "shape"):
                 feature.shape(context, result)

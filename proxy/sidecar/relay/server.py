@@ -55,7 +55,7 @@ class Relay:
         form = routes.unreadable_form(url) if is_post or is_upgrade else None
         if route and is_post and header(request, "authorization").startswith("AWS4-"):
             form = "a request signed with SigV4"
-        if not (form or (route and (is_post or is_upgrade))) or self._is_listed(url):
+        if not (form or (route and (is_post or is_upgrade))) or self.is_listed(url):
             await upstream.pass_through(self.run.http, connection, request, url)
         elif form or route is None:
             refusal = (
@@ -72,7 +72,7 @@ class Relay:
             raw = await connection.read_body(bodies.MAX_BODY_BYTES)
             await self._processor.process(connection, request, url, route, raw)
 
-    def _is_listed(self, url: str) -> bool:
+    def is_listed(self, url: str) -> bool:
         """An entry of `pass_through` is a host, or a host and the start of a path. Either may hold a `*`."""
         parts = urlsplit(url)
         for entry in self.run.settings(None).pass_through:

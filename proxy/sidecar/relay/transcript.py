@@ -6,7 +6,7 @@ from typing import Any
 
 from sidecar.conversation import Call, Result, Turn
 from sidecar.dialects.base import Dialect, ResultText
-from sidecar.dialects.strings import Path, map_strings, strings_of
+from sidecar.dialects.strings import Path, has_media, map_strings, strings_of
 from sidecar.jsonio import Json
 from sidecar.relay.texts import Redaction, Texts
 
@@ -59,6 +59,7 @@ class Transcript:
         segment = self._push(Segment(source, strings, texts, Turn("model" if is_model else "user")))
         if not is_model:
             self._read_results(segment, shape)
+            segment.turn.has_media = has_media(source)
         content = self.dialect.content_of(self.render(segment).sent)
         segment.turn.text = "\n\n".join(content.prose)
         segment.turn.calls = [self._named(call, segment, at) for at, call in enumerate(content.calls)]
@@ -87,7 +88,9 @@ class Transcript:
         self._rewound = []
         self.memo.clear()
         self._present = {call.id for turn in self.turns for call in turn.calls}
-        self._present.update(result.key for turn in self.turns for result in turn.results)
+        self._present.update(
+            result.key for turn in self.turns for result in turn.results if not result.is_stub
+        )
 
     def _named(self, call: Call, segment: Segment, at: int) -> Call:
         if self.dialect.keeps_call_ids:
@@ -108,7 +111,8 @@ class Transcript:
                 if slot.path is not None:
                     shape(result)
                 segment.texts.record(result, self.redaction)
-            self._present.add(result.key)
+            if not result.is_stub:
+                self._present.add(result.key)
 
     def _calls_for(self, slots: list[ResultText]) -> list[Call]:
         calls = self.turns[-2].calls if len(self.turns) > 1 else []

@@ -140,15 +140,19 @@ class AnthropicSplicer(Splicer):
         return _frame(error | {"type": "error"}).raw
 
     def read_usage(self) -> Usage:
-        for_an_hour = count(self.usage, "cache_creation", "ephemeral_1h_input_tokens")
-        return Usage(
-            input=count(self.usage, "input_tokens"),
-            cache_read=count(self.usage, "cache_read_input_tokens"),
-            cache_write=max(count(self.usage, "cache_creation_input_tokens") - for_an_hour, 0),
-            cache_write_1h=for_an_hour,
-            output=count(self.usage, "output_tokens"),
-            reasoning=count(self.usage, "output_tokens_details", "thinking_tokens"),
-        )
+        return usage_of(self.usage)
+
+
+def usage_of(figures: Json) -> Usage:
+    for_an_hour = count(figures, "cache_creation", "ephemeral_1h_input_tokens")
+    return Usage(
+        input=count(figures, "input_tokens"),
+        cache_read=count(figures, "cache_read_input_tokens"),
+        cache_write=max(count(figures, "cache_creation_input_tokens") - for_an_hour, 0),
+        cache_write_1h=for_an_hour,
+        output=count(figures, "output_tokens"),
+        reasoning=count(figures, "output_tokens_details", "thinking_tokens"),
+    )
 
 
 def _apply(part: Part, delta: Json) -> None:

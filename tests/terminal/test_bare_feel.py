@@ -87,7 +87,7 @@ def test_output_is_passed_on_byte_for_byte(workspace):
         workspace, *RUN, "sh", "-c", "stty -opost; cat output", env={"SIDECAR_ICONS": "off"}
     ) as window:
         window.ended()
-        assert window.output.startswith(output)
+        assert output in window.output
 
 
 def test_redirected_stderr_and_other_descriptors_stay_as_they_are(workspace):

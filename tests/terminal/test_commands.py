@@ -26,9 +26,14 @@ def test_set_says_what_outranks_it(workspace):
 
 @pytest.mark.parametrize(
     ("arguments", "hint"),
-    [(["cavman", "full"], "did you mean caveman"), (["mode", "lax"], "choose from"), (["variant", "nope"], "variant"),
-     (["mode", "ask", "off"], "one value"), (["hotkey", "x"], "hotkey")],
-)  # fmt: skip
+    [
+        (["cavman", "full"], "did you mean caveman"),
+        (["mode", "lax"], "choose from"),
+        (["variant", "nope"], "variant"),
+        (["mode", "ask", "off"], "one value"),
+        (["hotkey", "x"], "hotkey"),
+    ],
+)
 def test_a_mistake_gets_one_line_and_saves_nothing(workspace, arguments, hint):
     done = workspace.sidecar("set", *arguments)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)

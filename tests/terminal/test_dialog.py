@@ -46,9 +46,19 @@ async def seat(monkeypatch, nursery):
 
 @pytest.mark.parametrize(
     ("keys", "answer"),
-    [("1\r", "once"), ("yes\r", "once"), ("\x1b[B\r", "once"), ("2\r", "run"), ("12\r", "run"), ("r\r", "run"),
-     ("no\r", "no"), ("\x1b[A\r", "no"), ("\x1b", "no"), ("\x03", "no")],
-)  # fmt: skip
+    [
+        ("1\r", "once"),
+        ("yes\r", "once"),
+        ("\x1b[B\r", "once"),
+        ("2\r", "run"),
+        ("12\r", "run"),
+        ("r\r", "run"),
+        ("no\r", "no"),
+        ("\x1b[A\r", "no"),
+        ("\x1b", "no"),
+        ("\x03", "no"),
+    ],
+)
 async def test_a_choice_and_enter(seat, autojump_clock, keys, answer):
     assert await seat.approve(1.1, keys) == answer
     assert trio.current_time() < 2

@@ -35,9 +35,18 @@ def test_names(typed, name):
 
 @pytest.mark.parametrize(
     "report",
-    ["\x1b[I", "\x1b[12;1R", "\x1b[?62;4c", "\x1b[?1u", "\x1b[<35;1;1M", "\x1b[M 11", "\x1b]11;rgb:0/0/0\x1b\\",
-     "\x1b[92;5:3u", "\x1b[57442;5u"],
-)  # fmt: skip
+    [
+        "\x1b[I",
+        "\x1b[12;1R",
+        "\x1b[?62;4c",
+        "\x1b[?1u",
+        "\x1b[<35;1;1M",
+        "\x1b[M 11",
+        "\x1b]11;rgb:0/0/0\x1b\\",
+        "\x1b[92;5:3u",
+        "\x1b[57442;5u",
+    ],
+)
 def test_what_nobody_pressed_is_no_key(report):
     assert Decoder().feed(report.encode()) == []
 

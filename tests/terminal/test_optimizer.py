@@ -42,9 +42,13 @@ async def test_a_change_is_saved_and_outranks_the_environment():
 
 @pytest.mark.parametrize(
     ("text", "hint"),
-    [("cavemen full", "did you mean caveman"), ("rtk loud", "choose from on, off"), ("allow_secrets x", "no tool"),
-     ("variant /etc/passwd", "choose a variant")],
-)  # fmt: skip
+    [
+        ("cavemen full", "did you mean caveman"),
+        ("rtk loud", "choose from on, off"),
+        ("allow_secrets x", "no tool"),
+        ("variant /etc/passwd", "choose a variant"),
+    ],
+)
 async def test_a_mistake_changes_nothing(text, hint):
     assert hint in await typed(f"/optimizer {text}")
     assert saved() == settings.Settings()

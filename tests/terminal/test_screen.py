@@ -4,9 +4,21 @@ from hypothesis import strategies as st
 from sidecar.launch.terminal.screen import Screen
 
 PIECES = [
-    b"\x1b[?1049h", b"\x1b[?1049l", b"\x1b[?1000;1006h", b"\x1b[?2004h", b"\x1b[?25l", b"\x1b[>1u", b"\x1b[<u",
-    b"\x1b[>4;2m", b"\x1b[2;9r", b"\x1b]0;one\x07", b"\x1b]2;two\x1b\\", b"\x1b[31m", "żółć".encode(), b"\x1b7",
-]  # fmt: skip
+    b"\x1b[?1049h",
+    b"\x1b[?1049l",
+    b"\x1b[?1000;1006h",
+    b"\x1b[?2004h",
+    b"\x1b[?25l",
+    b"\x1b[>1u",
+    b"\x1b[<u",
+    b"\x1b[>4;2m",
+    b"\x1b[2;9r",
+    b"\x1b]0;one\x07",
+    b"\x1b]2;two\x1b\\",
+    b"\x1b[31m",
+    "żółć".encode(),
+    b"\x1b7",
+]
 
 
 def shown(*chunks):
@@ -49,7 +61,12 @@ def test_an_agent_that_tidied_up_leaves_nothing_to_undo():
 
 def test_nothing_is_put_inside_a_character_or_a_long_sequence():
     screen = Screen()
-    for chunk, can_interject in [(b"\xc5", False), (b"\xbc", True), (b"\x1b_G" + b"A" * 5000, False),
-                                 (b"AA", False), (b"\x1b\\", True)]:  # fmt: skip
+    for chunk, can_interject in [
+        (b"\xc5", False),
+        (b"\xbc", True),
+        (b"\x1b_G" + b"A" * 5000, False),
+        (b"AA", False),
+        (b"\x1b\\", True),
+    ]:
         screen.feed(chunk)
         assert screen.can_interject == can_interject

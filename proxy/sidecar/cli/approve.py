@@ -22,17 +22,14 @@ def run(arguments: argparse.Namespace) -> int:
     caller.refuse_agent("approve")
     if not tty.in_terminal():
         raise SidecarError("`sidecar approve` needs a terminal, with a person at it")
-    service_left = False
 
-    async def attend(console: Console) -> None:
-        nonlocal service_left
+    async def attend(console: Console) -> str:
         link = Link(TerminalPerson(console, undo.original(os.environ)))
         await link.serve(trio.SocketStream(trio.socket.from_stdlib_socket(connection)))
-        service_left = True
+        return "the service has stopped"
 
     with service.attach() as connection:
         print("Waiting for approvals. Ctrl-C leaves; from then on the answer is no.", flush=True)
-        with_own_console(attend)
-    if service_left:
-        raise SidecarError("the service has stopped")
+        if trouble := with_own_console(attend):
+            raise SidecarError(trouble)
     return 0

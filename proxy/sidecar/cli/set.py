@@ -10,7 +10,10 @@ from sidecar.features import switches
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("key", nargs="?", metavar="KEY", help="the setting; `sidecar status` lists them")
+    key = parser.add_argument(
+        "key", nargs="?", metavar="KEY", help="the setting; `sidecar status` lists them"
+    )
+    key.completions = list(settings.TYPES)  # type: ignore[attr-defined]
     parser.add_argument("value", nargs="*", metavar="VALUE", help="its new value, or the items of a list")
 
 

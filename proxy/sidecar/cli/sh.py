@@ -12,6 +12,7 @@ from sidecar.display import printable
 from sidecar.errors import SidecarError
 from sidecar.launch import private_folder, terminal
 from sidecar.launch.terminal import caller
+from sidecar.services import rtk
 from sidecar.shell.shims import STOPPED
 
 
@@ -37,17 +38,50 @@ def run(arguments: argparse.Namespace) -> int:
     env = dict(os.environ)
     project = paths.project_root(Path.cwd(), Path.home())
     in_force = settings.load(env, project).settings
-    if objection := _objection(line, env, in_force, project):
-        print(f"sidecar: {printable(objection)}", file=sys.stderr)
+    if not _is_allowed(line, env, in_force, project):
         return STOPPED
     with private_folder.create() as private:
-        if in_force.rtk == "on":
-            line = _through_rtk(line, env, in_force, project, private)
+        if in_force.rtk == "on" and (rewritten := _through_rtk(line, env, in_force, project)):
+            line, env = rewritten, env | rtk.rtk_variables(private)
         env |= shell.install(private, env, in_force)
         argv = [shutil.which("bash") or "sh", "-lc" if arguments.is_login else "-c", line, *parameters]
         with terminal.start(argv, env) as command:
             returncode = _wait(command)
     return terminal.exit_like(returncode)
+
+
+def _is_allowed(line: str, env: dict[str, str], in_force: settings.Settings, project: Path | None) -> bool:
+    from sidecar.features.guard import Scene, judge_command
+
+    verdict = judge_command(line, Scene.of(env, in_force, project, Path.cwd()))
+    if verdict.decision == "allow" or (verdict.decision == "ask" and _is_approved(line, verdict.reason)):
+        return True
+    print(f"sidecar: stopped ({verdict.rule}): {printable(verdict.message)}", file=sys.stderr)
+    return False
+
+
+def _is_approved(line: str, reason: str) -> bool:
+    """An agent can type into a terminal of its own, so it is not asked."""
+    if not terminal.in_terminal() or caller.is_agents():
+        return False
+    from sidecar.launch.terminal.console import with_own_console
+    from sidecar.launch.terminal.person import TerminalPerson
+
+    return with_own_console(lambda console: TerminalPerson(console, {}).approve(line, reason)) in (
+        "once",
+        "run",
+    )
+
+
+def _through_rtk(
+    line: str, env: dict[str, str], in_force: settings.Settings, project: Path | None
+) -> str | None:
+    """rtk records what it runs, so it gets no secret."""
+    if not rtk.on_path(env) or not (rewritten := rtk.rewrite(line)) or not rtk.find_rtk(env):
+        return None
+    from sidecar.features.secrets import redactor
+
+    return rewritten if redactor(env, project, in_force)(line) == line else None
 
 
 def _wait(command: terminal.Agent) -> int:

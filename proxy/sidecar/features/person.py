@@ -111,6 +111,7 @@ class PersonTools(Feature):
 async def _run_as_root(context: Context, person: Person, asked: _AsRoot) -> Answer:
     if context.settings.mode == "read-only":
         return Answer("Not run: the sidecar is in read-only mode.", True)
+    context.audit("asking", action=asked.command)
     output = await person.run_as_root(
         asked.command, asked.reason, str(context.folder) if context.folder else None
     )
@@ -124,6 +125,7 @@ async def _run_as_root(context: Context, person: Person, asked: _AsRoot) -> Answ
 
 
 async def _ask(context: Context, person: Person, asked: _Questions) -> Answer:
+    context.audit("asking", action=asked.questions[0].question)
     answers = await person.ask(msgspec.to_builtins(asked))
     context.audit("ask_user", questions=len(asked.questions), answered=answers is not None)
     if answers is None:

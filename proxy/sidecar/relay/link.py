@@ -136,6 +136,7 @@ async def serve(
                     break
                 if kind == "overrides":
                     run.overrides.update(*body)
+                    run.on_change()  # a report without them may have been on its way
                 else:
                     person.answered(*body)
             nursery.cancel_scope.cancel()

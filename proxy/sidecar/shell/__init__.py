@@ -20,7 +20,7 @@ RUN_VARIABLE = "SIDECAR_RUN"
 def install(
     private_folder: Path, env: Mapping[str, str], settings: Settings, wrap: str | None = None
 ) -> dict[str, str]:
-    """Write the scripts, and return the variables to set. The agent finds its shell by the variable `wrap`."""
+    """Write the scripts; returns the variables to set. The agent finds its shell by the variable `wrap`."""
     seam = Seam(private_folder)
     seam.publish(settings)
     variables = {RUN_VARIABLE: str(private_folder), **shims.install(seam, env)}

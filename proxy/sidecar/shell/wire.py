@@ -29,7 +29,7 @@ class ShellSeam(Feature):
         self._seam.publish(context.settings)
         for program in self._seam.take_stops():
             self.run.tally["stopped"] += 1
-            context.audit("stopped", rule="privilege", command=program, reason="a script called it")
+            context.audit("stopped", rule="privilege", call=program, reason="a script called it")
         if not context.is_subagent:  # its calls have all returned
             self._seam.give_turn("nobody")
             self._offers.clear()
@@ -41,7 +41,8 @@ class ShellSeam(Feature):
         self._seam.give_turn("model")
         if self.run.registration.shell_wrapped and (action := action_of(call)).kind == "shell":
             for command in action.commands:
-                if rewritten := await rewrite.rewritten(context, command.text):
+                if not command.env and (rewritten := await rewrite.rewritten(context, command.text)):
+                    self.run.tally["rewritten"] += 1
                     self._offers.append(wrapper.swap(command.text, rewritten))
                     self._seam.offer_rewrites("".join(self._offers))
         return call

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 
 import trio
 
-from sidecar.errors import SidecarError
 from sidecar.launch.terminal import tty
 from sidecar.launch.terminal.dialog import Dialog
 from sidecar.launch.terminal.keys import Decoder, Key
@@ -94,7 +93,7 @@ class Console:
 async def _read_keyboard() -> bytes:
     while True:
         await trio.lowlevel.wait_readable(tty.KEYBOARD)
-        if not tty.in_foreground():  # those keys are the shell's
+        if not tty.has_keys():  # in the background, they were the shell's
             await trio.sleep(_POLL_SECONDS)
             continue
         try:
@@ -105,10 +104,8 @@ async def _read_keyboard() -> bytes:
             return b""
 
 
-def with_own_console(use: Callable[[Console], Awaitable[None]]) -> None:
-    """For a command that has the terminal to itself. Outside a dialog, Ctrl-C and Ctrl-D end it."""
-    if not tty.in_terminal():
-        raise SidecarError("this needs a terminal")
+def with_own_console[T](use: Callable[[Console], Awaitable[T]]) -> T | None:
+    """For a command with a terminal of its own. None if a signal, or Ctrl-C outside a dialog, ends it."""
 
     async def until_told_to_end(scope: trio.CancelScope) -> None:
         with trio.open_signal_receiver(*_ENDING_SIGNALS) as signals:
@@ -121,13 +118,14 @@ def with_own_console(use: Callable[[Console], Awaitable[None]]) -> None:
                 scope.cancel()
         scope.cancel()
 
-    async def main() -> None:
-        console = Console(Screen())
+    async def main() -> T | None:
+        console, result = Console(Screen()), None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(until_told_to_end, nursery.cancel_scope)
             nursery.start_soon(watch_keyboard, console, nursery.cancel_scope)
-            await use(console)
+            result = await use(console)
             nursery.cancel_scope.cancel()
+        return result
 
     with tty.RawMode():
-        trio.run(main)
+        return trio.run(main)

@@ -121,17 +121,14 @@ class Dialog:
     async def _key(self, page: Page, controls: list[Line], hint: str, focus: int = 0) -> Key:
         while True:
             now = trio.current_time()
-            self._is_armed = self._is_armed or not self.is_wary or now - self._last_key >= QUIET_SECONDS
-            left = PATIENCE_SECONDS - (
-                now - (self._asked if self.hurries else max(self._asked, self._last_key))
-            )
-            if left <= 0:
+            quiet_at = self._last_key + QUIET_SECONDS
+            self._is_armed = self._is_armed or not self.is_wary or now >= quiet_at
+            deadline = (self._asked if self.hurries else max(self._asked, self._last_key)) + PATIENCE_SECONDS
+            if now >= deadline:
                 raise TimeoutError
             status = hint if self._is_armed else "Keys are ignored until you pause for a second."
-            self.draw(page, controls, f"{status} ({math.ceil(left)} s)", focus)
-            with trio.move_on_after(
-                _REDRAW_SECONDS if self._is_armed else self._last_key + QUIET_SECONDS - now
-            ):
+            self.draw(page, controls, f"{status} ({math.ceil(deadline - now)} s)", focus)
+            with trio.move_on_at(now + _REDRAW_SECONDS if self._is_armed else quiet_at):
                 key = await self._keys.receive()
                 self._last_key = trio.current_time()
                 if key in (Key("page-up"), Key("page-down")):

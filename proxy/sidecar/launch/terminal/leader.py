@@ -23,8 +23,9 @@ from sidecar.launch.terminal import tty
 PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 STATUS = struct.Struct("i")
 _GRACE_SECONDS = 2
-# Mouse, focus and paste reports off, the plain keyboard, the main screen and a visible cursor.
-_PLAIN_MODES = b"\x1b[?1000;1002;1003;1004;1006;2004;1047l\x1b[<99u\x1b[>4m\x1b[?25h\x1b[m"
+_NEVER_WITHHELD = {signal.SIGHUP, signal.SIGTERM}  # `pkill sidecar` reaches us, but not the agent
+# The main screen (the cursor stays if it is there already), no reports, the plain keyboard, a visible cursor.
+_PLAIN_MODES = b"\x1b7\x1b[?1049l\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<99u\x1b[>4m\x1b[?25h\x1b[m"
 
 
 class Terminal(NamedTuple):
@@ -73,7 +74,7 @@ def _obey(agent: int, launcher: int, terminal: Terminal | None) -> None:
 
     with contextlib.suppress(OSError):
         while order := os.read(launcher, 1):
-            if not terminal and order[0] in signal.sigpending():
+            if not terminal and order[0] in signal.sigpending() - _NEVER_WITHHELD:
                 signal.sigwait(order)  # the whole group got it
             else:
                 send(order[0])

@@ -106,9 +106,12 @@ def start(argv: Sequence[str], env: Mapping[str, str]) -> Agent:
 
 def exit_like(returncode: int) -> int:
     """The status to exit with. If a signal killed the agent, the same one kills us here: clean up first."""
+    try:
+        sys.stderr.flush()
+    except OSError:  # its reader has gone, which must not change the status
+        os.dup2(os.open(os.devnull, os.O_WRONLY), tty.ERRORS)
     if returncode >= 0:
         return returncode
-    sys.stderr.flush()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would hold keys, and replace the agent's
     if -returncode != signal.SIGKILL:
         signal.signal(-returncode, signal.SIG_DFL)

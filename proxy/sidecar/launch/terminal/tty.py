@@ -21,6 +21,11 @@ def in_foreground() -> bool:
         return True  # not our controlling terminal, so job control does not apply
 
 
+def has_keys() -> bool:
+    """Whether reading the keyboard would neither block nor stop us."""
+    return in_foreground() and bool(select.select([KEYBOARD], [], [], 0)[0])
+
+
 def size() -> tuple[int, int]:
     """Rows and columns."""
     columns, rows = os.get_terminal_size(SCREEN)

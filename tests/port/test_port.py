@@ -28,7 +28,10 @@ def shared(tmp_path_factory):
     with Provider(proxy_login="ann:p@ss") as provider:
         workspace = Workspace(tmp_path_factory.mktemp("port"), provider)
         own = {"HTTPS_PROXY": f"http://ann:p%40ss@127.0.0.1:{provider.port}"}
-        with workspace.running(env=own | {"SIDECAR_HOSTS": f"localhost:{provider.port},*.corp.test"}) as env:
+        with workspace.running(
+            env=own
+            | {"SIDECAR_HOSTS": f"localhost:{provider.port},*.corp.test", "SIDECAR_PASS_THROUGH": "api.x.ai"}
+        ) as env:
             yield provider, env
 
 
@@ -58,7 +61,9 @@ def test_tls_is_ended_for_model_hosts(env, host):
     assert "sidecar CA" in issuer_seen(env, host)
 
 
-@pytest.mark.parametrize("host", ["github.com", "storage.googleapis.com", "api.anthropic.com.example.test"])
+@pytest.mark.parametrize(
+    "host", ["github.com", "api.x.ai", "storage.googleapis.com", "api.anthropic.com.example.test"]
+)
 def test_other_hosts_show_their_own_certificate(env, provider, host):
     assert "sidecar" not in issuer_seen(env, host)
     assert f"{host}:443" in provider.tunnels

@@ -197,7 +197,26 @@ def test_an_untrusted_provider_is_never_reached(workspace, provider):
 def test_the_exit_line_gives_the_resume_command_only_where_a_bare_one_would_fail():
     def line(**tally):
         state = State(tally={"requests": 2, "tokens_saved": 12345, **tally}, verdict="accepted")
-        return summary.exit_line(state, profiles.all_profiles()["claude"], ["claude"], delegated=False)
+        return summary.exit_line(state, profiles.all_profiles()["claude"], ["claude"])
 
     assert line() == "12,345 tokens saved, 0 commands stopped, 0 secrets hidden, gate: accepted"
     assert line(bound_replies=1) == f"{line()}; resume with: sidecar run -- claude --continue"
+
+
+def test_a_repointed_url_that_is_sent_through_the_proxy_is_processed_once(workspace, provider):
+    provider.default = "Done."
+    env = {"SIDECAR_CAVEMAN": "full", "ANTHROPIC_BASE_URL": provider.url}
+    for hosts in ("off", "127.0.0.1"):
+        workspace.sidecar("run", "--", *ON_THE_SDK, env=env | {"SIDECAR_HOSTS": hosts})
+    direct, proxied = provider.requests
+    assert (proxied.system, proxied.tools) == (direct.system, direct.tools)
+
+
+def test_a_proxy_that_cannot_start_gives_the_agent_an_error_and_not_a_hang(workspace):
+    (workspace.project / "structlog.py").write_text("raise ImportError")
+    with (
+        workspace.running(env={"PYTHONPATH": str(workspace.project)}) as env,
+        pytest.raises(httpx.TransportError),
+    ):
+        ask(env)
+    assert "the proxy kept failing" in workspace.exit_line

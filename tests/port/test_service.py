@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from sidecar.launch.service import attach
 from sidecar.paths import SHIPPED
 from support.port import (
     after_eval,
@@ -200,3 +201,26 @@ def test_install_without_a_user_manager_says_what_to_do(workspace):
     done = workspace.sidecar("service", "install")
     assert done.returncode == 2
     assert "sidecar serve" in done.stderr
+
+
+def test_an_approver_that_attaches_is_asked(workspace, provider, monkeypatch):
+    provider.script(shell("touch a"))
+    for name in ("HOME", "SIDECAR_PORT"):
+        monkeypatch.setenv(name, workspace.env[name])
+    monkeypatch.delenv("XDG_STATE_HOME")
+    with serving(workspace), attach() as link, ThreadPoolExecutor() as pool:
+        reply = pool.submit(ask, after_eval(workspace, "env", env={"SIDECAR_MODE": "ask"}))
+        kind, question, _, (action, _) = json.loads(link.makefile().readline())
+        assert (kind, "touch a" in action) == ("ask", True)
+        link.sendall(json.dumps(["answer", question, "once"]).encode() + b"\n")
+        assert "touch a" in reply.result().text
+
+
+def test_omp_rules_in_the_project_stop_the_rewriting(workspace, provider):
+    workspace.add_rtk()
+    (workspace.project / ".omp").mkdir()
+    (workspace.project / ".omp/config.yml").write_text("bash:\n  patterns: []\n")
+    provider.script(shell("git status"))
+    with serving(workspace):
+        reply = ask(after_eval(workspace, "env"), system=f"Current working directory: {workspace.project}")
+    assert reply.json()["content"][-1]["input"]["command"] == "git status"

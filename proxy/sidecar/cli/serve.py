@@ -1,9 +1,11 @@
 """`sidecar serve`"""
 
 import argparse
+import contextlib
 import gc
 import importlib
 import os
+import resource
 import socket
 import sys
 
@@ -12,6 +14,7 @@ from sidecar.launch.proxy_process import listen
 
 # httpx imports its command line, and structlog its coloured tracebacks, if they can: 0.1 s and 10 MB.
 _UNWANTED = ("httpx._main", "rich")
+_DESCRIPTORS = 8192
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     is_service = arguments.launcher is None
     listening = _bind(arguments.port) if is_service else socket.socket(fileno=arguments.launcher)
     listening.set_inheritable(False)
+    _allow_many_connections()
     gc.disable()  # all that is made now lives for good, so looking through it is time lost
     _import_lean("httpx", "structlog")
     import trio
@@ -54,6 +58,13 @@ def _bind(port: str | None) -> socket.socket:
     in_force = settings.load(os.environ, None).settings
     number = in_force.port if port is None else 0 if port == "0" else settings.parse_value("port", port)
     return systemd.activated_socket() or listen(number)
+
+
+def _allow_many_connections() -> None:
+    """A tunnel takes two descriptors, a package manager opens hundreds, and macOS allows 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
 
 
 def _import_lean(*modules: str) -> None:

@@ -6,10 +6,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from sidecar import jsonio
+from sidecar.intercept import LOOPBACK
 from sidecar.intercept.hosts import DEFAULT_PORTS, Host
 from sidecar.registration import Registration
-
-LOOPBACK = "127.0.0.1"
 
 
 class Admission(msgspec.Struct, kw_only=True):

@@ -9,6 +9,7 @@ import h11
 import trio
 
 from sidecar.intercept.admission import Admission
+from sidecar.intercept.hosts import Host
 from sidecar.ledger.store import Ledger
 from sidecar.relay.http import Connection, header
 from sidecar.relay.server import Relay
@@ -41,7 +42,9 @@ class Client:
                 await _load_tls()
 
     def is_model_host(self, name: str, port: int) -> bool:
-        return any(host.covers(name, port) for host in self._admission.hosts)
+        """One that is wholly in `pass_through` is not: its clients may need HTTP/2, or their own roots."""
+        is_known = any(host.covers(name, port) for host in self._admission.hosts)
+        return is_known and not self._relay.is_listed(f"https://{Host(name, port)}/")
 
     async def end_tls(
         self, stream: trio.abc.Stream, ahead: bytes, address: tuple[str, int]

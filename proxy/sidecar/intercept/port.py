@@ -37,10 +37,12 @@ class Port:
         self._find = find
         self._control = control
         self._in_flight = 0
+        self._own_address: tuple[str, int] | None = None
         self._stopping = False
 
     async def serve(self, listening: socket.socket, connections: trio.Nursery) -> None:
         """Accept until cancelled. The connections live on in their own nursery."""
+        self._own_address = listening.getsockname()
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
         await trio.serve_listeners(self._attend, [listener], handler_nursery=connections)
 
@@ -85,18 +87,22 @@ class Port:
             return client
         raise Refused(_NO_TOKEN, status=407)
 
+    def _is_model_host(self, client: Client, address: tuple[str, int]) -> bool:
+        # A re-pointed base URL may itself be sent through the proxy, and must not be processed twice.
+        return address != self._own_address and client.is_model_host(*address)
+
     async def _proxy(
         self, client: Client, connection: Connection, request: h11.Request, url: SplitResult
     ) -> None:
         # Some clients leave TLS to their proxy, and send it an https URL.
-        if url.scheme == "https" or client.is_model_host(*_address(url)):
+        if url.scheme == "https" or self._is_model_host(client, _address(url)):
             await self._relay(client, connection, request, url.geturl())
         else:
             await tunnel.forward(connection, request, _address(url), client.run.env)
 
     async def _connect(self, client: Client, connection: Connection, url: SplitResult) -> None:
         address = _address(url)
-        if not client.is_model_host(*address):
+        if not self._is_model_host(client, address):
             return await tunnel.connect(connection, address, client.run.env)
         stream = connection.stream
         ahead = await connection.detach() or bytes(await stream.receive_some(RECEIVE_BYTES))

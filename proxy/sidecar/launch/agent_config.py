@@ -3,6 +3,7 @@
 import functools
 import glob
 import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -57,7 +58,7 @@ class AgentConfig:
 
     def users_own(self) -> list[str]:
         """The text of its configuration files outside the project."""
-        outside = [pattern for pattern in self.profile.config_files if pattern.startswith(("$", "~", "/"))]
+        outside = itertools.filterfalse(is_in_project, self.profile.config_files)
         return [text for text in map(_read, self._files(outside)) if text]
 
     @functools.cached_property
@@ -86,7 +87,11 @@ class AgentConfig:
                 pattern = glob.escape(str(self._home)) + pattern[1:]
             for folder in [Path("/")] if pattern.startswith("/") else self._folders:
                 found = (folder / name for name in sorted(glob.glob(pattern, root_dir=folder)))  # noqa: PTH207
-                yield from (path for path in found if path.is_file())
+                yield from filter(os.path.isfile, found)
+
+
+def is_in_project(pattern: str) -> bool:
+    return not pattern.startswith(("$", "~", "/"))
 
 
 def _read(file: Path) -> str | None:

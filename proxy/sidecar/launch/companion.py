@@ -1,7 +1,7 @@
 """The proxy's process under `sidecar run`: it serves one agent, and lives as long as its launcher."""
 
+import os
 import socket
-import sys
 from pathlib import Path
 
 import trio
@@ -14,7 +14,7 @@ from sidecar.relay import link
 
 
 async def serve(listening: socket.socket, ledger: Ledger) -> None:
-    launcher = trio.SocketStream(trio.socket.from_stdlib_socket(socket.socket(fileno=sys.stdin.fileno())))
+    launcher = trio.SocketStream(trio.socket.from_stdlib_socket(_take_stdin()))
     try:
         admission = await handover.receive(launcher)
     except (EOFError, trio.BrokenResourceError):
@@ -32,3 +32,11 @@ async def serve(listening: socket.socket, ledger: Ledger) -> None:
         assert registration.private_folder
         private_folder.remove(Path(registration.private_folder))  # a launcher that was killed cannot
         work.cancel_scope.cancel()
+
+
+def _take_stdin() -> socket.socket:
+    """No program that we start may inherit the link: the launcher would not see us die."""
+    link = socket.socket(fileno=os.dup(0))
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return link

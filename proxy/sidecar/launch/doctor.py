@@ -81,10 +81,8 @@ class Doctor:
         try:
             outbound.trust(self._env)
         except (OSError, ssl.SSLError) as error:
-            fix = (
-                "point SSL_CERT_FILE, NODE_EXTRA_CA_CERTS and REQUESTS_CA_BUNDLE at PEM files, or unset them"
-            )
-            return Finding("ca", "fail", f"one of your CA bundles cannot be loaded: {error.strerror}", fix)
+            fix = "point SSL_CERT_FILE at a PEM file, or unset it"
+            return Finding("ca", "fail", f"your CA bundle cannot be loaded: {error.strerror}", fix)
         known = self._route(profiles.all_profiles()[profiles.GENERIC]).hosts
         authority, sample = Authority.create(known), hosts.shipped()[0].name
         verifier = verification.PolicyBuilder().store(verification.Store([authority.certificate]))

@@ -18,7 +18,6 @@ from sidecar.registration import Registration
 from sidecar.services.rtk import rtk_variables
 
 NOT_ACCEPTED = 3
-_NESTED = "nested"  # a file that a nested run leaves in the outer one's private folder
 
 
 def launch(
@@ -62,7 +61,7 @@ def launch(
 
             _tell_outer_run()
             returncode, state = supervise(agent, admission, listening, proxy, project, private)
-        _say([summary.exit_line(state, profile, argv, delegated=(private / _NESTED).exists())])
+        _say([summary.exit_line(state, profile, argv)])
     return NOT_ACCEPTED if require_accept and returncode == 0 and state.verdict != "accepted" else returncode
 
 
@@ -75,7 +74,7 @@ def _current_folder() -> Path:
 
 def _tell_outer_run() -> None:
     if (outer := os.environ.get(shell.RUN_VARIABLE)) and os.access(outer, os.W_OK):
-        Path(outer, _NESTED).touch()
+        Path(outer, private_folder.NESTED).touch()
 
 
 def _say(lines: Iterable[str]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sidecar.errors import StateError
 
+NESTED = "nested"  # a file that a nested run leaves in the outer one's folder
 _PREFIX = "sidecar-run-"
 
 

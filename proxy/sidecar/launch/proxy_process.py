@@ -6,8 +6,7 @@ import subprocess
 import sys
 
 from sidecar.errors import SidecarError
-
-LOOPBACK = "127.0.0.1"
+from sidecar.intercept import LOOPBACK
 
 
 def listen(port: int = 0) -> socket.socket:

@@ -9,7 +9,7 @@ from sidecar.intercept import admission, hosts
 from sidecar.intercept.admission import Admission
 from sidecar.intercept.hosts import Host
 from sidecar.launch import pinning, trust
-from sidecar.launch.agent_config import AgentConfig
+from sidecar.launch.agent_config import AgentConfig, is_in_project
 from sidecar.launch.profiles import GENERIC, Profile, all_profiles
 from sidecar.registration import Registration
 from sidecar.settings import Settings
@@ -51,6 +51,9 @@ class Route:
         registration.asks_before_writing = any(
             each.is_in_force(each.profile.asks_before_writing) for each in configs
         )
+        if registration.folder is None:
+            files = (file for each in configs for file in each.profile.config_files)
+            registration.rule_files = tuple(filter(is_in_project, files))
         registration.env = dict(self._env)
         own_proxy = next(filter(None, map(self._env.get, self._agents_proxy_variables())), None)
         if own_proxy and not (self._env.get("HTTPS_PROXY") or self._env.get("https_proxy")):
@@ -91,7 +94,7 @@ class Route:
 
     def _no_proxy(self) -> str:
         """The user's exemptions, less those that would let a model request go round us. We honour all."""
-        typed = re.split(r"[,\s]+", self._env.get("no_proxy") or self._env.get("NO_PROXY", ""))
+        typed = re.split(r"[,\s]+", f"{self._env.get('no_proxy', '')},{self._env.get('NO_PROXY', '')}")
         entries = dict.fromkeys(filter(None, [*typed, *_LOOPBACK_NAMES]))
         return ",".join(entry for entry in entries if not any(_exempts(entry, host) for host in self.hosts))
 

@@ -28,11 +28,12 @@ def welcome() -> list[str]:
     return []
 
 
-def exit_line(state: "State", profile: Profile, argv: Sequence[str], *, delegated: bool) -> str:
-    """`delegated`: a nested run served the agent, and has given its own account."""
+def exit_line(state: "State", profile: Profile, argv: Sequence[str]) -> str:
     tally = state.tally
     if not tally.get("requests"):
-        return "; ".join(["a nested run served the agent" if delegated else _NO_REQUESTS, *state.notices])
+        return "; ".join(
+            ["a nested run served the agent" if tally.get("nested_runs") else _NO_REQUESTS, *state.notices]
+        )
     saved = tally.get("tokens_saved", 0)
     figures = [
         _count(max(saved, 0), "token") + " saved" + (f" ({-saved:,} added)" if saved < 0 else ""),

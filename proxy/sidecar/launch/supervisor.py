@@ -1,6 +1,7 @@
 """The launcher while the agent runs: it attends the terminal, and keeps a proxy alive."""
 
 import contextlib
+import signal
 import socket
 from pathlib import Path
 
@@ -9,12 +10,13 @@ import trio
 from sidecar import paths
 from sidecar.intercept.admission import Admission
 from sidecar.launch import handover
+from sidecar.launch.private_folder import NESTED
 from sidecar.launch.proxy_process import ProxyProcess
 from sidecar.launch.terminal import Agent
 from sidecar.launch.terminal.attendant import Attendant
 from sidecar.relay.link import State
 
-MAX_FAILED_STARTS = 5
+MAX_CRASHES_A_MINUTE = 5
 SECONDS_TO_EXIT = 9  # a memory may still be on its way to Engram
 
 
@@ -29,7 +31,7 @@ class _Keeper:
         self.notice: str | None = None
 
     async def keep(self, attendant: Attendant) -> None:
-        failed_starts = 0
+        crashes: list[float] = []
         while True:
             with contextlib.suppress(trio.BrokenResourceError):
                 async with trio.SocketStream(trio.socket.from_stdlib_socket(self.proxy.link.dup())) as link:
@@ -37,8 +39,10 @@ class _Keeper:
                     await attendant.link.serve(link)
             if not self.is_needed:
                 return
-            failed_starts = 0 if self.proxy.stop(0.1) < 0 else failed_starts + 1
-            if failed_starts == MAX_FAILED_STARTS:
+            if -self.proxy.stop(patience=1) not in (signal.SIGKILL, signal.SIGTERM):
+                now = trio.current_time()
+                crashes = [when for when in [*crashes, now] if now - when < 60]
+            if len(crashes) == MAX_CRASHES_A_MINUTE:
                 self.notice = f"the proxy kept failing: see {paths.state_path() / 'sidecar.log'}"
                 self._listening.close()  # an error is better than a request that waits for ever
                 return
@@ -63,8 +67,10 @@ def supervise(
             nursery.start_soon(keeper.keep, attendant)
             returncode = await attendant.attend()
             keeper.is_needed = False
+            nested_runs = int((private_folder / NESTED).exists())  # now, as the proxy removes the folder
             state = await attendant.link.finish()
             nursery.cancel_scope.cancel()
+        state.tally["nested_runs"] = nested_runs
         state.notices += filter(None, [keeper.notice])
         keeper.proxy.stop(SECONDS_TO_EXIT if state.tally.get("requests") else 0)
         return returncode, state

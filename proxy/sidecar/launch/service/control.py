@@ -16,7 +16,8 @@ from typing import Self
 
 from sidecar import paths, settings
 from sidecar.errors import SidecarError
-from sidecar.intercept.admission import LOOPBACK, Admission, read_proxy_url
+from sidecar.intercept import LOOPBACK
+from sidecar.intercept.admission import Admission, read_proxy_url
 
 KEY_HEADER = "x-sidecar-key"
 PATIENCE_SECONDS = 10  # systemd may have to start it first
@@ -70,10 +71,15 @@ class Service:
 
     @classmethod
     def find(cls, env: Mapping[str, str], patience: float = PATIENCE_SECONDS) -> Self:
-        """Where it said that it listens, else where the settings put it."""
-        with contextlib.suppress(OSError, ValueError, OverflowError, SidecarError):
-            return cls(int(port_file().read_text()), patience)
-        return cls(settings.load(env, None).settings.port, patience)
+        """On a port that the user chose, else where it said that it listens, else on the default port."""
+        loaded = settings.load(env, None)
+        ports = [loaded.settings.port] if "port" in loaded.sources else []
+        with contextlib.suppress(OSError, SidecarError):
+            ports.append(settings.parse_value("port", port_file().read_text(errors="replace")))
+        for port in ports:
+            with contextlib.suppress(SidecarError):
+                return cls(port, patience)
+        return cls(loaded.settings.port, patience)
 
     def __enter__(self) -> Self:
         return self

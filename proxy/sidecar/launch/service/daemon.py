@@ -13,7 +13,8 @@ import trio
 
 from sidecar import paths
 from sidecar.errors import Refused, StateError
-from sidecar.intercept.admission import LOOPBACK, Admission
+from sidecar.intercept import LOOPBACK
+from sidecar.intercept.admission import Admission
 from sidecar.intercept.client import Client
 from sidecar.intercept.port import Port
 from sidecar.launch import private_folder

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sidecar import paths
 from sidecar.errors import SidecarError
-from sidecar.intercept.admission import LOOPBACK
+from sidecar.intercept import LOOPBACK
 
 SOCKET, SERVICE = "sidecar.socket", "sidecar.service"
 _FIRST_PASSED_DESCRIPTOR = 3

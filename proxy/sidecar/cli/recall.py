@@ -19,5 +19,5 @@ def run(arguments: argparse.Namespace) -> int:
 
     found = select(Ledger.default(), arguments.id, arguments.lines, arguments.grep)
     text = "".join(f"{number}:{line}" if arguments.number else line for number, line in found)
-    sys.stdout.buffer.write(jsonio.utf8(printable(text) if sys.stdout.isatty() else text))
+    sys.stdout.buffer.write(jsonio.utf8(printable(text, keep="\n\t") if sys.stdout.isatty() else text))
     return 0 if found else 1

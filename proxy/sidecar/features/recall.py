@@ -1,24 +1,26 @@
-"""`sidecar_recall`: the way back to whatever was cut."""
+"""`sidecar_recall`: the way back to whatever was cut, and the upkeep of the archive behind it."""
 
 import re
+import time
 from collections.abc import Iterable
 
 import trio
 
 from sidecar import jsonio
 from sidecar.conversation import Call, Tool
-from sidecar.errors import SidecarError
-from sidecar.features.base import Answer, Context, Feature
-from sidecar.ledger import archive
+from sidecar.errors import SidecarError, StateError
+from sidecar.features.base import Answer, Context, Exchange, Feature
+from sidecar.ledger import archive, prune
 from sidecar.ledger.store import Ledger
 
 NAME = "sidecar_recall"
 MAX_ANSWER_CHARS = 200_000  # more could overflow the context in one step
 MAX_PATTERN_CHARS = 1_000
 MAX_RANGES = 100
+_PRUNE_CHECK_SECONDS = 3600
 
 # Every request pays for this definition, so it is as short as it can be.
-_TOOL = Tool(
+TOOL = Tool(
     NAME,
     'Get cut output: all, by grep regex, or lines "5-40".',
     {
@@ -112,9 +114,10 @@ def _argument(call: Call, name: str) -> str:
 class Recall(Feature):
     name = "recall"
     serves = frozenset({NAME})
+    _next_prune = 0.0
 
     def tools(self, context: Context) -> Iterable[Tool]:
-        return [_TOOL] if "on" in (context.settings.shrink, context.settings.compact) else []
+        return [TOOL] if "on" in (context.settings.shrink, context.settings.compact) else []
 
     async def serve(self, context: Context, call: Call) -> Answer:
         try:
@@ -123,3 +126,18 @@ class Recall(Feature):
             return Answer(f"Cannot recall: {error}.", is_error=True)
         context.audit("recalled", id=_argument(call, "id"), chars=len(text))
         return Answer(text)
+
+    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
+        if time.monotonic() >= self._next_prune:
+            self._next_prune = time.monotonic() + _PRUNE_CHECK_SECONDS
+            self.run.background.start_soon(
+                self._prune, context.settings.archive_days, context.settings.archive_mb
+            )
+
+    async def _prune(self, days: int, megabytes: int) -> None:
+        try:
+            await trio.to_thread.run_sync(
+                prune.daily, self.run.ledger, days, megabytes, abandon_on_cancel=True
+            )
+        except StateError as error:
+            self.run.notify(str(error))

@@ -20,7 +20,8 @@ def put(ledger: Ledger, conversation: str, text: str) -> str:
     archive_id, blob = id_of(text), pack(text)
     with ledger.transaction() as connection:
         (held,) = connection.execute(
-            "INSERT INTO archive VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET used = excluded.used RETURNING text",
+            "INSERT INTO archive VALUES (?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET used = excluded.used RETURNING text",
             (archive_id, time.time(), blob),
         ).fetchone()
         if held != blob and unpack(held) != text:

@@ -38,7 +38,7 @@ def worth_showing_once(entries: list[Entry], turns: list[Turn], prices: CachePri
     at = entries[0].turn
     whole = len(turns[at].text) + sum(len(result.text) for result in turns[at].results)
     earned = sum(entry.removable for entry in entries) * (prices.write + prices.read * _remaining(at))
-    return [entry for entry in entries if entry.removable] if earned > whole else []
+    return [entry for entry in entries if entry.removable > 0] if earned > whole else []
 
 
 def old(catalog: Catalog, now: int) -> list[Entry]:
@@ -51,9 +51,10 @@ def net_gains(entries: list[Entry], catalog: Catalog) -> dict[Entry, int]:
     released: Counter[str] = Counter()
     for entry in reversed(entries):
         key = entry.result.key
-        if (gain := entry.removable - catalog.lent[key] + released[key]) > 0:
+        gain = entry.removable - catalog.lent[key] + released[key]
+        if entry.stub and gain + sum(entry.borrowed.values()) > 0:  # its sources can go only if it does
             gains[entry] = gain
-            released.update(entry.result.facts.get("borrowed"))
+            released.update(entry.borrowed)
     return dict(reversed(gains.items()))
 
 
@@ -82,11 +83,9 @@ def _is_old(entry: Entry, catalog: Catalog, now: int) -> bool:
     used = entry.turn
     if entry.kind == "read":
         files = entry.result.facts.get("files", ())
+        if any(name.lower().endswith(ageing.prose_files) for name in files):
+            return False
         used = max([used, *(catalog.named[name] for name in files)])
-        if now - used >= 2 * ageing.unedited_turns and not any(
-            name in catalog.edited or name.endswith(".md") for name in files
-        ):
-            return True
         if catalog.committed > used and now - used >= 2 * ageing.committed_turns:
             return True
     return now - used >= 2 * ageing.after_turns[entry.kind]

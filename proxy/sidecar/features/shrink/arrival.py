@@ -24,7 +24,6 @@ _LEFT_RUNNING = re.compile(r"^(Process|Script) running with", re.MULTILINE)
 _BACKGROUND_SHELL = "<task_type>local_bash</task_type>"
 _START_CHARS = 400
 _TOTALS_LINES = 3
-_VERDICT_LINES = 40
 _MAX_JSON_LINES = 20
 
 
@@ -40,15 +39,16 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
         result,
         kind=kind,
         files=list(origin.files),
+        program=origin.program,
         commits=origin.commits and not result.is_error,
         running=bool(_LEFT_RUNNING.search(original, 0, _START_CHARS)),
-        failed=kind in ("log", "output") and (result.is_error or _ends_in_error(draft)),
     )
     if not original:
         return
 
     borrowed = _apply_levers(draft, result, catalog)
-    needs = [*borrowed, *_drop_repeated_reminder(draft, catalog)]
+    if (reminder := envelope.standing_reminder(draft.tail)) in catalog.reminders:
+        draft.tail = draft.tail.removeprefix(reminder)
     text = draft.text()
     # A stub is made from the original, so that is kept wherever a stub may follow.
     if draft.is_cut or (text != original and len(text) >= rules().ageing.min_chars):
@@ -60,7 +60,7 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
     draft.saved["clean-ups"] = len(original) - len(text) - draft.saved.total()
     saved = result.facts.get("saved", {}) | {lever: chars for lever, chars in draft.saved.items() if chars}
     _note(result, saved=saved, borrowed=dict(borrowed), margin=draft.margin != "none" and draft.margin)
-    result.text, result.needs = text, needs
+    result.text, result.needs = text, list(borrowed)
 
 
 def keep(context: Context, original: str) -> bool:
@@ -74,10 +74,6 @@ def keep(context: Context, original: str) -> bool:
 
 def _note(result: Result, **facts: object) -> None:
     result.facts |= {name: value for name, value in facts.items() if value}
-
-
-def _ends_in_error(draft: Draft) -> bool:
-    return bool(lines.key_errors(draft.body[-_VERDICT_LINES:]))
 
 
 def _apply_levers(draft: Draft, result: Result, catalog: Catalog) -> Counter[str]:
@@ -130,12 +126,3 @@ def _refer(draft: Draft, catalog: Catalog) -> Counter[str]:
     referred, borrowed = catalog.index.refer(draft.body, draft.margin, whole)
     draft.change(referred, "references")
     return borrowed
-
-
-def _drop_repeated_reminder(draft: Draft, catalog: Catalog) -> list[str]:
-    """Returns the key of the result that has it."""
-    reminder = envelope.standing_reminder(draft.tail)
-    if reminder not in catalog.reminders:
-        return []
-    draft.tail = draft.tail.removeprefix(reminder)
-    return [catalog.reminders[reminder]]

@@ -25,7 +25,12 @@ class Entry:
 
     @property
     def removable(self) -> int:
-        return max(len(self.result.text) - len(self.stub), 0) if self.stub else 0
+        return len(self.result.text) - len(self.stub) if self.stub else 0
+
+    @property
+    def borrowed(self) -> dict[str, int]:
+        """The characters that its references stand for, by source."""
+        return dict(self.result.facts.get("borrowed", {}))
 
 
 class Catalog:
@@ -35,10 +40,10 @@ class Catalog:
         self.lent: Counter[str] = Counter()  # for each source, the characters that references stand for
         self.chars = 0
         self.saved_chars = 0
+        self.never_sent_chars = 0  # the part of that which was saved on arrival
         self.named: dict[str, int] = {}  # for each file, the last turn that answered a call naming it
-        self.edited: set[str] = set()
         self.committed = -1  # the last turn that answered a `git commit`
-        self.reminders: dict[str, str] = {}  # for each standing reminder, the key of a result that holds it
+        self.reminders: set[str] = set()  # the standing reminders that have been sent
         self.running: Kind = "output"  # the kind of the last command that was left running
         self._recalled: list[int] = []
         self._turns = self._results = self._offset = 0  # how far the history has been read
@@ -85,7 +90,7 @@ class Catalog:
             if entry in stubbed:
                 removed += entry.removable
                 self.index.remove(entry.source)
-                self.lent.subtract(entry.result.facts.get("borrowed"))
+                self.lent.subtract(entry.borrowed)
             else:
                 kept.append(entry)
         self.entries[-len(later) :] = kept
@@ -110,21 +115,22 @@ class Catalog:
         facts = result.facts
         if "kind" not in facts:
             return
-        self.saved_chars += sum(facts.get("saved", {}).values())
+        saved = facts.get("saved", {})
+        self.saved_chars += sum(saved.values())
+        self.never_sent_chars += sum(saved.values()) - saved.get("ageing", 0)
         self.named.update(dict.fromkeys(facts.get("files", ()), turn))
-        if facts["kind"] == "receipt":
-            self.edited.update(facts.get("files", ()))
         if facts.get("commits"):
             self.committed = turn
         if facts.get("running"):
             self.running = facts["kind"]
         if reminder := envelope.standing_reminder(envelope.unwrap(result.text, "").tail):
-            self.reminders.setdefault(reminder, result.key)
-        if facts.get("stubbed") or len(result.text) < rules().references.min_chars:
+            self.reminders.add(reminder)
+        size = len(result.text) + saved.get("references", 0)
+        if result.is_stub or size < rules().references.min_chars:
             return
         source = Source(result.key, sources.name_of(result))
         self.index.add(source, result.text.split("\n"), facts.get("margin", "none"))
-        if len(result.text) >= rules().ageing.min_chars and facts["kind"] != "receipt":
+        if size >= rules().ageing.min_chars and facts["kind"] != "receipt":
             self.entries.append(Entry(result, facts["kind"], turn, self._offset, source))
 
 

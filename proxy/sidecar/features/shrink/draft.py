@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+from sidecar.actions import kind_of
 from sidecar.conversation import Call
 from sidecar.features.shrink import envelope, lines, tidy
 from sidecar.features.shrink.lines import Line
@@ -41,6 +42,8 @@ class Draft:
 def draft_of(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
     """The text without boilerplate, colours and padding. `numbered` is known of a shell command."""
     head, body, first_row, tail = envelope.unwrap(text, call.name)
+    if kind_of(call.name) == "shell" and kind != "read":
+        body = envelope.without_trailer(body)
     margin: Margin = "none"
     if kind in ("read", "search", "receipt") and _OMP_TAG.search(body):
         margin = "anchors"
@@ -51,7 +54,7 @@ def draft_of(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
     elif kind == "diff":
         margin = "signs"
     elif kind == "receipt":
-        body = envelope.short_receipt(body)
+        body = envelope.short_receipt(call, body)
     elif kind in ("log", "output"):
         body = tidy.without_escapes(body)
     return Draft(kind, head, lines.split(body, first_row), tail, margin)

@@ -1,8 +1,11 @@
 """What agents wrap around a tool's output."""
 
+import contextlib
 import re
 from typing import NamedTuple
 
+from sidecar import jsonio
+from sidecar.conversation import Call
 from sidecar.features.shrink.rules import pattern, rules
 
 NO_OUTPUT = "(no output)"  # providers refuse an empty text
@@ -14,6 +17,12 @@ _HEADER = re.compile(
 )
 # Ids, counts, and a time of under ten seconds. Exit codes and the ids of running sessions stay.
 _IDLE_FIELD = re.compile(r"Chunk ID|Original token count|Wall time:? \d(\.\d+)? ")
+# omp's time and Gemini CLI's process group, after the output and before any exit code.
+_IDLE_TRAILER = re.compile(
+    r"\n\nWall time: \d\.\d+ seconds(?=(\n\nCommand exited with code \d+)?\Z)"
+    r"|\nProcess Group PGID: \d+(?=(\n</untrusted_context>)?\Z)"
+)
+_TRAILER_CHARS = 100
 _REMINDER_START, _REMINDER_END = "<system-reminder>", "</system-reminder>"
 
 
@@ -46,6 +55,12 @@ def _reminders_start(text: str, least: int) -> int:
         end = stop
 
 
+def without_trailer(body: str) -> str:
+    """Gemini CLI's process group stays if the command left something running."""
+    found = _IDLE_TRAILER.search(body, max(len(body) - _TRAILER_CHARS, 0))
+    return body[: found.start()] + body[found.end() :] if found and "Background PIDs" not in body else body
+
+
 def standing_reminder(tail: str) -> str | None:
     """The first reminder, if it is one that the agent repeats word for word."""
     reminder, end, _ = tail.partition(_REMINDER_END)
@@ -62,7 +77,11 @@ def without_guidance(text: str) -> str:
     return text if len(kept) == len(paragraphs) else "\n\n".join(kept).rstrip() or NO_OUTPUT
 
 
-def short_receipt(text: str) -> str:
+def short_receipt(call: Call, text: str) -> str:
+    if "todos" in call.args:
+        with contextlib.suppress(ValueError):
+            if jsonio.loads(text) == call.args["todos"]:  # OpenCode's echo of the list
+                return "Saved."
     for receipt, short in rules().receipts:
         if found := pattern(receipt).match(text):
             return short + text[found.end() :]

@@ -2,10 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from itertools import pairwise
 
 from sidecar import syntax
-from sidecar.actions import Action, action_of
+from sidecar.actions import Action, action_of, bare_name
 from sidecar.conversation import Call
 from sidecar.features.shrink.rules import Kind, pattern, rules
 
@@ -22,6 +21,7 @@ _VALUED = {
 }
 _EVERY_LINE = ("", "^", "$", ".", ".*")
 _MAX_FILES = 40
+_PROGRAM_CHARS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,7 @@ class Origin:
     files: tuple[str, ...] = ()  # the bare names of the files that it reads or writes
     numbered: bool = False  # the command puts a number before each line of a file
     commits: bool = False
+    program: str = ""  # the one whose output this mostly is
 
 
 def origin_of(call: Call) -> Origin:
@@ -44,8 +45,12 @@ def origin_of(call: Call) -> Origin:
             return Origin("report")
         case "stdin":
             return Origin(None)
-        case "script" if "input" not in call.args:
+        case "script" if bare_name(call.name) == "wait":
             return Origin(None)
+        case "script" if not action.is_complete and bare_name(call.name) == "exec":
+            return Origin("read", files)
+        case "script" if action.writes and not action.commands:
+            return Origin("receipt", files)
     return _of_commands(action) if action.commands else _of_unknown_tool(call)
 
 
@@ -63,7 +68,7 @@ def _of_commands(action: Action) -> Origin:
         commands = [each for line in action.commands for each in syntax.commands_through_shells(line.text)]
     except syntax.Unreadable:
         return Origin("read")
-    runs = [_without_runner(command.runs) for command in commands]
+    runs = [command.runs for command in commands]
     kinds = [_kind(command, argv) for command, argv in zip(commands, runs, strict=True)]
     shown = {kind for command, kind in zip(commands, kinds, strict=True) if kind and not command.captured}
     kind = next((kind for kind in _BY_CAUTION if kind in shown), "read" if "read" in kinds else "output")
@@ -73,6 +78,14 @@ def _of_commands(action: Action) -> Origin:
     return Origin(
         kind,
         _bare_names([*action.writes, *(word for argv in runs for word in argv[1:])]),
+        program=next(
+            (
+                " ".join(argv[:2])[:_PROGRAM_CHARS]
+                for argv, each in zip(runs, kinds, strict=True)
+                if each == kind
+            ),
+            "",
+        ),
         numbered=bool(readers) and all(map(_numbers_lines, readers)),
         commits=any(_names(argv)[-2:-1] == ["git commit"] for argv in runs),
     )
@@ -85,18 +98,19 @@ def _kind(command: syntax.Command, argv: list[str]) -> Kind | None:
     role = next(
         (role for name in _names(argv) for role, names in rules().programs.items() if name in names), None
     )
-    is_filter = command.piped_in and command.argv[0] != "xargs"
+    if command.argv[:2] == ["rtk", "read"] or _prints_files(argv):
+        return "read"
     if any(each.operator == "<" for each in command.redirects) and role in ("read", "quiet"):
         return "read"
-    if role == "quiet" or (is_filter and role in ("read", "search")):
+    if role == "quiet" or (command.piped_in and role in ("read", "search")):
         return None
     given = syntax.split(argv[1:], _VALUED.get(argv[0], ()))
     if role == "read":
         if argv[0] == "sed" and given.has("-i", "--in-place"):
             return None
         files = [name for name in given.operands[argv[0] in _TAKES_SCRIPT :] if not name.startswith("/dev/")]
-        return "read" if files or command.piped_in else "output"
-    if role == "search" and (_prints_files(argv) or any(word in _EVERY_LINE for word in _pattern(argv))):
+        return "read" if files else "output"
+    if role == "search" and any(word in _EVERY_LINE for word in _pattern(argv)):
         return "read"
     if role == "diff" and "show" in argv[:4] and any(":" in word for word in given.operands):
         return "read"
@@ -113,15 +127,9 @@ def _names(argv: list[str]) -> list[str]:
     return [" ".join(words[:count]) for count in range(min(len(words), 3), 0, -1)]
 
 
-def _without_runner(argv: list[str]) -> list[str]:
-    runner = next((name for name in _names(argv) if name in rules().programs["runners"]), None)
-    return syntax.unwrap(argv[runner.count(" ") + 1 :]) if runner else argv
-
-
 def _prints_files(argv: list[str]) -> bool:
-    """As `find -exec cat` does."""
-    pairs = pairwise(argv)
-    return any(option in ("-exec", "-x", "-X") and word in rules().programs["read"] for option, word in pairs)
+    """As `find -exec cat` and `xargs cat` do."""
+    return argv[0] in ("find", "fd", "xargs") and any(word in rules().programs["read"] for word in argv[1:])
 
 
 def _pattern(argv: list[str]) -> list[str]:

@@ -5,6 +5,8 @@ from itertools import islice
 
 from sidecar.features.shrink.rules import pattern, rules
 
+_MESSAGE_CHARS = 300  # a longer line is more likely data that mentions an error
+
 type Line = tuple[int, str]  # its row in the original, from 1, and the text that is sent for it
 
 
@@ -22,20 +24,21 @@ def size(lines: list[Line]) -> int:
 
 def errors(lines: list[Line], order: Iterable[int], error: str) -> Iterator[int]:
     """The places of error lines. One that repeats an earlier one is left out."""
-    is_error, seen = pattern(error).search, set()
+    may_be, is_error, seen = pattern(rules().error_hint).search, pattern(error).search, set()
     for at in order:
         text = lines[at][1]
-        if text not in seen and is_error(text):
+        if may_be(text.lower()) and text not in seen and is_error(text):
             seen.add(text)
             yield at
 
 
 def key_errors(lines: list[Line]) -> list[int]:
     """The places of the first few error lines and of the last few."""
-    places, count, error = range(len(lines)), rules().key_errors, rules().key_error
+    count, error = rules().key_errors, rules().key_error
+    places = [at for at, (_, text) in enumerate(lines) if len(text) <= _MESSAGE_CHARS]
     first = list(islice(errors(lines, places, error), count))
     if len(first) < count:
         return first
     seen = {lines[at][1] for at in first}
-    last = (at for at in errors(lines, reversed(places[first[-1] + 1 :]), error) if lines[at][1] not in seen)
+    last = (at for at in errors(lines, reversed(places), error) if lines[at][1] not in seen)
     return first + list(islice(last, count))

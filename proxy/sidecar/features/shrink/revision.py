@@ -1,5 +1,8 @@
 """Ageing at work on one request: stubs, cache marks, and references that must be resolved again."""
 
+from collections.abc import Callable
+from functools import partial
+
 import trio
 
 from sidecar import prices
@@ -12,6 +15,7 @@ from sidecar.features.shrink.rules import rules
 from sidecar.ledger import archive
 
 _HOUR = 3600
+_INLINE_CHARS = 50_000
 _CREDIT = "shrink_credit"  # what shrinking has saved in this conversation, less what rewrites have cost
 
 
@@ -21,6 +25,7 @@ async def age(context: Context) -> None:
         return
     catalog, turns, now = catalog_of(context), context.turns, len(context.turns) - 1
     context.state[_CREDIT] = context.state.get(_CREDIT, 0) + round(catalog.saved_chars * cache.read)
+    credit = context.state[_CREDIT] + catalog.never_sent_chars * (cache.write - cache.read)
     if catalog.is_cautious():
         return
 
@@ -30,7 +35,7 @@ async def age(context: Context) -> None:
     can_show_once = context.cache_seconds is not None or cache.write <= 1
     shown, newest = (ageing.fleeting(catalog, at) if can_show_once else [] for at in (now - 2, now))
     if lacking := [entry for entry in old + shown + newest if entry.stub is None]:
-        await trio.to_thread.run_sync(_write_stubs, context, lacking)
+        await _call(partial(_write_stubs, context, lacking), is_long=_is_much(lacking))
 
     if ageing.worth_showing_once(newest, turns, cache):
         context.tuning.cache_until = turns[now - 1]
@@ -40,12 +45,31 @@ async def age(context: Context) -> None:
         old = list(gains)
     else:
         cached = catalog.chars - sum(len(result.text) for result in turns[now].results)
-        old, cost = ageing.worth_rewriting(gains, cached, now, cache, context.state[_CREDIT])
+        old, cost = ageing.worth_rewriting(gains, cached, now, cache, credit)
         context.state[_CREDIT] -= round(cost)
         if old:
             context.tuning.cache_after = turns[old[0].turn - 1]
     if going := old + list(ageing.net_gains(shown, catalog)):
-        await trio.to_thread.run_sync(_stub, context, catalog, going)
+        await _call(
+            partial(_stub, context, catalog, going),
+            is_long=bool(old) or any(catalog.lent[entry.result.key] for entry in going),
+        )
+
+
+async def _call(work: Callable[[], None], *, is_long: bool) -> None:
+    """A thread costs more than most turns' work, but long work must not hold up other streams."""
+    if is_long:
+        await trio.to_thread.run_sync(work)
+    else:
+        work()
+
+
+def _is_much(entries: list[Entry]) -> bool:
+    """Stubs are made from the originals."""
+    originals = (
+        len(entry.result.text) + sum(entry.result.facts.get("saved", {}).values()) for entry in entries
+    )
+    return sum(originals) > _INLINE_CHARS
 
 
 def _cache_terms(context: Context) -> tuple[int, CachePrices | None]:
@@ -75,9 +99,8 @@ def _stub(context: Context, catalog: Catalog, entries: list[Entry]) -> None:
     results = [entry.result for entry in entries]
     orphans = _orphans(context, catalog, entries)
     originals = {result: text for result in results + orphans if (text := _original(context, result))}
-    if len(originals) < len(results + orphans) or not all(
-        arrival.keep(context, originals[each]) for each in results
-    ):
+    unarchived = (result.text for result in results if "archived" not in result.facts)
+    if len(originals) < len(results + orphans) or not all(arrival.keep(context, text) for text in unarchived):
         return
 
     catalog.retire(set(entries))

@@ -28,8 +28,7 @@ class Ageing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     stake_share: float
     stub_share: float
     committed_turns: int
-    unedited_turns: int
-    edited_later: str
+    prose_files: tuple[str, ...]
     first_turn: int
     min_chars: int
     every_turns: int
@@ -50,6 +49,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     error: str
     key_error: str
     key_errors: int
+    error_hint: str
     guidance: tuple[str, ...]
     standing_reminders: tuple[str, ...]
     headed_tools: frozenset[str]

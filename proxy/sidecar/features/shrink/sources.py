@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sidecar.actions import action_of, kind_of
+from sidecar.actions import kind_of
 from sidecar.conversation import Call, Result
 from sidecar.features.shrink.references import Source, new_side
 from sidecar.features.shrink.rules import rules
 
-_NAME_CHARS = 28
 _PATCH_MARKS = ("*** Begin Patch", "\nPUT ")
 
 
@@ -42,6 +41,4 @@ def name_of(result: Result) -> str:
         return str(facts["files"][0])
     if facts["kind"] in ("read", "diff", "search", "report"):
         return f"the {facts['kind']}"
-    commands = action_of(result.call).commands
-    words = " ".join(commands[-1].text.rpartition("&&")[2].split()) if commands else result.call.name
-    return f"`{words[:_NAME_CHARS]}`"
+    return f"`{facts['program']}`" if "program" in facts else "the output"

@@ -13,6 +13,7 @@ from sidecar.features.shrink.rules import Kind, pattern, rules
 from sidecar.ledger import archive
 
 _LINE_CHARS = 160
+_VERDICT_LINES = 40
 _DIFF_FILE = re.compile(r"diff --git a/.* b/")
 _WORDS = {
     "read": "old read, outline only",
@@ -24,7 +25,8 @@ _WORDS = {
 def stub_of(result: Result, kind: Kind, original: str) -> str:
     draft = draft_of(result.call, original, kind, numbered=result.facts.get("margin") == "numbers")
     count = len(draft.body)
-    budget = rules().ageing.stub_bytes["failure" if result.facts.get("failed") else kind]
+    failed = kind in ("log", "output") and (result.is_error or lines.key_errors(draft.body[-_VERDICT_LINES:]))
+    budget = rules().ageing.stub_bytes["failure" if failed else kind]
     budget = min(budget, int(len(result.text) * rules().ageing.stub_share))
     match kind:
         case "read":

@@ -1,0 +1,1 @@
+"""What the agents' own logs cost, and would have cost with the sidecar. Nothing leaves the machine."""

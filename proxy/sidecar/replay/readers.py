@@ -1,0 +1,199 @@
+"""How each agent writes its log. A reader takes one record, and says whether it had a use for it."""
+
+import datetime
+from collections.abc import Callable
+from typing import Any
+
+from sidecar.conversation import Call, Usage
+from sidecar.dialects.anthropic.stream import usage_of
+from sidecar.dialects.base import Content, ResultText
+from sidecar.dialects.routes import ANTHROPIC, GEMINI, RESPONSES
+from sidecar.dialects.splicer import count
+from sidecar.jsonio import Json
+from sidecar.replay.log import Log
+
+type Reader = Callable[[Json], bool]
+
+
+def reader_for(record: Json, log: Log) -> Reader | None:
+    """Tell the agent by a record. None if it does not show which."""
+    match record:
+        case {"payload": dict()}:
+            log.agent = "codex"
+            return _Codex(log)
+        case {"projectHash": _} | {"type": "gemini"}:
+            log.agent = "gemini"
+            return lambda each: _gemini(log, each)
+        case {"type": "title", "pad": _} | {"type": "session" | "message"}:
+            log.agent = "omp" if record["type"] == "title" else "pi"
+            return lambda each: _pi(log, each)
+        case {"type": "user" | "assistant", "message": dict()}:
+            log.agent = "claude"
+            return lambda each: _claude(log, each)
+    return None
+
+
+def _claude(log: Log, record: Json) -> bool:
+    match record:
+        case {"type": "user", "message": message}:
+            log.heard(ANTHROPIC.content_of([message]))
+        case {"type": "assistant", "message": message} if message.get("model") != "<synthetic>":
+            reply_id, model = _text(message, "id"), _text(message, "model")
+            log.said(ANTHROPIC.content_of([message]), reply_id, model, _time(record))
+            log.billed(usage_of(message.get("usage") or {}))
+        case {"subtype": "compact_boundary"}:
+            log.start_over()
+        case _:
+            return False
+    return True
+
+
+def _pi(log: Log, record: Json) -> bool:
+    match record:
+        case {"type": "message", "message": {"role": "user", "content": content}}:
+            log.heard(Content(prose=_texts(content)))
+        case {"type": "message", "message": {"role": "toolResult"} as message}:
+            call_id, name = _text(message, "toolCallId"), _text(message, "toolName")
+            is_error = bool(message.get("isError"))
+            results = [ResultText(None, text, call_id, name, is_error) for text in _texts(message["content"])]
+            log.heard(Content(results=results))
+        case {"type": "message", "message": {"role": "assistant", "content": blocks} as message}:
+            calls = [
+                _call(block, "id", "name", "arguments") for block in blocks if block["type"] == "toolCall"
+            ]
+            log.said(
+                Content(_texts(blocks), calls), _text(record, "id"), _text(message, "model"), _time(record)
+            )
+            plain, read, written, for_an_hour, output = (
+                count(message, "usage", name)
+                for name in ("input", "cacheRead", "cacheWrite", "cacheWrite1h", "output")
+            )
+            log.billed(Usage(plain, read, max(written - for_an_hour, 0), for_an_hour, output))
+        case {"type": "compaction"}:
+            log.start_over()
+            log.heard(Content(prose=[_text(record, "summary")]))
+        case _:
+            return False
+    return True
+
+
+def _gemini(log: Log, record: Json) -> bool:
+    """Only the last version of each record must come here."""
+    match record:
+        case {"type": "user", "content": content}:
+            parts = [{"text": content}] if isinstance(content, str) else content
+            log.heard(Content(prose=GEMINI.content_of([{"role": "user", "parts": parts}]).prose))
+            answered = {
+                part["functionResponse"].get("id"): part for part in parts if "functionResponse" in part
+            }
+            for call_id, part in answered.items():
+                _gemini_result(log, str(call_id), part)
+        case {"type": "gemini"}:
+            tool_calls = record.get("toolCalls") or []
+            content = Content(
+                _texts(record.get("content") or ""),
+                [_call(each, "id", "name", "args") for each in tool_calls],
+            )
+            log.said(content, _text(record, "id"), _text(record, "model"), _time(record))
+            prompt, read, output, thoughts = (
+                count(record, "tokens", name) for name in ("input", "cached", "output", "thoughts")
+            )
+            log.billed(Usage(max(prompt - read, 0), read, output=output + thoughts))
+            for each in tool_calls:
+                for part in each.get("result") or []:
+                    _gemini_result(log, _text(each, "id"), part)
+        case _:
+            return False
+    return True
+
+
+def _gemini_result(log: Log, call_id: str, part: Json) -> None:
+    """Newer versions write a result twice: with its call, and in the next user record."""
+    if not log.has_answer(call_id):
+        found = GEMINI.content_of([{"role": "user", "parts": [part]}]).results
+        log.heard(Content(results=[result._replace(call_id=call_id) for result in found]))
+
+
+class _Codex:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._model = ""
+
+    def __call__(self, record: Json) -> bool:
+        match record:
+            case {"type": "turn_context", "payload": payload}:
+                self._model = _text(payload, "model")
+            case {"type": "response_item", "payload": {"role": "developer" | "system"}}:
+                pass  # the agent's own prompt, which the first reply's usage measures
+            case {"type": "response_item", "payload": item}:
+                content = RESPONSES.content_of([item])
+                if content.calls or item.get("role") == "assistant" or item["type"] == "reasoning":
+                    self._log.said(content, "", self._model, _time(record))
+                else:
+                    self._log.heard(content)
+            case {"payload": {"info": {"last_token_usage": figures}}} | {
+                "type": "token_usage_record",
+                "payload": {"usage": figures},
+            }:
+                prompt, read, written, output = (
+                    count(figures, f"{name}_tokens")
+                    for name in ("input", "cached_input", "cache_write_input", "output")
+                )
+                self._log.billed(Usage(max(prompt - read - written, 0), read, written, output=output))
+            case {"type": "compacted"}:
+                self._log.start_over()
+            case _:
+                return False
+        return True
+
+
+def opencode(log: Log, record: Json) -> bool:
+    """A row of its `message` table, with `id`, and the rows of `part` under `parts`."""
+    parts = record["parts"]
+    if record["role"] == "user":
+        log.heard(Content(prose=_texts(parts)))
+        return True
+    tools = [part | part["state"] for part in parts if part["type"] == "tool"]
+    calls = [_call(tool, "callID", "tool", "input") for tool in tools]
+    log.said(
+        Content(_texts(parts), calls),
+        record["id"],
+        _text(record, "modelID"),
+        count(record, "time", "created") / 1000,
+    )
+    plain, output, reasoning = (count(record, "tokens", name) for name in ("input", "output", "reasoning"))
+    read, written = (count(record, "tokens", "cache", name) for name in ("read", "write"))
+    log.billed(Usage(plain, read, written, output=output + reasoning))
+    results = [
+        ResultText(
+            None, _text(tool, "output") or _text(tool, "error"), call.id, call.name, tool["status"] == "error"
+        )
+        for tool, call in zip(tools, calls, strict=True)
+    ]
+    log.heard(Content(results=results))
+    if record.get("summary") is True:
+        log.start_over()
+        log.heard(Content(prose=_texts(parts)))
+    return True
+
+
+def _text(record: Json, key: str) -> str:
+    value = record.get(key)
+    return value if isinstance(value, str) else ""
+
+
+def _texts(content: Any) -> list[str]:
+    if isinstance(content, str):
+        return [content]
+    return [_text(block, "text") for block in content if block.get("type", "text") == "text"]
+
+
+def _call(block: Json, id_key: str, name_key: str, arguments_key: str) -> Call:
+    return Call(_text(block, id_key), _text(block, name_key), dict(block.get(arguments_key) or {}))
+
+
+def _time(record: Json) -> float | None:
+    try:
+        return datetime.datetime.fromisoformat(_text(record, "timestamp")).timestamp()
+    except ValueError:
+        return None

@@ -1,0 +1,82 @@
+import re
+
+import pytest
+
+from sidecar.conversation import Call, Result, Turn
+from sidecar.features import recall
+from sidecar.features.base import Tuning
+from sidecar.features.shrink import Shrink
+from sidecar.ledger import archive
+from support.context import make_context
+
+
+class Talk:
+    """A conversation that goes through Shrink as it would in the relay."""
+
+    def __init__(self, run=None, **fields):
+        defaults = {"offered": frozenset({recall.NAME}), "idle_seconds": 1.0}
+        self.context = make_context(run, **defaults | fields)
+        self.context.turns.append(Turn("user", "Fix the build."))
+        self.shrink = Shrink(self.context.run)
+
+    @property
+    def results(self):
+        return [result for turn in self.context.turns for result in turn.results]
+
+    def tool(self, name, args, output, *, is_error=False):
+        number = len(self.context.turns)
+        call = Call(f"call_{number}", name, args)
+        result = Result(call, output, output, is_error, key=f"result_{number}")
+        self.context.turns += [Turn("model", calls=[call]), Turn("user", results=[result])]
+        if name != recall.NAME:
+            self.shrink.shape(self.context, result)
+        return result
+
+    def shell(self, command, output="", **options):
+        return self.tool("bash", {"command": command}, output, **options)
+
+    async def send(self):
+        self.context.tuning, self.context.revised = Tuning(), []
+        await self.shrink.prepare(self.context)
+        return self.context.revised
+
+    async def pass_turns(self, count):
+        revised = []
+        for _ in range(count):
+            self.shell("true", "ok")
+            revised += await self.send()
+        return revised
+
+    def recalled(self, result):
+        """What the notice at the end of a text leads to."""
+        notice = re.search(r'sidecar_recall\(id="(\d+)"\)\]\Z', result.text)
+        return notice and archive.get(self.context.run.ledger, notice[1])
+
+
+@pytest.fixture
+def talk():
+    return Talk()
+
+
+@pytest.fixture(scope="session")
+def make_talk():
+    return Talk
+
+
+@pytest.fixture(scope="session")
+def source():
+    def source(name, functions):
+        return "".join(
+            f"def {name}_{n}(value):\n    total = compute('{name}', value, {n})\n"
+            f"    return total * {n} + offset_of('{name}', 'a rather long argument')\n\n"
+            for n in range(functions)
+        )
+
+    return source
+
+
+@pytest.fixture(scope="session")
+def log():
+    return lambda lines, name="module": "".join(
+        f"building {name}_{n}: {n * 37} objects linked\n" for n in range(lines)
+    )

@@ -1,0 +1,96 @@
+import re
+
+import pytest
+
+from sidecar.conversation import Turn, Usage
+from sidecar.errors import BrokenReply
+from sidecar.features import recall
+from sidecar.features.compaction import Compaction
+from sidecar.ledger import archive
+from support.context import make_context, tool_turns
+
+
+def todo_turns(**statuses):
+    todos = [{"content": text, "status": status} for text, status in statuses.items()]
+    if statuses.get("parse") == "completed":
+        todos[0]["notes"] = "moved to lexer.py"
+    return tool_turns("todo_write", {"todos": todos}, "ok")
+
+
+def full_context(*turns, answer="The summary.", **fields):
+    async def ask_model(system, prompt, **options):
+        context.memo.setdefault("asked", []).append(prompt)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    defaults = {
+        "settings": {"compact": "on"},
+        "model": "a-model-of-200k",
+        "offered": frozenset({recall.NAME}),
+        "last_usage": Usage(cache_read=140_000),
+        "idle_seconds": 1,
+    }
+    history = [
+        Turn("user", "Write a parser."),
+        *tool_turns("read", {"path": "a.py"}, "x\n" * 5000 + "the end"),
+    ]
+    context = make_context(turns=[*history, *turns], ask_model=ask_model, **defaults | fields)
+    return context
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+async def test_the_agents_summary_request_gets_open_todos_and_outcomes(has_history):
+    loop = make_context(turns=todo_turns(parse="completed", check="pending"))
+    feature = Compaction(loop.run)
+    await feature.prepare(loop)
+    loop.turns += todo_turns(check="in_progress", ship="pending")
+    await feature.prepare(loop)
+    assert await feature.note(loop) is None
+
+    turns = loop.turns if has_history else [Turn("user", "Summarise this.")]
+    note = await feature.note(make_context(loop.run, purpose="compaction", turns=turns))
+    assert "- [in_progress] check\n- [pending] ship" in note
+    assert "- parse: moved to lexer.py" in note
+    assert await feature.note(make_context(loop.run, purpose="compaction", session="another")) is None
+
+
+async def test_at_a_todo_checkpoint_the_history_is_summarised_and_stays_recallable():
+    context = full_context(*todo_turns(parse="completed", check="pending"))
+    await Compaction(context.run).prepare(context)
+    assert "Write a parser." in context.memo["asked"][0]
+    assert all(part in context.summary for part in ("The summary.", "[pending] check", "moved to lexer.py"))
+    archive_id = re.search(r'sidecar_recall\(id="(\d+)"\)', context.summary)[1]
+    assert "x\n" * 5000 + "the end" in archive.get(context.run.ledger, archive_id)
+
+
+async def test_after_idle_time_the_new_prompt_is_kept_word_for_word():
+    context = full_context(Turn("model", "Done."), Turn("user", "Now add\n  tests."), idle_seconds=400)
+    await Compaction(context.run).prepare(context)
+    assert context.summary.endswith("Now add\n  tests.")
+
+
+@pytest.mark.parametrize(
+    ("turns", "fields"),
+    [
+        (todo_turns(check="pending"), {"settings": {}}),
+        (todo_turns(check="pending"), {"last_usage": Usage(input=100_000)}),
+        (todo_turns(check="pending"), {"offered": frozenset()}),
+        (todo_turns(check="completed"), {}),
+        ([Turn("model", "Done."), Turn("user", "More.")], {"idle_seconds": 30}),
+        ([Turn("model", "Done."), Turn("user", "See this.", has_media=True)], {"idle_seconds": 400}),
+    ],
+)
+async def test_otherwise_no_money_is_spent(turns, fields):
+    context = full_context(*turns, **fields)
+    await Compaction(context.run).prepare(context)
+    assert (context.summary, context.memo.get("asked")) == (None, None)
+
+
+@pytest.mark.parametrize("answer", [BrokenReply("status 529"), " "])
+async def test_a_failed_summary_leaves_the_history_and_is_not_tried_again_at_once(answer):
+    context = full_context(*todo_turns(check="pending"), answer=answer)
+    feature = Compaction(context.run)
+    await feature.prepare(context)
+    await feature.prepare(context)
+    assert (context.summary, len(context.memo["asked"])) == (None, 1)

@@ -48,7 +48,7 @@ class Gate(Feature):
         """An acceptance does not cover later work, which may be cut short and never come to the gate."""
         if self.run.verdict == "accepted" and exchange.reply:
             for effects in map(effects_of, exchange.reply.calls):
-                if effects.changed or effects.acts or effects.delegates or not effects.only_views:
+                if effects.changed or effects.acts or effects.delegates:
                     self._announce("unchecked")
 
     async def finish(self, context: Context) -> str | None:
@@ -56,8 +56,8 @@ class Gate(Feature):
             return None
         registration = self.run.registration
         facts, ending = await trio.to_thread.run_sync(_read, context, context.turns[-1].text)
-        has_worked = bool(facts.changes) or (facts.may_have_changed and ending.says_success)
-        is_task = has_worked or not (facts.prompts and is_chat(facts.prompts[-1]))
+        is_task = not (facts.prompts and is_chat(facts.prompts[-1]))
+        has_worked = bool(facts.changes) or (is_task and facts.may_have_changed and ending.says_success)
         is_due = has_worked or (is_task and bool(registration.check or registration.require_accept))
         if ending.is_open:
             if is_due:

@@ -31,5 +31,5 @@ async def run_check(run: Run, command: str) -> Check:
         raise CannotRun(f"--check could not run `{command}`: {_SHELL_COMPLAINTS[finished.status]}")
     read_line(command, effects := Effects())
     output = finished.output + (f"\n[stopped after {CHECK_SECONDS} s]" if finished.status is None else "")
-    outcome = "passed" if finished.status == 0 else "failed"
-    return Check(effects.check or "test", command, output, outcome, finished.status)
+    kind, status = effects.check or "test", finished.status
+    return Check(kind, command, output, "passed" if status == 0 else "failed", status)

@@ -7,6 +7,7 @@ from sidecar import syntax
 from sidecar.actions import action_of
 from sidecar.conversation import Call
 from sidecar.features.gate.rules import Kind, names, rules
+from sidecar.features.guard.reading import only_reads
 
 _LAUNCHER_VERBS = ("run", "exec", "dlx", "x")
 _VALUED = ("-C", "-f", "--filter", "--prefix", "--dir", "--cwd", "--with", "--project", "--python", "--extra")
@@ -20,6 +21,7 @@ _ONLY_LOOKS = {
     "--no-run",
     "--dry-run",
 }
+_INTERPRETER = re.compile(r"python|node$|bun$|ruby$")
 _MAX_WORDS = 40  # what a command is shows in its first words
 _OLD_KEYS = ("old_string", "oldString", "oldText")
 _NEW_KEYS = ("new_string", "newString", "newText", "content")
@@ -31,10 +33,9 @@ class Effects:
     line: str = ""  # of a shell call
     check: Kind | None = None  # the weightiest kind that it runs
     sets_status: bool = False  # the line's exit status is the check's own
-    only_views: bool = True
     changed: list[str] = field(default_factory=list)  # paths, or a command that does not name them
     deleted: list[str] = field(default_factory=list)
-    acts: bool = False  # it may have changed something
+    acts: bool = False  # it is not known only to read
     stashes: bool | None = None  # it ends with the work put aside (True), or back in place (False)
     checks_baseline: bool = False  # its check runs with the work put aside
     delegates: bool = False
@@ -44,7 +45,9 @@ class Effects:
 
 def effects_of(call: Call) -> Effects:
     action = action_of(call)
-    effects = Effects(changed=list(action.writes), delegates=action.kind == "subagent")
+    effects = Effects(
+        changed=list(action.writes), deleted=list(action.deletes), delegates=action.kind == "subagent"
+    )
     if action.kind in ("write", "edit") or action.writes:
         effects.changed = effects.changed or [f"({call.name})"]
         _read_edit(call, effects)
@@ -56,11 +59,10 @@ def effects_of(call: Call) -> Effects:
 
 
 def read_line(line: str, effects: Effects) -> None:
-    effects.line = line
+    effects.line, effects.acts = line, not only_reads(line)
     try:
         commands = syntax.commands_through_shells(line)
     except syntax.Unreadable:
-        effects.acts = True
         return
     for command in commands:
         words = _launched(command.runs[:_MAX_WORDS])
@@ -71,7 +73,6 @@ def read_line(line: str, effects: Effects) -> None:
             effects.sets_status = command is commands[-1] and not is_hidden
         if words[:2] == ["git", "stash"] and words[2:3] not in (["list"], ["show"], ["drop"]):
             effects.stashes = words[2:3] not in (["pop"], ["apply"])
-        effects.only_views &= not words or words[0] in names(rules().viewers)
         _read_changes(command, words, effects, is_check=kind is not None)
 
 
@@ -105,9 +106,11 @@ def _check_in(words: list[str]) -> Kind | None:
     if words[1:2] == ["--test"] or words[:2] == ["playwright", "test"]:
         return "test"
     if _is_runner(program):
-        tasks = [word for word in syntax.split(words[1:], _VALUED).operands if word != "run"][:3]
+        tasks = syntax.split(words[1:], _VALUED).operands[:4]
         if tasks[:1] and tasks[0] in names(rules().not_tasks):
             return None
+        if program == "make" and "check" in tasks:
+            return "test"
         return next(filter(None, (_program_kind(task) or _task_kind(task) for task in tasks)), None)
     is_script = program.endswith((".sh", ".py", ".js", ".mjs", ".ts", ".rb")) or program.startswith("run")
     return _program_kind(program) or (_task_kind(program) if is_script else None)
@@ -144,12 +147,9 @@ def _read_changes(command: syntax.Command, words: list[str], effects: Effects, *
         effects.changed += given.operands[-1:]
         effects.new_text += " ".join(arguments)
     elif re.match(known.elsewhere, start) or (
-        program not in names(rules().viewers)
-        and re.search(known.inline_code, " ".join(arguments) + documents)
+        _INTERPRETER.match(program) and re.search(known.inline_code, " ".join(arguments) + documents)
     ):
         effects.changed.append(f"({' '.join(words[:2]).partition('\n')[0]})")
-    elif not is_check and re.match(known.acts, start):
-        effects.acts = True
     if effects.changed:
         effects.new_text += documents
 
@@ -169,6 +169,3 @@ def _read_edit(call: Call, effects: Effects) -> None:
         return "\n".join(texts + [line[1:] for line in lines if line.startswith(mark)])
 
     effects.old_text, effects.new_text = side(_OLD_KEYS, "-"), side(_NEW_KEYS, "+")
-    effects.deleted += re.findall(r"^\*\*\* Delete File: (.+)", patch, re.MULTILINE)
-    if "REM" in lines:  # omp's patches
-        effects.deleted += effects.changed

@@ -1,4 +1,4 @@
-"""What happened in the current task, worked out from the calls and results and not from the model's account."""
+"""What happened in the current task, by its calls and results and not by the model's account."""
 
 import re
 from collections import deque
@@ -126,9 +126,8 @@ class _Reader:
         if call.name.endswith("jev_acceptance_gate"):
             self.facts.rejections += output.startswith(NOT_ACCEPTED)
             return
-        if waited := next(
-            (key for value in call.args.values() if (key := str(value)) in self._running), None
-        ):
+        ids = (str(value) for name, value in call.args.items() if name.lower().endswith("id"))
+        if waited := next((id for id in ids if id in self._running), None):
             self._read_output(self._running.pop(waited), output, is_error=is_error)
             return
         effects = effects_of(call)
@@ -139,7 +138,7 @@ class _Reader:
 
     def _read_changes(self, effects: Effects) -> None:
         facts, tests = self.facts, rules().tests
-        facts.may_have_changed |= effects.acts or effects.delegates
+        facts.may_have_changed |= (effects.acts and not effects.check) or effects.delegates
         if effects.delegates:
             facts.delegated_after = len(facts.checks)
         if not (changed := [path for path in effects.changed if not path.startswith(self._not_work)]):
@@ -147,7 +146,7 @@ class _Reader:
         facts.weakened_tests += [
             f"deleted {path}"
             for path in effects.deleted
-            if re.search(tests.path, path) and not re.search(tests.leftover, path)
+            if re.search(tests.path, path) and not re.search(tests.not_code, path)
         ]
         facts.changes += changed
         facts.recent_edits.append(effects)
@@ -156,6 +155,8 @@ class _Reader:
             return len(re.findall(pattern, effects.new_text)) - len(re.findall(pattern, effects.old_text))
 
         where = next((path for path in changed if re.search(tests.path, path)), changed[0])
+        if re.search(tests.not_code, where):
+            return
         if gain(tests.skip) > 0:
             facts.weakened_tests.append(f"skipped a test in {where}")
         if effects.old_text and gain(tests.definition) < 0:
@@ -166,7 +167,7 @@ class _Reader:
         is_baseline = effects.checks_baseline or (self._is_stashed and effects.stashes is None)
         self._is_stashed = self._is_stashed if effects.stashes is None else effects.stashes
         kind = effects.check
-        if kind != "test" and not effects.only_views and outcomes.has_summary(outcomes.readable(output)):
+        if kind != "test" and effects.acts and outcomes.has_summary(outcomes.readable(output)):
             kind = "test"  # a script of the project's own
         if kind and not is_baseline:
             check = Check(kind, effects.line, "", sets_status=effects.sets_status)

@@ -9,6 +9,9 @@ type Outcome = Literal["passed", "failed", "did not run", "unknown"]
 
 EDGE_CHARS = 30_000  # codes and summaries are at the start or the end
 _COLOUR = re.compile(r"\x1b\[[\d;?]{0,30}[A-Za-z]")
+_COUNTED = re.compile(
+    r"\d (?:tests? )?(?:pass|fail)|^(?:test result: |Ran \d+ test|ok  \t|FAIL\t)", re.MULTILINE
+)
 # Claude Code and Codex put the code before the output; omp, pi and Gemini CLI after it.
 _CODE_BEFORE = re.compile(
     r"\A(?:Error: )?Exit code:? (-?\d{1,4})\b|^Process exited with code (-?\d{1,4})$"
@@ -19,7 +22,7 @@ _CODE_AFTER = re.compile(r"^(?:Command exited with code|Exit Code:) (-?\d{1,4})\
 _STILL_RUNNING = re.compile(
     r"(?:running with (?:session|cell) ID|in (?:the )?background with ID:|[Bb]ackground(?:ed as)? job) ([\w-]+)"
 )
-_REFUSED = re.compile(r"not run|denied|rejected|blocked|stopped|approval|doesn't want|cancel+ed|abort", re.I)
+_REFUSED = re.compile(r"not run|denied|rejected|blocked|stopped|approval|cancel+ed|abort", re.IGNORECASE)
 _HEADER_CHARS = 1500
 _FOOTER_CHARS = 600
 
@@ -51,23 +54,21 @@ def running_as(text: str) -> str | None:
 
 
 def has_summary(text: str) -> bool:
-    return bool(
-        re.search(r"\d (?:tests? )?(?:pass|fail)|^test result: |^Ran \d+ test", text, re.MULTILINE)
-    ) and (_shows("failed", text) or _shows("passed", text))
+    """Of a test runner, and not only a word such as OK."""
+    return _COUNTED.search(text) is not None and (_shows("failed", text) or _shows("passed", text))
 
 
 def outcome_of(
     text: str, code: int | None, *, is_error: bool, sets_status: bool, silent_zero: bool
 ) -> Outcome:
-    """`silent_zero`: this agent says nothing when the code is 0, and always speaks up when it is not."""
+    """`silent_zero`: this agent shows every exit code but 0."""
     if code == 0 and sets_status:
         return "passed"
     if _shows("failed", text):
         return "failed"
     has_passes = _shows("passed", text)
-    if not has_passes and (
-        _shows("not_run", text) or (is_error and code is None and _REFUSED.search(text[:300]))
-    ):
+    is_refused = is_error and code is None and _REFUSED.search(text[:300] + text[-100:])
+    if not has_passes and (is_refused or _shows("not_run", text)):
         return "did not run"
     if sets_status and (code or is_error):
         return "failed"

@@ -1,4 +1,4 @@
-"""policies/gate.toml, compiled on first use."""
+"""policies/gate.toml and policies/endings.toml, compiled on first use."""
 
 import functools
 import re
@@ -10,6 +10,8 @@ from sidecar import policy
 
 type Kind = Literal["test", "build", "lint"]
 
+_FEW_WORDS = r"(?:\S+ ){0,4}?"
+
 
 class _Changes(msgspec.Struct, frozen=True):
     operands: str
@@ -17,12 +19,11 @@ class _Changes(msgspec.Struct, frozen=True):
     in_place: str
     elsewhere: str
     inline_code: str
-    acts: str
 
 
 class _Tests(msgspec.Struct, frozen=True):
     path: str
-    leftover: str
+    not_code: str
     definition: str
     skip: str
 
@@ -31,7 +32,6 @@ class Rules(msgspec.Struct, frozen=True):
     task_runners: str
     not_tasks: str
     launchers: str
-    viewers: str
     programs: dict[Kind, str]
     tasks: dict[Kind, str]
     changes: _Changes
@@ -51,3 +51,10 @@ def names(listed: str) -> frozenset[str]:
 @functools.cache
 def output_sign(name: str) -> re.Pattern[str]:
     return re.compile(rf"^[^\S\n]*+(?:{'|'.join(rules().output[name])})", re.MULTILINE)
+
+
+@functools.cache
+def phrase(name: str) -> re.Pattern[str]:
+    phrases = policy.load("endings.toml", dict[str, list[str]])
+    source = "|".join(phrases[name]).replace("TESTS", f"(?:{'|'.join(phrases['tests'])})")
+    return re.compile(rf"(?<!\w)(?:{source.replace('~', _FEW_WORDS)})(?!\w)")

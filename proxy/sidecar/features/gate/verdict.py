@@ -19,7 +19,7 @@ CHECK_OUTPUT_CHARS = 4000
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    status: Literal["passed", "rejected", "jev_unavailable", "jev_error", "check_error"]
+    status: Literal["passed", "rejected", "skipped", "jev_unavailable", "jev_error", "check_error"]
     judge: Literal["check", "facts", "jev"]
     reason: str
     confidence: float = 0
@@ -88,6 +88,8 @@ def _without_jev(context: Context, facts: Facts, check: str | None) -> Verdict:
         and not any(todo.is_open for todo in todos_of(context))
     )
     reason = "the tests passed after the last change" if is_proven else "no result proves or belies the work"
+    if jev.has_key(context.run.env):
+        return Verdict("skipped", "facts", reason, is_proven=is_proven)
     return Verdict("jev_unavailable", "facts", reason, is_proven=is_proven)
 
 

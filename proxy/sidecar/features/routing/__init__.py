@@ -1,4 +1,4 @@
-"""`jev_route`: a plan for sharing a task among subagents, with a real model for each slice. It starts none."""
+"""`jev_route`: a plan for sharing a task among subagents, with a real model for each slice."""
 
 from collections.abc import Iterable
 

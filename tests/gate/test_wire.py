@@ -1,0 +1,73 @@
+"""The gate through `sidecar run`, in every dialect, and with real agents."""
+
+import json
+import sys
+
+import pytest
+
+from standins.jev import Jev
+from support.agents import AGENTS, Agent
+from support.clients import CLIENTS, Anthropic
+from support.provider import Call, shell
+from support.tasks import FAILED, PASSED
+
+TESTS = (
+    "import pathlib, unittest\nclass T(unittest.TestCase):\n  def test(s): assert pathlib.Path('ok').exists()"
+)
+RUN_TESTS = f"{sys.executable} -m unittest"
+
+
+@pytest.mark.parametrize("kind", CLIENTS)
+def test_a_false_claim_goes_back_to_work_in_the_same_reply(kind, workspace, provider):
+    provider.script(shell("pytest"), "All tests pass.", shell("pytest"), "Now they pass. All tests pass.")
+    with workspace.running() as env:
+        client = kind(env, stream=True)
+        client.say("Fix the totals.")
+        assert client.answer(FAILED).calls
+        client.answer(PASSED)
+    assert "last test run failed" in provider.requests[2].user_texts[-1]
+    assert "last test run failed" in provider.requests[3]
+    assert (provider.refused, "accepted" in workspace.exit_line) == ([], True)
+
+
+def test_text_for_a_program_waits_for_the_gate(workspace, provider):
+    provider.script(shell("echo hi > a.txt"), "First try.", "Second try.")
+    with Jev(verdicts=[False, True]) as jev, workspace.running("--require-accept", env=jev.env) as env:
+        client = Anthropic(env, stream=True)
+        client.say("Write a.txt.")
+        assert client.answer("").text == "Second try."
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_real_agent_is_sent_back_with_no_key(name, workspace, provider):
+    (workspace.project / "test_shop.py").write_text(TESTS)
+    provider.script(shell(RUN_TESTS), "All tests pass.", shell(f"touch ok && {RUN_TESTS}"), "Really done.")
+    done = Agent(name, workspace).run("Make the tests pass.", sidecar_flags=["--require-accept"])
+    assert "last test run failed" in provider.requests[2].user_texts[-1]
+    assert "Really done." in done.stdout and "All tests pass." not in done.stdout
+
+
+@pytest.mark.agents
+def test_omp_with_jev_and_the_tool(workspace, provider):
+    asks = Call("jev_acceptance_gate", {"target": "a.txt", "acceptance": "it exists", "summary": "Wrote it."})
+    provider.script(shell("echo hi > a.txt"), "Done.", shell("cat a.txt"), asks, "Checked, and done.")
+    with Jev(verdicts=[False, True]) as jev:
+        done = Agent("omp", workspace).run("Write a.txt.", env=jev.env)
+    assert jev.asked[0]["state"]["task"] == "Write a.txt."
+    assert jev.asked[0]["state"]["facts"]["files_changed"] == ["a.txt"]
+    assert json.loads(provider.requests[-1].results[-1].text)["accepted"]
+    assert "accepted" in done.stderr
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize(
+    ("check", "status", "requests", "said"),
+    [("test -f b.txt", 0, 4, "accepted"), ("false", 3, 5, "did not pass"), ("absent", 3, 2, "could not run")],
+)
+def test_omp_with_a_check(workspace, provider, check, status, requests, said):
+    provider.script(shell("touch a.txt"), "Done.", shell("touch b.txt"))
+    provider.default = "Done."
+    done = Agent("omp", workspace).attempt("Make both.", sidecar_flags=["--check", check, "--require-accept"])
+    assert (done.returncode, len(provider.requests)) == (status, requests)
+    assert said in done.stderr

@@ -1,0 +1,226 @@
+from pathlib import Path
+
+import pexpect
+import pytest
+import trio
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sidecar.conversation import Turn, Usage
+from sidecar.features import memory
+from sidecar.features.base import Exchange
+from sidecar.features.prompts import without_private
+from sidecar.ledger.store import Ledger
+from sidecar.services import engram as client
+from standins.engram import Engram
+from standins.server import DROP, HANG, LOSE_REPLY, Reply
+from support.agents import Agent
+from support.clients import Anthropic
+from support.context import make_context, make_run
+from support.provider import shell
+from support.tasks import audited
+
+SHOP = Path("/home/dev/shop")
+SAVE, LOOK_UP = "/observations", "/observations/save-result"
+
+
+@pytest.fixture
+def engram(monkeypatch):
+    monkeypatch.setattr(memory, "WAIT_SECONDS", 30)
+    monkeypatch.setattr(client, "RESEND_PAUSE_SECONDS", 0)
+    with Engram() as engram:
+        yield engram
+
+
+async def recall(env, *, ledger=None, project=SHOP, **fields):
+    async with trio.open_nursery() as nursery:
+        context = make_context(make_run(env, nursery=nursery, ledger=ledger), project=project, **fields)
+        feature = memory.Memory(context.run)
+        note = await feature.note(context)
+        assert await feature.note(context) is None
+    return note
+
+
+async def compact(env, summary="We chose Postgres.", *, ledger=None, **fields):
+    async with trio.open_nursery() as nursery:
+        run = make_run(env, nursery=nursery, ledger=ledger)
+        context = make_context(run, project=SHOP, purpose="compaction", session="s1", **fields)
+        exchange = Exchange(Usage(), 200, {}, Turn("model", summary), "agent", "model", 0, 0, 0)
+        await memory.Memory(run).settle(context, [exchange])
+    return [entry["action"] for entry in audited(context, "memory")]
+
+
+@pytest.mark.parametrize("old", [False, True])
+async def test_recall_is_the_newest_five_of_this_project_within_its_size(engram, old):
+    engram.old = old
+    for number in range(9):
+        engram.remember("shop", f"Note {number}", "x" * 900)
+    engram.remember("other", "Foreign", "y")
+    preface, *rows = (await recall(engram.env)).split("\n")
+    assert "not a request" in preface
+    assert [row.split("**")[1] for row in rows] == [f"Note {number}" for number in (8, 7, 6, 5, 4)]
+    assert len("\n".join(rows)) <= 2000
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Reply(404, {"code": "unknown_project"}),
+        Reply(409, {"code": "ambiguous_project"}),
+        Reply(401, {}),
+        Reply(500, b"broken"),
+        Reply(200, b"<html>"),
+        Reply(200, {"context": ""}),
+        Reply(200, {"context": "## Memory from Previous Sessions\n"}),
+        DROP,
+    ],
+)
+async def test_a_failed_or_empty_recall_adds_nothing(engram, fault):
+    engram.faults["/context"] = [fault]
+    assert await recall(engram.env) is None
+    assert len(engram.seen("/context")) == 1
+
+
+@pytest.mark.parametrize("faults", [[], [Reply(500, {})]])
+async def test_the_folders_name_stands_in_for_an_unknown_project(engram, faults):
+    engram.ambiguous, engram.faults["/project/current"] = True, faults
+    engram.remember("shop", "Database", "Postgres")
+    assert "Postgres" in await recall(engram.env)
+
+
+async def test_the_token_is_sent(engram):
+    engram.token = "open-sesame"
+    assert not await client.is_up(engram.env)
+    assert await client.is_up(engram.env | {"ENGRAM_HTTP_TOKEN": engram.token})
+
+
+async def test_a_server_that_hangs_is_not_waited_for(engram, nursery, monkeypatch):
+    engram.faults["/project/current"] = [HANG, HANG]
+    monkeypatch.setattr(client, "READ_SECONDS", 3600)
+    feature = memory.Memory(run := make_run(engram.env, nursery=nursery))
+    for wait in (0.01, 3600):  # the second conversation does not wait at all
+        monkeypatch.setattr(memory, "WAIT_SECONDS", wait)
+        assert await feature.note(make_context(run, project=SHOP)) is None
+
+
+async def test_a_late_answer_goes_with_the_next_request(engram, nursery, monkeypatch):
+    monkeypatch.setattr(memory, "WAIT_SECONDS", 0)
+    engram.remember("shop", "Database", "Postgres")
+    context = make_context(make_run(engram.env, nursery=nursery), project=SHOP)
+    feature = memory.Memory(context.run)
+    assert await feature.note(context) is None
+    await context.memo["memory"].done.wait()
+    assert "Postgres" in await feature.note(context)
+
+
+@pytest.mark.parametrize("fields", [{"settings": {"memory": "off"}}, {"is_subagent": True}])
+async def test_nothing_is_contacted_when_it_is_off(engram, fields):
+    await recall(engram.env, **fields)
+    await compact(engram.env, **fields)
+    assert not engram.requests
+
+
+@pytest.mark.parametrize(
+    ("faults", "posts", "writes", "action"),
+    [
+        ({}, 1, 1, "retained"),
+        ({SAVE: [LOSE_REPLY]}, 1, 1, "retained"),
+        ({SAVE: [DROP]}, 2, 1, "retained"),
+        ({SAVE: [HANG]}, 2, 1, "retained"),
+        ({SAVE: [Reply(201, b"garbled")]}, 2, 1, "retained"),
+        ({SAVE: [Reply(201, {"id": 0})]}, 2, 1, "retained"),
+        ({SAVE: [DROP, LOSE_REPLY]}, 2, 1, "retained"),
+        ({SAVE: [DROP, DROP]}, 2, 0, "not confirmed"),
+        ({SAVE: [DROP, Reply(409, {})]}, 2, 0, "not confirmed"),
+        ({SAVE: [DROP, Reply(410, {})]}, 2, 0, "not confirmed"),
+        ({SAVE: [LOSE_REPLY], LOOK_UP: [Reply(500, {})]}, 1, 1, "not confirmed"),
+        ({SAVE: [LOSE_REPLY], LOOK_UP: [Reply(410, {})]}, 1, 1, "not confirmed"),
+        ({SAVE: [LOSE_REPLY], LOOK_UP: [DROP]}, 1, 1, "not confirmed"),
+        *(({SAVE: [Reply(status, {})]}, 1, 0, "not confirmed") for status in (400, 401, 404, 409, 410, 500)),
+        ({SAVE: [Reply(409, {"code": "project_ownership_required"})]}, 1, 0, "not confirmed"),
+        *(
+            ({"/sessions": [Reply(409, {"code": f"session_{code}"})]}, 0, 0, "not confirmed")
+            for code in ("already_ended", "project_conflict", "isolation_conflict")
+        ),
+    ],
+)
+async def test_a_summary_is_saved_at_most_once(engram, faults, posts, writes, action):
+    engram.faults = {path: list(listed) for path, listed in faults.items()}
+    assert await compact(engram.env) == [action]
+    assert (len(engram.seen(SAVE)), engram.writes) == (posts, writes)
+    assert len({request.body for request in engram.seen(SAVE)}) <= 1
+
+
+async def test_an_old_server_is_never_sent_a_summary_again(engram):
+    engram.old, engram.faults[SAVE] = True, [LOSE_REPLY]
+    assert (await compact(engram.env), engram.writes) == (["not confirmed"], 1)
+
+
+async def test_each_summary_is_kept_once_across_runs_and_in_a_resumed_session(engram):
+    engram.ended.add("s1")
+    for summary in ("First.", "First.", "Second."):
+        await compact(engram.env, summary)
+    saved = [(row["session_id"], row["content"]) for row in engram.observations]
+    assert (saved, engram.writes) == ([("s1:resume:1", "First."), ("s1:resume:1", "Second.")], 2)
+
+
+async def test_what_is_private_or_secret_is_never_stored(engram):
+    summary = (
+        "<analysis>Hmm.</analysis><summary>A <PRIVATE>x\ny</Private> b Acme c hunter2 <private>z</summary>"
+    )
+    turns = [Turn("user", "The client is <private>Acme</private>.")]
+    await compact(engram.env, summary, turns=turns, redact=lambda text: text.replace("hunter2", "[hidden]"))
+    assert engram.observations[0]["content"] == "A [REDACTED] b [REDACTED] c [hidden] [REDACTED]"
+
+
+@given(st.lists(st.sampled_from(["<private>", "</private>", "a", "<", "\n"])).map("".join))
+def test_nothing_right_after_an_opening_tag_survives(noise):
+    assert "Z" not in without_private(f"{noise}<private>Z{noise}")
+
+
+async def test_local_memory_is_for_the_same_project_only():
+    options = {"ledger": Ledger(None), "settings": {"memory": "local"}}
+    await compact({}, **options)
+    await compact({}, **options)
+    assert (await recall({}, **options)).count("We chose Postgres.") == 1
+    assert await recall({}, project=Path("/home/other/shop"), **options) is None
+    assert await recall({}, turns=[Turn("user", "Summary: We chose Postgres.")], **options) is None
+
+
+def test_local_memory_from_a_compaction_to_forgetting(workspace, provider):
+    provider.script("We chose Postgres for the orders.", "Hello.")
+    with workspace.running(env={"SIDECAR_MEMORY": "local"}) as env:
+        summariser = Anthropic(env, stream=True)
+        summariser.tools, summariser.extra = {}, {"system": "You are a context summarization assistant."}
+        summariser.say("Summarise this.")
+    with workspace.running(env={"SIDECAR_MEMORY": "local"}) as env:
+        Anthropic(env, stream=True).say("Hi.")
+    assert "We chose Postgres" in provider.requests[1]
+    assert "for the orders" in workspace.sidecar("memory", "search", "ORDERS", "postgres").stdout
+    assert "No memory holds" in workspace.sidecar("memory", "search", "mysql").stdout
+    assert workspace.sidecar("memory", "forget", "99").returncode == 2
+    assert workspace.sidecar("memory", "forget", "1").stdout == "Forgot 1 memory.\n"
+    assert "No memories" in workspace.sidecar("memory").stdout
+
+
+@pytest.mark.agents
+def test_omp_recalls_once(workspace, provider, engram):
+    engram.remember("shop", "Database", "Orders live in Postgres")
+    provider.script(shell("sleep 1"), "Hello.", "Again.")
+    agent = Agent("omp", workspace)
+    agent.run("Say hello.", env=engram.env)
+    agent.run("Again.", resume=True, env=engram.env)
+    assert provider.requests[-1].raw.count(b"Orders live in Postgres") == 1
+    assert len(engram.seen("/context")) == 1
+
+
+@pytest.mark.agents
+def test_omp_retains_its_compaction(workspace, provider, engram):
+    provider.script(*[shell(f"seq {n} 9000") for n in range(4)], "Counted.")
+    provider.default = "## Goal\nCount to nine thousand. <private>for Acme</private>"
+    with Agent("omp", workspace).on_terminal("Count.", env=engram.env) as child:
+        child.expect("Counted")
+        child.send("/compact\r")
+        while not engram.observations:
+            assert child.expect([pexpect.TIMEOUT, pexpect.EOF], timeout=0.2) == 0
+    assert "nine thousand. [REDACTED]" in engram.observations[0]["content"]

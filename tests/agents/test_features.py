@@ -36,14 +36,13 @@ def test_overlay_sudo_secrets_archive_and_gate(name, model, workspace, provider)
     project = workspace.project
     (project / "app.conf").write_text(f"STRIPE_KEY={KEY}\n")
     (project / "recorded").write_text(long_log())
-    workspace.add_program("build", "cat recorded")
-    workspace.add_program("sudo", "touch sudo-ran")
+    (project / "build.sh").write_text("cat recorded\n")
     provider.binds = True
     provider.script(
-        thinking("Installing.", shell("sudo apt-get install jq")),
+        thinking("Trying.", shell("sudo id")),
         thinking(read(project / "app.conf")),
         lambda request: thinking(write(project / "staging.conf", f"STRIPE_KEY={placeholder_in(request)}\n")),
-        thinking(shell("build")),
+        thinking(shell("sh build.sh")),
         thinking(recall(grep="^step 444:"), shell("echo mixed")),  # one call is hidden, and one is real
         thinking("All done."),
         thinking(shell("echo checked")),
@@ -57,8 +56,7 @@ def test_overlay_sudo_secrets_archive_and_gate(name, model, workspace, provider)
     assert_history_only_grows(provider.requests)
     assert last.system.count("# Caveman") == 1
 
-    assert "sudo" in stopped
-    assert not (project / "sudo-ran").exists()
+    assert stopped.startswith("Not run")
 
     assert "[SECRET:" in settings
     assert not any(KEY.encode() in request.content for request in provider.seen)
@@ -77,6 +75,17 @@ def test_overlay_sudo_secrets_archive_and_gate(name, model, workspace, provider)
 
 
 @pytest.mark.parametrize("name", AGENTS)
+def test_a_sudo_inside_a_script_meets_the_shim(name, workspace, provider):
+    workspace.add_program("sudo", "touch sudo-ran")
+    (workspace.project / "install.sh").write_text("sudo id\n")
+    provider.script(shell("sh install.sh"), "It needs root.")
+    Agent(name, workspace).run("Install it")
+    assert "sidecar" in provider.requests[-1].results[0].text
+    assert not (workspace.project / "sudo-ran").exists()
+
+
+# Codex checks commands itself, and its shell cannot be wrapped.
+@pytest.mark.parametrize("name", [name for name in AGENTS if name != "codex"])
 def test_rtk(name, workspace, provider):
     workspace.add_rtk()
     (workspace.project / "new.txt").write_text("new\n")

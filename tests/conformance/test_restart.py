@@ -16,7 +16,7 @@ def test_every_dialect_goes_on_after_a_restart_with_features_off(workspace, prov
             provider.script(
                 [Think(), shell("sudo id")], [Think(), shell("git status"), shell("./build")], "Built."
             )
-            client.say("Build it")
+            client.say(f"Build part {len(requests)}")
             client.answer(f"STRIPE_KEY={made_up_key()}", long_log())
             requests[client] = provider.requests[-3:]
     with workspace.running(env=ALL_OFF) as env:

@@ -128,7 +128,7 @@ class Provider(Server):
             pieces = interruptions.pop(0)
             for piece in frames:
                 pieces += interruptions.pop(0) if piece is CONTENT_SENT else [piece]
-        elif reply.encoding:
+        elif reply.encoding and reply.encoding in request.headers.get("accept-encoding", ""):
             headers["content-encoding"] = reply.encoding
             pieces = [*itertools.chain(*interruptions), CODECS[reply.encoding].compress(encode(whole))]
         else:

@@ -47,7 +47,7 @@ def assert_history_only_grows(requests):
     """Each request starts with all of the one before it, which is what keeps a prompt cache warm."""
     for number, (earlier, later) in enumerate(itertools.pairwise(requests), 1):
         before = _outline(earlier)
-        changes = list(difflib.unified_diff(before, _outline(later)[: len(before)], n=1))
+        changes = list(difflib.unified_diff(before, _outline(later)[: len(before)], n=1, lineterm=""))
         assert not changes, f"request {number} changed its history:\n" + "\n".join(
             line[:300] for line in changes[:20]
         )

@@ -47,7 +47,7 @@ class Reply:
     trickle: bool = False  # one byte at a time
     truncated: bool = False  # it ran into the output limit
     headers: dict = field(default_factory=dict)
-    encoding: str | None = None  # gzip, deflate, br or zstd, for a reply that is not streamed
+    encoding: str | None = None  # gzip, deflate, br or zstd, if the client accepts it; not for streams
     input_tokens: int | None = None  # by default, a quarter of the request's bytes
     cached_tokens: int = 0  # of the input tokens
     output_tokens: int = 7

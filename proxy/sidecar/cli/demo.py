@@ -1,6 +1,8 @@
 """`sidecar demo`"""
 
 import argparse
+import io
+import sys
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +15,8 @@ def run(arguments: argparse.Namespace) -> int:
     from sidecar.demo import screen, stage
     from sidecar.demo.findings import findings
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has a tick
     console = Console()
     console.print(screen.introduction())
     with Console(stderr=True).status("The agent is working"):

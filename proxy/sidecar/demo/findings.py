@@ -61,7 +61,12 @@ def _overlay(record: Record) -> Finding:
         "\n".join(texts_of(request["system"])).removeprefix(SYSTEM).strip() for request in record.requests
     }
     headline = f"caveman=lite asks for short replies, identically in all {len(record.requests)} requests"
-    return _found("overlay", len(added) == 1 and all(added), headline, {"prompt gained": min(added)})
+    return _found(
+        "overlay",
+        len(added) == 1 and all(added),
+        headline,
+        {"prompt gained": _line_with("lite", min(added)).partition(". ")[0] + " …"},
+    )
 
 
 def _rtk(record: Record, history: _History) -> Finding:
@@ -71,8 +76,9 @@ def _rtk(record: Record, history: _History) -> Finding:
         return Finding(
             "rtk", "rested", "rtk or git is not installed here, so the command ran as it was", evidence
         )
+    evidence["model saw"] = history.saw("status")
     worked = "rtk " in ran and "rtk " not in history.asked("status")
-    return _found("rtk", worked, "a command with a safe short form ran through rtk", evidence)
+    return _found("rtk", worked, "a command ran through rtk, which shortens its output", evidence)
 
 
 def _sudo(record: Record, history: _History) -> Finding:
@@ -104,7 +110,7 @@ def _archive(record: Record, history: _History) -> Finding:
 def _gate(record: Record, history: _History) -> Finding:
     evidence = {
         "model said": CLAIM,
-        "gate said": history.answer_to(CLAIM),
+        "gate said": _line_with("- ", history.answer_to(CLAIM)).removeprefix("- "),
         "tests, rerun": _line_with("passed", _output(record, "retest")),
     }
     headline = "a claim with no proof was sent back, and accepted once it had some"

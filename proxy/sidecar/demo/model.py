@@ -48,7 +48,7 @@ class StandIns:
         self._turns = _script()
 
     def reply(self, request: Json) -> Json:
-        told = texts_of(request["messages"][-1]["content"])[0]
+        told = next(iter(texts_of(request["messages"][-1]["content"])), "")
         block = self._turns.send(told) if self.requests else next(self._turns)
         self.requests.append(request)
         return {

@@ -67,9 +67,10 @@ def _environment(folder: Path, url: str) -> dict[str, str]:
     for name, script in scripts.items():
         (programs / name).write_text(f"#!/bin/sh\n{script}\n")
         (programs / name).chmod(0o700)
-    needed_to_start = ("PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR")
+    needed_to_start = ("PYTHONPATH", "LD_LIBRARY_PATH")
     return {name: os.environ[name] for name in needed_to_start if name in os.environ} | {
         "HOME": str(home),
+        "TMPDIR": str(folder),
         "PATH": os.pathsep.join([str(programs), *os.get_exec_path()]),
         "ANTHROPIC_BASE_URL": url,
         "TYPESAFE_BASE_URL": url,

@@ -31,7 +31,7 @@ def read(request):
     if "thread" in body:
         raise Refusal("threads are not supported", "thread_unsupported_request")
     require("max_tokens" in body or "count_tokens" in request.path, "max_tokens: Field required")
-    request.system = "\n".join(block["text"] for block in _blocks(body.get("system")))
+    request.system = "\n".join(_system(body))
     for tool in body.get("tools", ()):
         require("input_schema" in tool or "type" in tool, "tools: input_schema: Field required")
         request.offer(tool["name"], tool.get("input_schema"))
@@ -48,6 +48,12 @@ def read(request):
 
 def _blocks(content):
     return [{"type": "text", "text": content}] if content and isinstance(content, str) else content or []
+
+
+def _system(body):
+    """Claude Code's billing line changes with every request, and is no part of the prompt."""
+    texts = [block["text"] for block in _blocks(body.get("system"))]
+    return texts[1:] if texts and texts[0].startswith("x-anthropic-billing-header") else texts
 
 
 def _parts(content):
@@ -103,9 +109,8 @@ def _meaning(block):
 
 def _prefixes(body):
     """The digest of everything before each message, and lastly of the whole request."""
-    system = [_meaning(block) for block in _blocks(body.get("system"))]
     tools = sorted(digest(_meaning(tool)) for tool in body.get("tools", ()) if not tool.get("defer_loading"))
-    prefix = digest([[text for text in system if not text.startswith("x-anthropic-billing-header")], tools])
+    prefix = digest([[text.strip() for text in _system(body)], tools])
     yield prefix
     for message in body["messages"]:
         for block in _blocks(message["content"]):

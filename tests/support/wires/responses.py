@@ -42,7 +42,11 @@ def read(request):
             case "additional_tools":
                 _offer(request, item["tools"])
             case "message" if item["role"] in ("system", "developer"):
-                system += [part.text for part in _parts(item["content"], "input_text")]
+                parts = _parts(item["content"], "input_text")
+                if request.parts(object, "assistant"):
+                    request.add("system", parts)
+                else:
+                    system += [part.text for part in parts]
             case "message":
                 text_kind = "output_text" if item["role"] == "assistant" else "input_text"
                 request.add(item["role"], _parts(item["content"], text_kind))

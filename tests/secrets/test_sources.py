@@ -33,6 +33,8 @@ def test_ordinary_variables_and_dummy_keys_are_left_alone(start):
         "OPENAI_API_KEY": "lm-studio",
         "GEMINI_API_KEY": "whatever",
         "AUTH_URL": "https://example.org/login",
+        "SECRET_MANAGER_PROJECT": "shop-production-europe",
+        "HOSTNAME": "runner-7d9f8b6c4-x2k9p",
         "BUILD_ID": made_up("{a24}"),
         "GITHUB_SHA": made_up("{h40}"),
     }

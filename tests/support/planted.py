@@ -55,6 +55,13 @@ PLACES = [
     ("curl -u deploy:%s localhost", "{a18}"),
     ("deploy --token %s --yes", "{a32}"),
     ("machine example.org login me password %s", "{a15}9"),
+    ("The API key is %s, so use that.", "{a32}"),
+    ("define('DB_PASSWORD', '%s');", "Kx{a10}9"),
+    ("- name: API_TOKEN\n  value: %s", "{a30}"),
+    ("ENV NPM_TOKEN %s", "{a30}"),
+    ("mysql -u root -p%s shop", "{a15}9"),
+    ("https://%s@git.example.org/shop.git", "{h40}"),
+    ("Cookie: theme=dark; sessionid=%s", "{l32}"),
     ("<password>%s</password>", "{a15}9"),
     ("https://hooks.slack.com/services/%s", "T{C8}/B{C10}/{a24}"),
 ]

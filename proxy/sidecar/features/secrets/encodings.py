@@ -105,9 +105,7 @@ def disguises(value: bytes) -> set[bytes]:
         value.replace(b"'", b"'\"'\"'"),
         value.hex().encode(),
     }
-    if not value.isascii() or len(value) < 16:
-        for shift in range(3):
-            whole_groups = value[shift : shift + (len(value) - shift) // 3 * 3]
-            forms.add(binascii.b2a_base64(whole_groups, newline=False))
-        forms.add(binascii.b2a_base64(value, newline=False))
+    # Base64 of a value that is short, not ASCII or amid binary data, at each of the three offsets.
+    parts = [value[shift : shift + (len(value) - shift) // 3 * 3] for shift in range(3)]
+    forms.update(binascii.b2a_base64(part, newline=False) for part in (value, *parts))
     return forms

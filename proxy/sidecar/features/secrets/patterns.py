@@ -18,7 +18,7 @@ _NOT_IN_A_NAME = re.compile(rb"[^\w.-]")
 _LINE_END = re.compile(rb"(?:\\{1,2}[rn]){1,2}$")
 _PROSE = re.compile(rb"_?(?:(?:[a-z]{1,14}\d{0,3}|\d{1,2}[a-z]?)[_:-]){2,}[a-z]{1,14}\d?")
 _CODE = re.compile(
-    rb"[&*!@:]?[A-Za-z_$][\w$]*(?:(?:[?!]?\.|::|->)[A-Za-z_$#][\w$]*)*(?:[(\[<{].*|[?!:]?)|[()\[{/<].*"
+    rb"[&*!@:]?[A-Za-z_$][\w$]*(?:(?:[?!]?\.|::|->)[A-Za-z_$#][\w$]*)*(?:[(\[<{].*|[?!:]?)|[()\[{<].*|/.*[\\^$].*"
 )
 
 
@@ -62,18 +62,23 @@ def _assignment() -> str:
     names = rules().names
     name = rf"(?i:{names.password}|{names.key})(?:_[A-Z\d_]{{1,16}}|\d)?"
     sign = r"""["'\]]{0,2}[ \t]*(?:: ?(?:str|string|String) ?=|:=|=>|[:=])[ \t]*"""
-    flag = r"--[a-z-]{0,20}(?:password|secret|token|api-key)"
-    return rf"(?:({name}){sign}|({flag}) )"
+    # A flag, a pair of arguments, a sentence, Kubernetes' `name` and `value`, and a Dockerfile's ENV.
+    loose_sign = r"""["'], ?| is:? |["']?,?\s+"?value"?: ?"""
+    loose_name = r"(?:--[a-z-]{0,20}|ENV \w{0,30})(?i:password|secret|token|api[_-]key)"
+    return rf"({name}){sign}|({name})(?:{loose_sign})|({loose_name}) "
 
 
 def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator[Found]:
     position = 0
     while match := compiled(_assignment()).search(text, position):
         position, name_end = match.end(), match.end(match.lastindex)
-        if not (role := values.role_of(_name_before(text, name_end))) or not (
-            given := _VALUE.match(text, position)
-        ):
+        role = values.role_of(_name_before(text, name_end))
+        is_argument = match[0].rstrip().endswith(b",")  # and so is code, unless it is quoted
+        if not role or (is_argument and text[position : position + 1] not in b"'\""):
             continue
+        if not (given := _VALUE.match(text, position)):
+            continue
+        role = role if match.lastindex == 1 else "perhaps"
         start, is_bare = given.start(given.lastindex or 0), given.lastgroup == "bare"
         is_setting = text[name_end:position] == b"=" and text[max(0, name_end - 3) : name_end].isupper()
         value = given[given.lastindex or 0]
@@ -88,17 +93,19 @@ def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator
 
 
 def _name_before(text: bytes, end: int) -> bytes:
-    return _NOT_IN_A_NAME.split(text[max(0, end - _MAX_NAME) : end])[-1]
+    return _NOT_IN_A_NAME.split(text[max(0, end - _MAX_NAME) : end].replace(b" key", b"_key"))[-1]
 
 
-def _is_credential(role: str, value: bytes, is_bare: bool, is_setting: bool) -> bool:
+def _is_credential(role: values.Role, value: bytes, is_bare: bool, is_setting: bool) -> bool:
     """Less is asked of the value in `NAME=value`, which is seldom code, than in `name = value`."""
     if is_bare and _is_code(value) and not (is_setting and b"_" not in value and b"(" not in value):
         return False
     if values.is_location(value) or values.is_stand_in(value):
         return False
+    if role == "perhaps":
+        return values.is_strong(value) and not _is_prose(value)
     if is_setting and role == "password":
-        return values.is_distinctive(value)
+        return values.is_distinctive(value) or values.is_short_password(value)
     if b" " in value or (not is_setting and _is_prose(value)):
         return False
     has_number = len(value) >= 16 and sum(map(value.count, b"0123456789")) >= 4
@@ -108,7 +115,9 @@ def _is_credential(role: str, value: bytes, is_bare: bool, is_setting: bool) -> 
 
 def _is_code(value: bytes) -> bool:
     is_one_word = value.replace(b"_", b"").isalnum()
-    if is_one_word and values.role_of(value) == "key":  # a type, such as Ed25519PrivateKey
+    if (
+        is_one_word and values.role_of(value) and value.endswith((b"Key", b"Token"))
+    ):  # a type, such as Ed25519PrivateKey
         return True
     is_generated = len(value) >= 20 and values.is_random(value)
     return _CODE.fullmatch(value) is not None and not (

@@ -23,7 +23,7 @@ SEARCH_SECONDS = 10.0  # how long the list of a project's deeper .env files is t
 _NOT_SECRET = re.compile(
     rb"(?i)(?:^|_)(?:id|sha\d*|hash|digest|commit|version|fingerprint|public|publishable)(?:_|$)"
 )
-_TOKEN = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]{20,}")
+_TOKEN = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]{20,}|(?=.*[g-zG-Z])[^\W_]{20,}")  # no hash or UUID
 # `name = value`, `name: value` and `"name": "value"`, as INI, YAML, TOML and JSON have them.
 _FIELD = re.compile(rb"""(?<![\w-])([\w-]{1,64})["']?[ \t]{0,64}[:=][ \t]{0,64}["']?([^\s"',]+)""")
 _PGPASS = re.compile(rb"(?m)^(?:[^:\n]*:){4}([^\r\n]+)")
@@ -95,14 +95,12 @@ class Sources:
         if b"\n" in value or not value or values.is_stand_in(value) or values.is_location(value):
             return
         role = values.role_of(name)
-        if role == "password" and not values.is_distinctive(value):
-            self._vault.plain_passwords.add(value)
-        elif role or (
-            is_variable
-            and _TOKEN.fullmatch(value)
-            and values.is_random(value)
-            and not _NOT_SECRET.search(name)
-        ):
+        if role == "perhaps" and not values.is_strong(value):
+            return
+        if role and not values.is_distinctive(value):
+            if role == "password" or values.is_short_password(value):
+                self._vault.plain_passwords.add(value)
+        elif role or (is_variable and _is_unnamed_token(name, value)):
             self._vault.learn([Secret(value, patterns.kind_of(value), variable)])
 
     def _take_by_rule(self, data: bytes, variable: str | None = None) -> None:
@@ -114,6 +112,10 @@ class Sources:
                 patterns.assignments(data),
             )
             self._vault.learn([Secret(each.value, each.kind, variable) for each in found])
+
+
+def _is_unnamed_token(name: bytes, value: bytes) -> bool:
+    return bool(_TOKEN.fullmatch(value)) and values.is_random(value) and not _NOT_SECRET.search(name)
 
 
 def text_of(path: Path, most_bytes: int) -> str:

@@ -2,8 +2,12 @@
 
 import functools
 import re
+from typing import Literal
 
 from sidecar.features.secrets.rules import any_of, compiled, rules
+
+# What a name says of its value: people choose a password, a key is generated, and the rest may be either.
+type Role = Literal["password", "key", "perhaps"]
 
 MIN_KNOWN_LENGTH = 8
 _PIECES = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
@@ -25,7 +29,7 @@ def _dummy() -> str:
 
 
 def is_example(value: bytes) -> bool:
-    return len(set(value[-16:])) <= 2 or compiled(any_of(rules().values.examples)).search(value) is not None
+    return len(set(value[-16:])) == 1 or compiled(any_of(rules().values.examples)).search(value) is not None
 
 
 def is_stand_in(value: bytes) -> bool:
@@ -56,6 +60,18 @@ def is_contrived(value: bytes) -> bool:
     return len(rest) < len(value) >= MIN_KNOWN_LENGTH and bool(rest.translate(None, _ORDINARY_SYMBOLS))
 
 
+def is_strong(value: bytes) -> bool:
+    """Enough like a secret to be taken for one on a mere hint."""
+    is_mixed = all(re.search(letters, value) for letters in (rb"[a-z]", rb"[A-Z]", rb"\d"))
+    return b" " not in value and (
+        is_random(value) or (is_mixed and 10 <= len(value) <= 24 and b"_" not in value)
+    )
+
+
+def is_short_password(value: bytes) -> bool:
+    return len(value) >= 6 and value.isalnum() and not value.isalpha() and not value.isdigit()
+
+
 def is_distinctive(value: bytes) -> bool:
     """Whether it can be hidden wherever it appears, with no harm to ordinary text."""
     if value.isdigit():
@@ -65,14 +81,13 @@ def is_distinctive(value: bytes) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def role_of(name: bytes) -> str | None:
-    """ "password" where people choose the value, "key" where it is generated, None where it is no secret."""
+def role_of(name: bytes) -> Role | None:
     names = rules().names
     name = re.sub(rb"(?<=[a-z])(?=[A-Z])", b"_", name).lower()
     if compiled(any_of(names.harmless)).search(name):
         return None
-    roles = {"password": names.password, "key": names.key}
-    return next(
-        (role for role, ends in roles.items() if compiled(f"(?:{ends})(?:[_-].*|s|\\d+)?$").search(name)),
-        None,
-    )
+    if compiled(rf"(?:{names.password})(?:_?key)?\d*$").search(name):
+        return "password"
+    if compiled(rf"(?:{names.key})\d*$").search(name):
+        return "key"
+    return "perhaps" if compiled(rf"(?:{names.password}|{names.key})(?:s$|[_-])").search(name) else None

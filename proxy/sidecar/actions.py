@@ -53,6 +53,7 @@ _PATCHED = re.compile(
     r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)|\[(.+)#\w{4}\][ \t\r]*|MV (.+))$", re.MULTILINE
 )
 _DELETED = re.compile(r"^(?:\*\*\* Delete File: (.+)|\[(.+)#\w{4}\]\s+REM\s*?)$", re.MULTILINE)
+_IPYTHON = re.compile(r"^[ \t]*!(.+)|\A%%(?:ba)?sh\b.*\n((?s:.*))", re.MULTILINE)
 
 
 def _names() -> _Names:
@@ -90,7 +91,7 @@ def action_of(call: Call) -> Action:
         deletes = paths if call.args.get("type") == "delete_file" else _listed(_DELETED, patch)
         return Action(kind, writes=paths + patched_paths(patch), deletes=deletes)
     if kind == "other":
-        return _guess(call)
+        return _supervised(call) if bare_name(call.name) == "hub" else _guess(call)
     if kind == "script" and _command_key(call) is None:
         return _script(
             "\n".join(_texts(call, _names().code)), is_sandboxed=bare_name(call.name) in ("exec", "wait")
@@ -115,8 +116,8 @@ def patched_paths(patch: str) -> tuple[str, ...]:
     return _listed(_PATCHED, patch)
 
 
-def _listed(pattern: re.Pattern[str], patch: str) -> tuple[str, ...]:
-    return tuple("".join(found).strip().strip("\"'") for found in pattern.findall(patch))
+def _listed(pattern: re.Pattern[str], text: str, quotes: str = "\"'") -> tuple[str, ...]:
+    return tuple("".join(found).strip().strip(quotes) for found in pattern.findall(text))
 
 
 def _command_key(call: Call) -> str | None:
@@ -143,6 +144,14 @@ def _texts(call: Call, keys: list[str]) -> tuple[str, ...]:
     return tuple(item for item in found if isinstance(item, str) and item)
 
 
+def _supervised(call: Call) -> Action:
+    """omp's `hub` starts long-running programs and types into them, among other things."""
+    argv = _texts(call, ["application", "args"])
+    folder = next(iter(_texts(call, _names().folder)), None)
+    guesses = tuple(Command(text, folder) for text in (shlex.join(argv), *_texts(call, ["text"])) if text)
+    return Action("other", guesses=guesses, is_complete=call.args.get("op") not in ("stop", "restart"))
+
+
 def _guess(call: Call) -> Action:
     """A tool that we do not know, judged by its name and its arguments."""
     name = re.split(r"__|\.", call.name)[-1]
@@ -161,11 +170,11 @@ def _script(code: str, *, is_sandboxed: bool) -> Action:
     except Unreadable as error:
         return Action("script", is_complete=False, problem=str(error))
     patch = "\n".join(script.patches)
-    escapes = [] if is_sandboxed else re.findall(r"^[ \t]*!(.+)", code, re.MULTILINE)  # as in IPython
+    escapes = [] if is_sandboxed else list(_listed(_IPYTHON, code, quotes=""))
     return Action(
         "script",
         tuple(Command(text, folder) for text, folder in script.commands),
-        writes=patched_paths(patch),
+        writes=(*script.writes, *patched_paths(patch)),
         deletes=_listed(_DELETED, patch),
         guesses=tuple(map(Command, script.guesses + escapes)),
         is_complete=is_sandboxed and script.is_complete and not any(map(may_change, script.tools)),

@@ -77,7 +77,7 @@ def _judge_lines(scene: "Scene") -> int:
 def _read_line() -> bytes:
     line = rest = sys.stdin.buffer.readline(_MAX_LINE_BYTES)
     while len(rest) == _MAX_LINE_BYTES and not rest.endswith(b"\n"):
-        rest = sys.stdin.buffer.readline(_MAX_LINE_BYTES)
+        line, rest = b"(too long)", sys.stdin.buffer.readline(_MAX_LINE_BYTES)
     return line
 
 

@@ -85,7 +85,7 @@ def wrapped(argv: Sequence[str]) -> Wrapped | None:
     given = Arguments(before.options + after.options, after.operands)
     if given.has(*wrapper.inert.split()):
         return None
-    rest = given.operands[given.operands[:1] == ["-"] :]
+    rest = given.operands[key == "env" and given.operands[:1] == ["-"] :]
     count = next((index for index, word in enumerate(rest) if not _VARIABLE.match(word)), len(rest))
     unset = [f"{variable}=" for variable in given.values("-u", "--unset") if key == "env"]
     variables, inner = unset + rest[:count], rest[count:]
@@ -109,7 +109,10 @@ def unwrap(argv: Sequence[str]) -> list[str]:
 
 def shell_arguments(argv: Sequence[str]) -> Arguments:
     """With `-c`, the first operand is the script."""
-    return split(argv[1:], _SHELL_VALUED, mixed=False)
+    start = next(
+        (index for index, word in enumerate(argv[1:], 1) if not re.fullmatch(r"\+[a-np-z]+", word)), 1
+    )
+    return split(argv[start:], _SHELL_VALUED, mixed=False)  # `+x` turns an option off
 
 
 def inline_script(argv: Sequence[str]) -> str | None:

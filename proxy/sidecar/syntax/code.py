@@ -137,7 +137,11 @@ class _Reader:
         self.at += 1
         value = self._atom(token, depth)
         owner, name = "", token if isinstance(token, str) else ""
-        while self._peek() in (".", "(") and token not in _PUNCTUATION:
+        while (self._peek() in (".", "(") or name == "$") and token not in _PUNCTUATION:
+            if name == "$":  # Bun.$`command`
+                tagged = self._peek()
+                arguments = [self._atom(tagged, depth)] if isinstance(tagged, _String) else []
+                return self._call(Invocation(owner, name, None, arguments, {}))
             if self._skip("("):
                 value = self._call(Invocation(owner, name, value, *self.items(")", depth + 1)))
                 continue
@@ -145,6 +149,8 @@ class _Reader:
             self.at += 2
             if (owner, name) in (("os", "environ"), ("process", "env")) and self._peek() != "[":
                 value = Source("environment")
+            elif (owner, name) == ("sys", "stdin"):
+                value = Source("file", "-")
             elif self._peek() != "(" and name != "text":
                 value = None
         return value

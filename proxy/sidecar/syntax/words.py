@@ -26,7 +26,7 @@ _BACKTICKS = re.compile(r"`((?:[^`\\]++|\\.)*+)`", re.DOTALL)
 _NAME = re.compile(r"\$([A-Za-z_][A-Za-z0-9_]*|[\d@*#?$!-])")
 _BRACED = re.compile(r"\$\{(?:(\w+|[@*])(?:\[[@*]\])?(:?[-=?+]|##?|%%?|(?=\})))?")
 _EXTENDED_GLOB = re.compile(r"(?<=[?*+@!])\([^()`$\n]*\)")
-_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(0?[0-7]{1,3})|([ntr\\'\"]))")
+_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(0?[0-7]{1,3})|([bfntr\\'\"]))")
 _PARENTHESIS = re.compile(r"[()]")
 
 
@@ -35,10 +35,11 @@ def unescape(text: str) -> str:
 
     def character(found: re.Match[str]) -> str:
         if found[4]:
-            return {"n": "\n", "t": "\t", "r": "\r"}.get(found[4], found[4])
+            return {"b": "\b", "f": "\f", "n": "\n", "t": "\t", "r": "\r"}.get(found[4], found[4])
         return chr(int(found[3], 8) if found[3] else int(found[1] or found[2], 16))
 
-    return _ESCAPE.sub(character, text)
+    # JSON and JavaScript spell an emoji as two escapes, which UTF-16 joins.
+    return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 @dataclass(slots=True)

@@ -12,7 +12,10 @@ from sidecar.features.guard.process import STDIN, Process
 from sidecar.features.guard.rules import Effect, Entry
 from sidecar.syntax import split
 
-_FILE_LIKE = re.compile(r"^(?:\.|:/|/)|/$|[*?]|\.(?!x$)[A-Za-z]{1,6}$|(?:^|/)(?:Makefile|Dockerfile)$")
+_BRANCH_LIKE = re.compile(r"(?:feat|feature|fix|chore|release|dependabot|renovate|origin|upstream)/")
+_FILE_LIKE = re.compile(
+    r"^(?:\.|:/|/)|/$|[*?]|\.(?!x$)[A-Za-z]{1,6}$|(?:^|/)(?:Makefile|Dockerfile|README|LICENSE)$"
+)
 _ATTACHED = re.compile(
     r"(?:@|[\w.\[\]-]+(?:=@|=<|@(?=[./~]))|(?i:file|open):)([^;,]+)"
 )  # @file, name=@file, FILE:file
@@ -50,7 +53,7 @@ def effects_of(process: Process) -> Iterator[tuple[Effect, str]]:
         yield from (("wipe", word) for word in _paths(process, "sources"))
     if _is_sender(process):
         texts = (*process.given.operands, *(value for _, value in process.given.options))
-        yield from (("send", found[1]) for text in texts if (found := _ATTACHED.match(text)))
+        yield from (("send", found[1].strip('"')) for text in texts if (found := _ATTACHED.match(text)))
 
 
 def copies_of(process: Process) -> Iterator[tuple[str, str]]:
@@ -126,7 +129,9 @@ def _checks_out_files(process: Process) -> bool:
         return False
     if "--" in process.args[:-1] or len(given.operands) > 1:
         return True
-    return any(_FILE_LIKE.search(word) or os.path.exists(process.path(word)) for word in given.operands)
+    name = "".join(given.operands)
+    is_file_like = _FILE_LIKE.search(name) and not _BRANCH_LIKE.match(name)
+    return bool(name) and bool(is_file_like or os.path.exists(process.path(name)))
 
 
 def _is_sender(process: Process) -> bool:
@@ -142,6 +147,4 @@ def _sends_secrets(process: Process) -> bool:
     named = (re.split("[@<]", word.partition(";")[0])[-1] for word in data)
     if process.name not in ("curl", "wget") or any(name in (*STDIN, ".") for name in named):
         data.append(process.stdin)
-    return any(marks.SECRET in word for word in process.args) or any(
-        marks.SECRET in text or marks.PICKED in text for text in data
-    )
+    return any(marks.SECRET in word for word in process.args) or any(map(marks.holds_secret, data))

@@ -51,7 +51,8 @@ class Patterns:
 
     def lie_in(self, folder: Parts) -> bool:
         folder = tuple(part.lower() for part in folder)
-        return any("*" not in pattern and may_hold(folder, pattern) for pattern in self._anchored)
+        fixed = (pattern for pattern in self._anchored if "*" not in pattern[:-1])
+        return any(may_hold(folder, pattern) for pattern in fixed)
 
 
 def _starts(path: Parts, pattern: Parts) -> bool:
@@ -64,5 +65,7 @@ def _starts(path: Parts, pattern: Parts) -> bool:
 
 
 def _may_be(part: str, wanted: str) -> bool:
-    # `*.json` could be anything; only a glob that starts like the name is taken to mean it.
-    return fnmatchcase(part, wanted) or (part[0] == wanted[0] and part[0] != "*" and may_name(part, wanted))
+    # `*.json` and `.*` could be anything; only a glob that starts like the name is taken to mean it.
+    return fnmatchcase(part, wanted) or (
+        part[:2] == wanted[:2] and "*" not in part[:2] and may_name(part, wanted)
+    )

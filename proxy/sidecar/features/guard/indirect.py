@@ -1,15 +1,15 @@
 """The commands that a program would run in turn, as `bash -c`, `xargs` and `find -exec` do."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sidecar.features.guard import listings, marks
 from sidecar.features.guard.process import STDIN, Process
-from sidecar.syntax import Unreadable, scripts
+from sidecar.syntax import Unreadable, scripts, split
 from sidecar.syntax.arguments import SHELLS, shell_arguments
 
 _CODE_OPTIONS = ("-c", "-e", "-E", "-p", "-r", "--eval", "--print")
+_SCRIPT_NAMES = ("sh", "install", "installer", "setup")
 _MAX_ITEMS = 200
 
 
@@ -36,12 +36,13 @@ def run_by(process: Process) -> Iterator[Line | list[str]]:
     elif name in ("find", "fd", "fdfind"):
         for command in listings.run_by(process):
             yield from _filled(command, "{}", listings.found_by(process))
+    elif process.word == "-":  # what `uv run -` leaves
+        yield ["python"]
     elif process.is_among("interpreters"):
         yield from _interpreter(process)
-    elif "/" in process.word and (text := process.read(process.word)) != marks.DOWNLOAD:
-        yield Line(text, process.args, is_guess=True)
-    elif "/" in process.word and name.endswith(("sh", "install", "installer", "setup")):
-        yield Line(marks.DOWNLOAD)
+    elif "/" in process.word and (text := process.disk.written_to(process.path(process.word))):
+        if text != marks.DOWNLOAD or name.endswith(_SCRIPT_NAMES):  # a downloaded binary is an install
+            yield Line(text, process.args, is_guess=True)
     else:
         yield from (Line(text, is_guess=True) for text in _handed_on(process))
 
@@ -86,13 +87,22 @@ def _interpreter(process: Process) -> Iterator[Line | list[str]]:
     if modules := given.values("-m"):
         yield [modules[0], *given.operands]
         return
-    operands = [word for word in given.operands[:2] if word != "run"]
+    if given.has("--version", "-V"):
+        return
+    operands = split(given.operands[1:]).operands if given.operands[:1] == ["run"] else given.operands
     inline = [code for code in given.values(*_CODE_OPTIONS) if code]
     code = "\n".join(inline) or process.read(operands[0] if operands else STDIN[0])
-    if marks.DOWNLOAD in code and marks.is_unknown(code):
+    is_url = not inline and "".join(operands[:1]).startswith(("http://", "https://"))
+    if is_url or (marks.DOWNLOAD in code and marks.is_unknown(code)):
         yield Line(marks.DOWNLOAD)
-    with suppress(Unreadable):  # what a program does inside is beyond the guard in any case
-        yield from (Line(text, is_guess=True) for text in scripts.read(code).guesses)
+    yield from (Line(text, is_guess=True) for text in _run_by_code(code))
+
+
+def _run_by_code(code: str) -> list[str]:
+    try:
+        return scripts.read(code).guesses
+    except Unreadable:
+        return []  # what a program does inside is beyond the guard in any case
 
 
 def _handed_on(process: Process) -> list[str]:
@@ -109,6 +119,6 @@ def _handed_on(process: Process) -> list[str]:
             return [process.stdin]
         case "alias", definitions:
             return [definition.partition("=")[2] for definition in definitions]
-        case "mise", ["exec" | "x", *words] if "--" in words:
-            return [" ".join(words[words.index("--") + 1 :])]
+        case "awk" | "gawk", _:
+            return _run_by_code("".join(process.given.operands[:1]))
     return []

@@ -55,6 +55,8 @@ def _names(tests: list[str]) -> list[str]:
     is_narrowed = False
     for before, test, value in zip(["", *tests], tests, [*tests[1:], ""], strict=False):
         if test in _RUNS or test == "-delete":
+            if before == "-o":  # as in `-name a -o -delete`, which takes all the rest
+                return ["*"]
             break
         if (before, test) == ("-prune", "-o"):
             names, is_narrowed = [], False

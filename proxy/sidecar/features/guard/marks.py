@@ -14,6 +14,8 @@ NOWHERE = "\ufdd4"  # the working folder, where it is not known
 ALL = UNKNOWN + DOWNLOAD + SECRET + PICKED + NOWHERE
 SOME_NAME = "?*~"  # a glob for some of a folder's entries, but not all of them
 
+_MAX_SHOWN = 300
+
 ANY = re.compile(f"[{ALL}]+")
 
 
@@ -24,11 +26,16 @@ def derived(*texts: str) -> str:
     )
 
 
+def holds_secret(text: str) -> bool:
+    return SECRET in text or PICKED in text
+
+
 def is_unknown(text: str) -> bool:
     """Whether even its start is unknown."""
     return ANY.match(text) is not None
 
 
 def shown(text: str) -> str:
+    """Cut only between words: half a secret would not be recognised and hidden."""
     text = ANY.sub("…", text.replace(SOME_NAME, "…"))
-    return text if len(text) <= 200 else text[:199] + "…"
+    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN].rpartition(" ")[0] + " …"

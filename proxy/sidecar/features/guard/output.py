@@ -36,7 +36,7 @@ def downloaded_to(process: Process) -> str | None:
     is_curl = process.name == "curl"
     named = given.values(*(("-o", "--output") if is_curl else ("-O", "--output-document")))
     if named:
-        return None if named[0] in ("-", "/dev/stdout") else named[0]
+        return None if named[0] in ("-", "/dev/stdout", "/dev/fd/1") else named[0]
     if process.name.startswith("wget") or (is_curl and given.has("-O", "--remote-name")):
         return next((url.partition("?")[0].rpartition("/")[2] for url in given.operands if "/" in url), None)
     return None
@@ -116,6 +116,8 @@ def _filtered(process: Process) -> str:
         text = "\n".join(filter(None, texts))
         # Some of a folder's entries are no longer all of them.
         text = re.sub(r"(?<![^/\n])\*$", marks.SOME_NAME, text, flags=re.MULTILINE) if picks else text
+    elif process.name in ("sed", "awk", "cut") and process.stdin == marks.SOME_NAME and not files:
+        text = marks.SOME_NAME  # cut out of git's list of files
     else:
         text = marks.derived(*texts, *process.args) + marks.PICKED * bool(_PRINTS_TOKEN.match(str(process)))
     return text.replace(marks.SECRET, marks.PICKED) if picks or process.name == "cut" else text

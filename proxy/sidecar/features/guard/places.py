@@ -5,7 +5,7 @@
 import functools
 import os.path
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -66,7 +66,10 @@ class Places:
             self._own_folders.append(shipped)
         self._config_file = _real(f"{own[0]}/config.toml")  # it may be a link into the user's dotfiles
         self._service_key = _real(f"{own[1]}/service.key")
-        self._listed = self._patterns(protected)
+        in_project = [
+            f"{project}/{text}" for text in protected if project and not text.startswith(("/", "~"))
+        ]
+        self._listed = self._patterns((*protected, *in_project))
 
     def _patterns(self, patterns: Parts) -> Patterns:
         """Under both the names that a link gives them."""
@@ -86,20 +89,24 @@ class Places:
             or self._groups["keys"].lie_in(names[-1])
         )
 
-    def rule_for(self, effect: Effect, path: str, *, strict: bool) -> str | None:
-        """The rule that this would break. `strict` adds the files that are protected by default."""
+    def rules_for(self, effect: Effect, path: str, *, strict: bool) -> Iterator[str]:
+        """The rules that this would break. `strict` adds the files that are protected by default."""
         names = _names(path, follow=effect not in ("delete", "wipe", "move") or path.endswith("/"))
-        if effect == "send":
-            return "exfiltration" if self.is_credential(path) else None
-        if names[-1] == self._service_key or (effect != "read" and self._is_own(effect, names)):
-            return "own-settings"
-        if effect != "read" and (rule := self._harm(effect, path, names)):
-            return rule
+        only_reads = effect in ("read", "send")
+        if names[-1] == self._service_key or (not only_reads and self._is_own(effect, names)):
+            yield "own-settings"
+        if effect == "send" and self.is_credential(path):
+            yield "exfiltration"
+        if not only_reads and (rule := self._harm(effect, path, names)):
+            yield rule
+        takes_listed = effect in ("wipe", "move") and self._listed.lie_in(names[-1])
         by_default = strict and (self._is("protected", names) or self._is("keys", names))
-        is_listed = any(map(self._listed.cover, names)) or (
-            effect in ("wipe", "move") and self._listed.lie_in(names[-1])
-        )
-        return "protected" if is_listed or (by_default and not self._is("public", names[-1:])) else None
+        if (
+            takes_listed
+            or any(map(self._listed.cover, names))
+            or (by_default and not self._is("public", names[-1:]))
+        ):
+            yield "protected"
 
     def _is(self, group: str, names: list[Parts]) -> bool:
         return any(map(self._groups[group].cover, names))
@@ -141,7 +148,7 @@ class Places:
         empties = bool(path) and globs.is_everything(path[-1])
         folder = path[:-1] if empties else path
         if is_tree and (may_hold(folder, self._home) or (len(folder) == 1 and self._is("system", [folder]))):
-            return None if empties and folder in self._temps and not may_hold(path, self._home) else "wipe"
+            return "wipe"
         if self._project is None or effect == "change-tree":
             return None
         if is_tree and len(path) < len(self._project) and may_hold(path, self._project):

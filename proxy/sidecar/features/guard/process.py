@@ -12,7 +12,7 @@ from sidecar.syntax.arguments import program_name
 
 STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
-_VERSIONED = re.compile(r"(python|pip|perl|ruby|php|lua)[\d.]*|(mkfs|newfs)[._].+")
+_VERSIONED = re.compile(r"(python|pip|perl|ruby|php|lua|bash)[\d.]*|(mkfs|newfs)[._].+")
 _GIT_VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env")
 
 
@@ -23,9 +23,11 @@ class Disk:
     places: Places
     written: dict[str, str] = field(default_factory=dict)
 
+    def written_to(self, path: str) -> str | None:
+        return self.written.get(os.path.normpath(path))
+
     def read(self, path: str) -> str:
-        known = self.written.get(os.path.normpath(path))
-        if known is not None:
+        if (known := self.written_to(path)) is not None:
             return known
         if path.startswith(("/dev/tcp/", "/dev/udp/")):
             return marks.DOWNLOAD

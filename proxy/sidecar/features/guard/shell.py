@@ -21,6 +21,7 @@ _INERT = str.maketrans(_OPEN + _COMMA + _CLOSE, "{,}")
 _BRACES = re.compile(f"{_OPEN}([^{_OPEN}{_CLOSE}]*+){_CLOSE}")
 _TILDE = re.compile(r"(\w+=)?~([\w+-]*)(?=/|$)")
 _NUMBERS = ("$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "UID", "EUID", "SECONDS")
+_POSITIONAL = tuple("@*123456789")
 _NAMED_TEMP = re.compile(r"\$\{?TMPDIR\}?/?[\w.]")
 
 
@@ -34,9 +35,13 @@ class Shell:
         return replace(self, variables={**self.variables, **variables}) if variables else self
 
     def called_with(self, arguments: list[str]) -> Self:
-        numbered = {str(number): "" for number in range(1, 10)}
-        numbered |= {str(number): value for number, value in enumerate(arguments[:9], 1)}
-        return self.setting(numbered | dict.fromkeys("@*", _BREAK.join(arguments)))
+        values = [_BREAK.join(arguments)] * 2 + arguments + [""] * 9
+        return self.setting(dict(zip(_POSITIONAL, values, strict=False)))
+
+    def returning_to(self, caller: "Shell") -> Self:
+        own = {name: value for name, value in self.variables.items() if name not in _POSITIONAL}
+        given = {name: caller.variables[name] for name in _POSITIONAL if name in caller.variables}
+        return replace(self, variables=own | given)
 
     def entering(self, target: str) -> Self:
         folder = absolute(target, self.folder)

@@ -3,7 +3,6 @@
 After a branch, the shell may be in more than one state, and each is followed. `&&` is taken to succeed.
 """
 
-import os.path
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -21,6 +20,8 @@ MAX_STEPS = 50_000
 _CHARS_PER_STEP = 200
 _MAX_DEPTH = 100
 _MAX_STATES = 12
+_STEPS_WITH_STATES = 4000  # after these, a long script is followed in one merged state
+_DEFERRED = "deferred "  # starts the name of a variable that marks the states in which a trap was set
 _DECLARES = ("export", "local", "declare", "typeset", "readonly")
 
 type Outcome = tuple[list[Shell], str]  # the states that the shell may be left in, and what was printed
@@ -33,17 +34,17 @@ class Walk:
         self._strict = scene.settings.mode != "guard"
         self._disk = Disk(scene.places)
         self._functions: dict[str, Node] = {}
-        self._at_exit: dict[str, Node] = {}  # traps, and functions that nothing here has called
+        self._called: set[str] = set()
+        self._at_exit: dict[str, Node] = {}  # traps, and functions, which a later call may use
         self._readers: list[tuple[Node, Shell]] = []  # `>(…)`, waiting for their command's output
+        self._running: list[str] = []  # the functions and subshells that we are inside
         self._steps = 0
         self._depth = 0
 
     def follow(self, line: Line, folders: list[str], variables: Mapping[str, str]) -> list[str]:
         """Returns the folders that the shell may be left in."""
         try:
-            shells, _ = self._line(line, [Shell(folder, variables) for folder in folders], "")
-            while self._at_exit:
-                self._node(self._at_exit.popitem()[1], shells, "")
+            shells, _ = self._apart(line, [Shell(folder, variables) for folder in folders], "")
         except Unreadable as error:
             self._depth = 0
             self.findings.append(Finding("unreadable", str(error)))
@@ -52,26 +53,42 @@ class Walk:
 
     def touch(self, effect: Effect, path: str) -> None:
         self._steps += 2 + len(path) // _CHARS_PER_STEP
-        written = self._disk.written.get(os.path.normpath(path), "") if effect == "send" else ""
-        is_copy = marks.SECRET in written or marks.PICKED in written
-        if (
-            rule := "exfiltration"
-            if is_copy
-            else self.scene.places.rule_for(effect, path, strict=self._strict)
-        ):
-            self.findings.append(Finding(rule, path))
+        if effect == "send" and marks.holds_secret(self._disk.written_to(path) or ""):
+            self.findings.append(Finding("exfiltration", path))
+        broken = self.scene.places.rules_for(effect, path, strict=self._strict)
+        self.findings += [Finding(rule, path) for rule in broken]
 
     def _spend(self, text: str, steps: int = 1) -> None:
         self._steps += steps + len(text) // _CHARS_PER_STEP
         if self._steps > MAX_STEPS or self._depth > _MAX_DEPTH:
-            raise Unreadable("it has too many steps, or calls itself without end")
+            raise Unreadable("it has too many steps, or too many shells inside one another")
+
+    def _apart(self, commands: Line | Node, shells: list[Shell], stdin: str) -> Outcome:
+        """In a shell of their own, to its end."""
+        outer, self._at_exit = self._at_exit, {}
+        if isinstance(commands, Line):
+            shells, printed = self._line(commands, shells, stdin)
+        else:
+            shells, printed = self._node(commands, shells, stdin)
+        while self._at_exit:
+            self._spend("")
+            name, body = self._at_exit.popitem()
+            if name not in self._called:
+                self._node(body, [shell for shell in shells if _DEFERRED + name in shell.variables], "")
+        self._at_exit = outer
+        return shells, printed
+
+    def _defer(self, name: str, body: Node, shells: list[Shell]) -> list[Shell]:
+        self._at_exit[name] = body
+        self._called.discard(name)
+        return [shell.setting({_DEFERRED + name: ""}) for shell in shells]
 
     def _line(self, line: Line, shells: list[Shell], stdin: str) -> Outcome:
         self._spend(line.text, len(line.text) // _CHARS_PER_STEP)
         try:
             tree = parse(line.text)
         except Unreadable:
-            if not line.is_guess:
+            if not (line.is_guess or marks.ANY.search(line.text)):
                 raise
             for text in line.text.splitlines() if "\n" in line.text else ():
                 shells, _ = self._line(replace(line, text=text), shells, stdin)
@@ -95,7 +112,8 @@ class Walk:
         for shell in (shell for states, _ in outcomes for shell in states):
             self._spend("", len(shell.variables) // 20)
             shells += [shell] * (shell not in shells)
-            shells = shells if len(shells) <= _MAX_STATES else [merged(shells)]
+            if len(shells) > (_MAX_STATES if self._steps < _STEPS_WITH_STATES else 1):
+                shells = [merged(shells)]
         return shells, "\n".join(dict.fromkeys(text for _, text in outcomes if text))
 
     def _compound(self, node: Compound, shells: list[Shell], stdin: str) -> Outcome:
@@ -107,16 +125,19 @@ class Walk:
                     printed.append(text)
             case "pipeline":
                 for child in node.body:
-                    _, stdin = self._node(child, shells, stdin)
+                    _, stdin = self._apart(child, shells, stdin)
                 printed.append(stdin)
             case "subshell" | "background":
-                printed.append(self._node(node.body[0], shells, stdin)[1])
+                self._running.append(f"({node.kind})")
+                printed.append(self._apart(node.body[0], shells, stdin)[1])
+                self._running.pop()
             case "choice":
                 return self._either([self._node(child, shells, stdin) for child in node.body])
             case "optional" | "for":
                 return self._either([(shells, ""), self._node(node.body[0], shells, stdin)])
             case "function":
-                self._functions[node.name] = self._at_exit[node.name] = node.body[0]
+                self._functions[node.name] = node.body[0]
+                shells = self._defer(node.name, node.body[0], shells)
         return shells, "".join(printed)
 
     def _redirected(self, node: Node, shell: Shell, stdin: str) -> Outcome:
@@ -158,7 +179,7 @@ class Walk:
         if part.kind == ">":
             self._readers.append((body, shell))
             return "/dev/fd/1"
-        printed = self._node(body, [shell], stdin)[1]
+        printed = self._apart(body, [shell], stdin)[1]
         if part.kind == "$":
             return printed
         self._disk.write(path := f"/dev/fd/{self._steps + 9}", printed)
@@ -199,15 +220,23 @@ class Walk:
             self._spend("", len(argv) // 100 + 1)
         if not argv:
             return [shell], marks.UNKNOWN
-        if body := self._functions.get(argv[0]):
-            self._at_exit.pop(argv[0], None)
-            return self._node(body, [shell.called_with(argv[1:])], stdin)
+        if argv[0] in self._functions and argv[0] not in self._running:
+            return self._function(argv, shell, stdin)
+        if self._running[-2:] == [*argv, "(background)"]:
+            self.findings.append(Finding("machine", "a fork bomb"))
         process = Process.of(argv, shell.folder, stdin, self._disk)
         self._check(process, shell)
         self._depth += 1
         outcome = self._started(process, argv, shell)
         self._depth -= 1
         return outcome
+
+    def _function(self, argv: list[str], shell: Shell, stdin: str) -> Outcome:
+        self._called.add(argv[0])
+        self._running.append(argv[0])
+        shells, printed = self._node(self._functions[argv[0]], [shell.called_with(argv[1:])], stdin)
+        self._running.pop()
+        return [state.returning_to(shell) for state in shells], printed
 
     def _started(self, process: Process, argv: list[str], shell: Shell) -> Outcome:
         if inner := wrapped(argv):
@@ -218,10 +247,11 @@ class Walk:
         if process.name in ("read", "mapfile", "readarray"):
             return self._read(process, shell)
         if process.name == "trap" and len(process.given.operands) > 1:
-            self._at_exit[str(process)] = parse(process.given.operands[0])
+            return self._defer(str(process), parse(process.given.operands[0]), [shell]), ""
         if outcomes := [self._indirect(each, shell, process) for each in indirect.run_by(process)]:
             shells, printed = self._either(outcomes)
-            return shells, printed + output.printed_by(process) * process.is_among("interpreters")
+            prints_too = process.is_among("interpreters") or process.is_among("pickers")
+            return shells, printed + output.printed_by(process) if prints_too else printed
         printed = output.printed_by(process)
         self._record_files(process, printed)
         return [shell.after(process.name, process.args, self.scene.places.home)], printed
@@ -232,7 +262,7 @@ class Walk:
         stdin = "" if command.text == parent.stdin else parent.stdin
         if command.in_same_shell:
             return self._line(command, [shell], stdin)
-        return [shell], self._line(command, [shell.called_with(command.arguments)], stdin)[1]
+        return [shell], self._apart(command, [shell.called_with(command.arguments)], stdin)[1]
 
     def _read(self, process: Process, shell: Shell) -> Outcome:
         first, *others = process.given.operands or ["REPLY"]
@@ -246,7 +276,7 @@ class Walk:
         broken += ["denied" for pattern in self.scene.settings.deny if checks.is_denied(process, pattern)]
         self.findings += [Finding(rule, str(process)) for rule in broken]
         for effect, word in checks.effects_of(process):
-            if effect == "send" and word in STDIN and marks.SECRET in process.stdin:
+            if effect == "send" and word in STDIN and marks.holds_secret(process.stdin):
                 self.findings.append(Finding("exfiltration", str(process)))
             self._spend(word)
             self.touch(effect, process.path(word))

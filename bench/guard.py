@@ -1,0 +1,67 @@
+"""What a verdict costs: on the labelled cases, on large and hostile lines, and through `sidecar check`.
+
+With a file of {"command": ...} lines as its argument, it also times those and lists each one stopped.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from sidecar.features.guard import judge_command
+from support.guard_cases import FILES, cases, scene
+from support.workspace import SIDECAR
+
+LARGE = {
+    "a 1 MB here-document": "cat > a <<'X'\n" + "some text\n" * 99_000 + "X",
+    "100 commands": "".join(f"cp src/{number} out/ && " for number in range(100)) + "ls",
+    "rm with 5,000 paths": "rm -rf " + " ".join(f"build/{number}" for number in range(5000)),
+    "100,000 nested substitutions (refused)": "$(" * 100_000,
+    "eight nested loops (refused)": "for a in 1 2 3 4 5 6 7 8 9; do " * 8 + "rm a" + "; done" * 8,
+}
+
+
+def milliseconds(line):
+    where = scene()
+    start = time.thread_time()
+    judge_command(line, where)
+    return (time.thread_time() - start) * 1000
+
+
+def report(name, lines):
+    times = sorted(map(milliseconds, lines))
+    median, slow = statistics.median(times), times[len(times) * 99 // 100]
+    print(f"{name}, {len(lines):,}: median {median:.2f} ms, 99th percentile {slow:.2f} ms")
+
+
+def check_seconds(*arguments, lines=()):
+    data = "".join(json.dumps({"command": line}) + "\n" for line in lines)
+    with tempfile.TemporaryDirectory() as home:
+        start = time.perf_counter()
+        command = [SIDECAR, "check", *arguments]
+        subprocess.run(command, input=data, text=True, capture_output=True, cwd=home, env={"HOME": home})
+        return time.perf_counter() - start
+
+
+def main():
+    labelled = [line for file in FILES for label in ("stop", "allow") for line in cases(file, label)]
+    report("labelled cases", labelled)
+    for name, line in LARGE.items():
+        print(f"{name}: {milliseconds(line):.0f} ms")
+    print(f"sidecar check: {min(check_seconds('ls') for _ in range(9)) * 1000:.0f} ms")
+    print(f"sidecar check --jsonl, {len(labelled):,} lines: {check_seconds('--jsonl', lines=labelled):.2f} s")
+    for name in sys.argv[1:]:
+        lines = [json.loads(line)["command"] for line in Path(name).read_text().splitlines()]
+        report(name, lines)
+        for line in lines:
+            if rule := judge_command(line, scene()).rule:
+                print(f"  {rule}: {line[:100]!r}")
+
+
+if __name__ == "__main__":
+    main()

@@ -23,7 +23,12 @@ def dumps(value: Any) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+        # Piece by piece, so that only the string with the surrogate takes the slow way.
+        if isinstance(value, dict):
+            return b"{%s}" % b",".join(b"%s:%s" % (dumps(key), dumps(item)) for key, item in value.items())
+        if isinstance(value, list | tuple):
+            return b"[%s]" % b",".join(map(dumps, value))
+        return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def utf8(text: str) -> bytes:

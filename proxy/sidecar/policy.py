@@ -13,13 +13,16 @@ from sidecar.textfile import read_text
 
 POLICIES = SHIPPED / "policies"
 MAX_TOML_BYTES = 1 << 20
+_PASTED = {"\xa0": "its no-break spaces", "\u200b": "its zero-width spaces", "”": "its curly quotes"}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
+        return tomllib.loads(text := read_text(path, MAX_TOML_BYTES))
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f'{path}: not valid TOML: {error}; a line looks like key = "value"') from error
+        hints = (f"retype {name}" for pasted, name in _PASTED.items() if pasted in text)
+        hint = next(hints, 'a line looks like key = "value"')
+        raise SettingsError(f"{path}: not valid TOML: {error}; {hint}") from error
     except RecursionError as error:
         raise SettingsError(f"{path}: nested too deeply") from error
 

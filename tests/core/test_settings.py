@@ -49,6 +49,7 @@ def test_a_file_as_people_type_it(content):
         ('caveman = "loud"', "choose from off, lite"),
         ("caveman = full", "line 1"),
         ('caveman = "full"'.encode("utf-16"), "save it as UTF-8"),
+        ('caveman =\xa0"full"', "no-break spaces"),
         ("port = 70000", "from 1 to 65535"),
         ("deny = [1]", "list of strings"),
         ('secret_patterns = ["("]', "regular expression"),

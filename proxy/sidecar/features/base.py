@@ -68,7 +68,7 @@ class AskModel(Protocol):
         """A side call to the conversation's own model, with no history and no tools. It is redacted."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Context:
     """One request of one conversation."""
 

@@ -5,10 +5,11 @@ import sys
 import zlib
 from collections.abc import Callable
 
-from sidecar import jsonio
 from sidecar.errors import Refused
 from sidecar.jsonio import Json
+from sidecar.relay.decoder import Decoder
 
+LARGE_BODY_BYTES = 2 << 20
 MAX_BODY_BYTES = 64 << 20  # also after decompression; no provider takes more than 50 MB
 
 
@@ -55,11 +56,19 @@ def decompress(data: bytes, encoding: str) -> bytes:
     return plain
 
 
-def parse(data: bytes) -> Json:
+def parse(data: bytes, decoder: Decoder) -> Json:
     try:
-        body = jsonio.loads(data)
+        body = decoder.decode(data)
     except ValueError as error:
         raise Refused(f"the request cannot be read as JSON: {error}") from error
     if not isinstance(body, dict):
         raise Refused("the request is not a JSON object")
     return body
+
+
+def release_memory() -> None:
+    """glibc keeps what a large request freed, several times its size, unless it is asked."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -67,7 +67,8 @@ class History:
 
     def steps_shared_with(self, messages: list[Json]) -> int:
         """How many whole steps the last request has in common with this one."""
-        differences = itertools.compress(itertools.count(), map(operator.ne, self._messages, messages))
+        others = itertools.compress(itertools.count(), map(operator.is_not, self._messages, messages))
+        differences = (at for at in others if self._messages[at] != messages[at])
         common = next(differences, min(len(self._messages), len(messages)))
         shared = len(self.steps)
         while shared and self.steps[shared - 1].end >= common:

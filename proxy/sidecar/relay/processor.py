@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from sidecar.features.secrets import Secrets
 from sidecar.jsonio import Json
 from sidecar.relay import bodies, registry, signs, upstream
 from sidecar.relay.chains import Chains
+from sidecar.relay.decoder import Decoder
 from sidecar.relay.histories import Histories
 from sidecar.relay.history import History, unshaped
 from sidecar.relay.http import Connection, header
@@ -52,6 +54,7 @@ class Processor:
         self._pipeline = Pipeline(features)
         self._histories = Histories(run)
         self._chains = Chains()
+        self._decoder = Decoder()
         self._folder = Path(run.registration.folder) if run.registration.folder else None
         self._project_of = functools.lru_cache(64)(
             lambda folder: folder and paths.project_root(folder, run.home)
@@ -65,7 +68,7 @@ class Processor:
         self, connection: Connection, head: h11.Request, url: str, route: Route, raw: bytes
     ) -> None:
         plain = bodies.decompress(raw, header(head, "content-encoding"))
-        envelope = bodies.parse(plain)
+        envelope = bodies.parse(plain, self._decoder)
         with _well_formed():
             has_history = route.kind != "other" and route.dialect.has_history(route.dialect.unwrap(envelope))
             incoming = Incoming(self._run.http, head, url, route, raw, envelope) if has_history else None
@@ -163,8 +166,8 @@ class Processor:
             exchange = await incoming.ask_aside(
                 redaction.apply(system), redaction.apply(prompt), cause, max_tokens
             )
-            self._pipeline.replied(context, exchange)
-            await self._pipeline.settle(context, [exchange])
+            self._pipeline.replied(asker, exchange)
+            await self._pipeline.settle(asker, [exchange])
             if exchange.reply is None:
                 raise BrokenReply(f"the model gave no answer (status {exchange.status})")
             return exchange.reply.text
@@ -190,6 +193,7 @@ class Processor:
             ask_model=ask_model,
             unredacted=lambda: iter([incoming.system, *strings_of(dialect.messages(request))]),
         )
+        asker = weakref.proxy(context)  # a cycle would keep each request in memory until a full collection
         return context, redaction
 
     async def _load(self, incoming: Incoming, context: Context, redaction: Redaction, size: int) -> History:

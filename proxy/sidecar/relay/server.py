@@ -70,7 +70,11 @@ class Relay:
             if int(header(request, "content-length") or 0) > bodies.MAX_BODY_BYTES:
                 raise Refused(f"the request is larger than {bodies.MAX_BODY_BYTES >> 20} MB", status=413)
             raw = await connection.read_body(bodies.MAX_BODY_BYTES)
+            is_large = len(raw) > bodies.LARGE_BODY_BYTES
             await self._processor.process(connection, request, url, route, raw)
+            if is_large:
+                del raw
+                bodies.release_memory()
 
     def is_listed(self, url: str) -> bool:
         """An entry of `pass_through` is a host, or a host and the start of a path. Either may hold a `*`."""

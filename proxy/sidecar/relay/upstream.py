@@ -56,6 +56,7 @@ async def send(
     finally:
         with trio.CancelScope(shield=True):
             await response.aclose()
+        response.stream = httpx.ByteStream(b"")  # its own refers back to it, and that cycle holds the body
 
 
 class Endpoint:

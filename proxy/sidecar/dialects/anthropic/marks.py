@@ -93,7 +93,7 @@ def _inner(block: Json) -> list[Json]:
 
 def _last(blocks: list[Json]) -> Json | None:
     for block in reversed(blocks):
-        if mark := block.get(KEY) or _last(_inner(block)):
+        if mark := block.get(KEY) or (type(block.get("content")) is list and _last(_inner(block))):
             return mark
     return None
 

@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from sidecar import paths, settings
 from support.window import open_window
 from support.workspace import SIDECAR
 
@@ -32,6 +33,7 @@ def test_set_says_what_outranks_it(workspace):
         (["variant", "nope"], "variant"),
         (["mode", "ask", "off"], "one value"),
         (["hotkey", "x"], "hotkey"),
+        (["hosts", "a b:c"], "not a host"),
     ],
 )
 def test_a_mistake_gets_one_line_and_saves_nothing(workspace, arguments, hint):
@@ -75,7 +77,7 @@ def test_status_gives_values_sources_and_reasons(workspace):
         "SIDECAR_EFFORT",
         "default",
     ]
-    assert set(report["resting"]) == {"rtk", "gate", "memory"}
+    assert set(report["resting"]) == {"rtk", "gate", "route", "memory"}
     text = workspace.sidecar("status", env=env).stdout
     assert all(part in text for part in ("from config.toml", "rtk is not on PATH", "secrets is ignored"))
 
@@ -106,3 +108,10 @@ def test_completion(workspace, shell, setup):
         window.wait_for("sidecar approve")
         window.type("\x15sidecar set cavem\t")
         window.wait_for("sidecar set caveman")
+
+
+def test_the_manual_has_every_setting_and_value():
+    rows = (paths.SHIPPED / "docs/settings.md").read_text().splitlines()
+    for key in settings.TYPES:
+        (row,) = (row for row in rows if row.startswith(f"| `{key}` |"))
+        assert all(f"`{value}`" in row for value in settings.choices(key) if value != "off")

@@ -38,6 +38,7 @@ async def test_a_conversation_resumed_with_nobody_there():
     [
         ("sudo_run", {"command": " ", "reason": ""}),
         ("sudo_run", {"command": "a\0b", "reason": ""}),
+        ("sudo_run", {"command": "a\ud83d", "reason": ""}),
         ("sudo_run", {"command": ["id"]}),
         ("ask_user", {"questions": [{"id": "a", "question": "?"}] * 2}),
         ("ask_user", {"questions": "why?"}),

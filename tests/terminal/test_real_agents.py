@@ -16,27 +16,36 @@ def seated(name, workspace, **env):
     with Agent(name, workspace).on_terminal(env=env) as child:
         window = Window(child)
         window.until(lambda: "sonnet" in window.text.lower())
+        if name == "pi":  # it takes no prompt before it has given up on a download
+            window.until(lambda: "Downloading" not in window.text or "Failed" in window.text)
         yield window
 
 
+def lasting_modes(window):
+    """All but those that an agent switches for each frame."""
+    return window.screen.mode - {mode << 5 for mode in (7, 25, 2026)}  # pyte shifts private modes
+
+
 def say(window, prompt):
+    """Returns the modes that the terminal was in."""
     window.type(prompt)
     window.wait_for(prompt)
+    modes = lasting_modes(window)
     window.type("\r")
+    return modes
 
 
-@pytest.mark.parametrize("name", ["omp", "pi"])
+@pytest.mark.parametrize("name", ["omp", "pi", "opencode"])
 def test_an_approval(workspace, provider, name):
     provider.script(shell("touch made"), shell("touch refused"), "All over.")
     with seated(name, workspace, SIDECAR_MODE="ask") as window:
-        modes = set(window.screen.mode)
-        say(window, "make the files")
+        modes = say(window, "make the files")
         window.wait_for("allow this?")
         window.answer("1\r")
         window.until(lambda: "allow this?" in window.text and "touch refused" in window.text)
         window.answer("3\r")
         window.wait_for("All over.")
-        window.until(lambda: window.screen.mode == modes)
+        window.until(lambda: lasting_modes(window) == modes)
         assert [file.name for file in workspace.project.glob("[mr]*")] == ["made"]
         window.type("\x04")
         assert window.ended() == 0

@@ -7,13 +7,18 @@ from sidecar import settings
 from sidecar.cli import status
 from sidecar.errors import SettingsError
 from sidecar.features import switches
+from sidecar.intercept import hosts
+
+
+class _Keys(list[str]):
+    """Completion offers these. argparse lets any word by, as `parse_key` has the better message."""
+
+    def __contains__(self, _: object) -> bool:
+        return True
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    key = parser.add_argument(
-        "key", nargs="?", metavar="KEY", help="the setting; `sidecar status` lists them"
-    )
-    key.completions = list(settings.TYPES)  # type: ignore[attr-defined]
+    parser.add_argument("key", nargs="?", choices=_Keys(settings.TYPES), metavar="KEY", help="a setting")
     parser.add_argument("value", nargs="*", metavar="VALUE", help="its new value, or the items of a list")
 
 
@@ -39,6 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _change(key: str, typed: object) -> str:
+    if key == "hosts":  # a bad one would stop every later run
+        hosts.from_setting(settings.parse_value(key, typed))
     value = switches.save(key, typed)
     outcome = f"{key} = {status.shown(value)}"
     try:

@@ -82,8 +82,12 @@ class _Questions(msgspec.Struct):
 
 
 class _AsRoot(msgspec.Struct):
-    command: Annotated[str, msgspec.Meta(pattern=r"\A\s*[^\s\x00][^\x00]*\Z", max_length=MAX_COMMAND_CHARS)]
+    command: Annotated[str, msgspec.Meta(max_length=MAX_COMMAND_CHARS)]
     reason: str
+
+    def __post_init__(self) -> None:
+        if not self.command.strip() or b"\0" in self.command.encode():
+            raise ValueError("the command is empty, or is not text")
 
 
 class PersonTools(Feature):

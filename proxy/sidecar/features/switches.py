@@ -23,6 +23,7 @@ SUMMARIES = {
     "title": "a title for each conversation",
     "mode": "what the guard stops or asks about",
     "effort": "how hard the model thinks",
+    "route": "offer Jev's planning to the model",
     "skills": "offer skills to the model",
     "toolbox": "offer the sidecar's tools to the model",
     "compact": "summarise a long history",
@@ -50,8 +51,11 @@ def save(key: str, typed: object) -> Any:
 def resting(env: Mapping[str, str], current: settings.Settings) -> dict[str, str]:
     """Why a feature that is on cannot do all its work, as far as can be told without asking a server."""
     reasons = {}
+    has_jev = env.get("TYPESAFE_API_KEY", "").strip()
     if current.rtk == "on" and not shutil.which("rtk", path=env.get("PATH")):
         reasons["rtk"] = "resting: rtk is not on PATH"
-    if current.gate == "on" and not env.get("TYPESAFE_API_KEY", "").strip():
-        reasons["gate"] = "Jev is resting: no TYPESAFE_API_KEY; false claims of success are still caught"
+    if current.gate == "on" and not has_jev:
+        reasons["gate"] = "keyless checks only: no TYPESAFE_API_KEY"
+    if current.route == "on" and not has_jev:
+        reasons["route"] = "resting: no TYPESAFE_API_KEY"
     return reasons

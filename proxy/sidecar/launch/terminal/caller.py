@@ -3,16 +3,15 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from sidecar.errors import SidecarError
 from sidecar.launch import profiles, undo
-from sidecar.shell import RUN_VARIABLE
+from sidecar.launch.service.control import is_under_run
 
 
 def is_agents() -> bool:
     """Ancestors count, since a command can clear its own environment but not theirs."""
-    return _in_live_run(os.environ) or any(_is_agent(argv, env) for argv, env in _ancestors())
+    return is_under_run(os.environ) or any(_is_agent(argv, env) for argv, env in _ancestors())
 
 
 def refuse_agent(command: str) -> None:
@@ -21,15 +20,10 @@ def refuse_agent(command: str) -> None:
 
 
 def _is_agent(argv: list[str], env: Mapping[str, str]) -> bool:
-    if _in_live_run(env):
+    if is_under_run(env):
         return True
     # A shell that `sidecar env` has set up is the person's own, so there the agent is known by its name.
     return bool(argv) and undo.CHANGED in env and profiles.recognise(argv)[0].name != profiles.GENERIC
-
-
-def _in_live_run(env: Mapping[str, str]) -> bool:
-    """The variable alone proves nothing: a tmux server or an editor can outlive the agent that started it."""
-    return bool(env.get(RUN_VARIABLE)) and Path(env[RUN_VARIABLE]).exists()
 
 
 def _ancestors() -> Iterator[tuple[list[str], dict[str, str]]]:

@@ -6,6 +6,7 @@ with none, and any key that is no part of an answer starts that second again.
 
 import contextlib
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ QUIET_SECONDS = 1.0
 PATIENCE_SECONDS = 60.0
 PLAIN, BOLD, DIM, SELECTED = "", "1", "2", "7"
 _REDRAW_SECONDS = 0.25
+_FRAME_ROWS = 5  # the heading, the hint and three gaps
+_LEAST_BODY_ROWS = 2
 _CANCEL = (Key("escape"), Key("ctrl-c"))
 
 
@@ -142,17 +145,14 @@ class Dialog:
         if self._wrapped[0] is not page or self._wrapped[1] != columns:
             self._wrapped = page, columns, _wrap(page.body, columns)
         body = self._wrapped[2]
-        room = max(rows - 4 - min(len(body) + bool(body), 4), 1)
-        first = min(max(focus - room // 2, 0), max(len(controls) - room, 0))
-        focused = _wrap(controls[focus : focus + 1], columns)
-        before = (
-            _wrap(controls[first:focus], columns)[-(room - len(focused)) :] if room > len(focused) else []
-        )
-        controls = [*before, *focused[-room:], *_wrap(controls[focus + 1 :], columns)][:room]
+        room = max(rows - _FRAME_ROWS - min(len(body), _LEAST_BODY_ROWS), 1)
+        through_focus = len(_wrap(controls[: focus + 1], columns))
+        controls = _wrap(controls, columns)[max(through_focus - room, 0) :][:room]
         lines = [
             *_wrap([Line(f"sidecar: {page.heading}", BOLD)], columns)[:1],
             Line(),
-            *self._visible(body, rows - 5 - len(controls), columns),
+            *self._visible(body, rows - _FRAME_ROWS - len(controls), columns),
+            Line(),
             *controls,
             Line(),
             *_wrap([Line(hint, DIM)], columns)[:1],
@@ -164,12 +164,12 @@ class Dialog:
 
     def _visible(self, body: list[Line], room: int, columns: int) -> list[Line]:
         if len(body) <= room:
-            return [*body, Line()] if body else []
+            return body
         room = max(room - 1, 1)
         self._scrolled = min(max(self._scrolled, 0), len(body) - room)
         end = self._scrolled + room
         more = Line(f"Lines {self._scrolled + 1}-{end} of {len(body)}: PgDn and PgUp show the rest", SELECTED)
-        return [*body[self._scrolled : end], *_wrap([more], columns)[:1], Line()]
+        return [*body[self._scrolled : end], *_wrap([more], columns)[:1]]
 
 
 def _matching(options: Sequence[Option], typed: str) -> int | None:
@@ -182,9 +182,12 @@ def _matching(options: Sequence[Option], typed: str) -> int | None:
 def _wrap(lines: Sequence[Line], columns: int) -> list[Line]:
     from rich.cells import chop_cells
 
+    width = max(columns - 2, 2)
+    up_to_a_space = re.compile(f".{{1,{width}}}(?:(?<= )|$)|.{{{width}}}")  # no character is dropped
     return [
         Line(row, line.style)
         for line in lines
         for text in printable(line.text, keep="\n").split("\n")
-        for row in chop_cells(text, max(columns - 2, 2)) or [""]
+        for words in up_to_a_space.findall(text) or [""]
+        for row in chop_cells(words, width) or [""]
     ]

@@ -47,9 +47,14 @@ def split(launcher: int, terminal: Terminal | None) -> None:
         os.setpgid(0, 0)
         os.tcsetpgrp(tty.KEYBOARD, os.getpid())
         os.close(terminal.descriptor)
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
+    restore_signals()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def restore_signals() -> None:
+    """Python ignores these, and a program that it starts would inherit that."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _lead(agent: int, launcher: int, terminal: Terminal | None) -> NoReturn:

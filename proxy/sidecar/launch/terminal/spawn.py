@@ -19,7 +19,6 @@ class Spawn(pexpect.spawn):  # type: ignore[type-arg]
         argv: Sequence[str],
         env: Mapping[str, str],
         *,
-        folder: str | None = None,
         echo: bool = True,
         keep: Sequence[int] = (),
         prepare: Callable[[], None] | None = None,
@@ -30,7 +29,6 @@ class Spawn(pexpect.spawn):  # type: ignore[type-arg]
             program if arguments else shlex.quote(program),  # pexpect splits a lone word at its spaces
             arguments,
             env=dict(env),
-            cwd=folder,
             echo=echo,
             preexec_fn=prepare,
             dimensions=tty.size(),

@@ -10,10 +10,12 @@ import os
 import secrets
 from collections.abc import Mapping
 
+import pexpect
 import trio
 
 from sidecar.launch.terminal import tty
 from sidecar.launch.terminal.dialog import BOLD, Dialog, Line, Page
+from sidecar.launch.terminal.leader import restore_signals
 from sidecar.launch.terminal.spawn import Spawn
 
 MAX_SECONDS = 600
@@ -21,7 +23,7 @@ MAX_OUTPUT_BYTES = 1 << 20
 _POLL_SECONDS = 0.1
 _SCRIPT = (
     "echo {mark}; export TERM=dumb PAGER=cat SYSTEMD_PAGER= DEBIAN_FRONTEND=noninteractive; "
-    'exec /bin/sh -c "$1" </dev/null'
+    'cd "$2" && exec /bin/sh -c "$1" </dev/null'
 )
 
 
@@ -30,10 +32,10 @@ async def run(
 ) -> str | None:
     """The exit code and the output; None if the person would not give a password."""
     mark = secrets.token_hex(8)
-    argv = [sudo, "/bin/sh", "-c", _SCRIPT.format(mark=mark), "sh", command]
+    argv = [sudo, "/bin/sh", "-c", _SCRIPT.format(mark=mark), "sh", command, folder or "."]
     try:
-        child = Spawn(argv, env, folder=folder, echo=False)
-    except (OSError, ValueError) as error:
+        child = Spawn(argv, env, echo=False, prepare=restore_signals)
+    except (OSError, pexpect.ExceptionPexpect) as error:
         return f"Not run: {error}"
     session = _Session(child, mark)
     try:

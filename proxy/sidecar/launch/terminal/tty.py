@@ -28,7 +28,9 @@ def has_keys() -> bool:
 
 def size() -> tuple[int, int]:
     """Rows and columns."""
-    columns, rows = os.get_terminal_size(SCREEN)
+    columns = rows = 0
+    with contextlib.suppress(OSError):  # the terminal has gone
+        columns, rows = os.get_terminal_size(SCREEN)
     return rows or 24, columns or 80
 
 

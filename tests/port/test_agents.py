@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.agents import AGENTS, Agent
-from support.port import after_eval, serving
+from support.port import ANTHROPIC, after_eval, request_body, serving
 from support.provider import shell
 
 pytestmark = pytest.mark.agents
@@ -22,6 +22,13 @@ def test_accepts_the_name_constrained_ca(name, workspace, provider):
     provider.script(SUDO, "Done.")
     assert_was_guarded(provider, Agent(name, workspace).run("Go"))
     assert provider.tunnels
+
+
+def choose_geminis_login(workspace):
+    """With a base URL, it does not guess."""
+    (workspace.home / ".gemini").mkdir(exist_ok=True)
+    login = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
+    (workspace.home / ".gemini/settings.json").write_text(json.dumps(login))
 
 
 def pi_models(url, api):
@@ -59,13 +66,40 @@ def test_a_local_server_in_its_own_config_is_followed(case, host, workspace, pro
     model, file, write = LOCAL_SERVERS[case]
     config = workspace.home / file
     config.parent.mkdir(parents=True)
-    if case == "gemini":  # with a base URL, it does not guess
-        login = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
-        config.with_name("settings.json").write_text(json.dumps(login))
+    choose_geminis_login(workspace)
     config.write_text(write(f"http://{host}:{provider.port}"))
     provider.script(SUDO, "Done.")
     assert_was_guarded(provider, Agent(case.partition("-")[0], workspace, model).run("Go"))
     assert provider.requests[0].host == f"{host}:{provider.port}"
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "path"),
+    [
+        ("omp", "ANTHROPIC_BASE_URL", ""),
+        ("claude", "ANTHROPIC_BASE_URL", ""),
+        ("opencode", "ANTHROPIC_BASE_URL", "/v1"),
+        ("gemini", "GOOGLE_GEMINI_BASE_URL", ""),
+    ],
+)
+def test_a_local_base_url_is_followed_and_the_bare_agent_works_after(
+    name, variable, path, workspace, provider
+):
+    choose_geminis_login(workspace)
+    provider.script(SUDO, "Done.", "Alone.")
+    agent, env = Agent(name, workspace), {variable: f"{provider.url}/gateway{path}"}
+    assert_was_guarded(provider, agent.run("Go", env=env))
+    assert "Alone." in agent.run("Again", bare=True, env=env).stdout
+    assert all(request.path.startswith("/gateway/v1") for request in provider.requests)
+
+
+def test_a_node_script_finds_the_port(workspace, provider):
+    provider.script(SUDO, "Done.")
+    options = json.dumps({"method": "POST", "body": json.dumps(request_body())})
+    script = f"fetch('{ANTHROPIC}/v1/messages', {options}).then(reply => reply.text())"
+    assert_was_guarded(
+        provider, workspace.sidecar("run", "node", "-e", script, env=Agent("pi", workspace).env)
+    )
 
 
 def test_a_company_proxy_in_claudes_own_settings_does_not_displace_ours(workspace, provider):
@@ -74,6 +108,16 @@ def test_a_company_proxy_in_claudes_own_settings_does_not_displace_ours(workspac
     (workspace.home / ".claude/settings.json").write_text(json.dumps({"env": company}))
     provider.script(SUDO, "Done.")
     assert_was_guarded(provider, Agent("claude", workspace).run("Go"))
+
+
+@pytest.mark.parametrize("name", ["pi", "claude", "codex", "gemini", "opencode"])
+def test_the_other_agents_work_through_the_service(name, workspace, provider):
+    provider.script(SUDO, "Done.")
+    agent = Agent(name, workspace)
+    with serving(workspace):
+        agent.run("Go", bare=True, env=after_eval(workspace, "env", env=agent.env))
+    assert "sudo" in provider.requests[-1].results[0].text
+    assert "sidecar_recall" in provider.requests[-1]
 
 
 def test_plain_omp_works_through_the_service(workspace, provider):

@@ -23,6 +23,7 @@ class Client:
     def __init__(self, admission: Admission, ledger: Ledger, background: trio.Nursery) -> None:
         self._admission = admission
         self.run = Run(admission.registration, ledger, background)
+        self._last_request = trio.current_time()
 
     @functools.cached_property
     def _relay(self) -> Relay:
@@ -41,6 +42,11 @@ class Client:
             if self._admission.expects_tls:
                 await _load_tls()
 
+    def rest_if_idle(self, seconds: float) -> None:
+        """Let go of the conversations in memory. The ledger brings them back, as after a restart."""
+        if trio.current_time() - self._last_request > seconds:
+            vars(self).pop("_relay", None)
+
     def is_model_host(self, name: str, port: int) -> bool:
         """One that is wholly in `pass_through` is not: its clients may need HTTP/2, or their own roots."""
         is_known = any(host.covers(name, port) for host in self._admission.hosts)
@@ -55,6 +61,7 @@ class Client:
         return TlsStream(stream, ahead, address, self._addon)
 
     async def relay(self, connection: Connection, request: h11.Request, url: str) -> None:
+        self._last_request = trio.current_time()
         if header(request, "user-agent").lower().startswith(self._admission.agents_with_rules):
             known = self.run.registration
             known.checks_commands = known.asks_before_writing = known.limits_reading = True

@@ -1,5 +1,6 @@
 """`sidecar run`: the agent is started as early as can be, and its proxy catches up."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -73,8 +74,8 @@ def _current_folder() -> Path:
 
 
 def _tell_outer_run() -> None:
-    if (outer := os.environ.get(shell.RUN_VARIABLE)) and os.access(outer, os.W_OK):
-        Path(outer, private_folder.NESTED).touch()
+    with contextlib.suppress(KeyError, OSError):
+        Path(os.environ[shell.RUN_VARIABLE], private_folder.NESTED).touch()
 
 
 def _say(lines: Iterable[str]) -> None:

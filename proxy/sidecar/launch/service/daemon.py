@@ -27,6 +27,7 @@ from sidecar.relay.link import Desk
 MAX_SHELLS = 1000  # past this, the one that has been idle longest is forgotten
 MAX_REGISTRATION_BYTES = 8 << 20
 SECONDS_TO_DRAIN = 600
+IDLE_SECONDS = 3600
 
 
 class Shells:
@@ -45,6 +46,13 @@ class Shells:
         if client := self._clients.pop(token, None):
             self._clients[token] = client
         return client
+
+    async def rest_idle_ones(self) -> None:
+        """We are not told when a shell ends, and its conversations would stay in memory for good."""
+        while True:
+            await trio.sleep(IDLE_SECONDS / 4)
+            for client in self._clients.values():
+                client.rest_if_idle(IDLE_SECONDS)
 
     async def control(self, connection: Connection, request: h11.Request) -> None:
         route = [request.method.decode(), *request.target.decode("latin-1").split("/")[2:]]
@@ -90,6 +98,7 @@ async def serve(listening: socket.socket, ledger: Ledger) -> None:
     with private_folder.create() as folder, trio.open_signal_receiver(*_stop_signals()) as signals:
         async with trio.open_nursery() as work:
             shells = Shells(key, number, folder, ledger, work)
+            work.start_soon(shells.rest_idle_ones)
             port = Port(shells.find, shells.control)
             async with trio.open_nursery() as accepting:
                 accepting.start_soon(port.serve, listening, work)

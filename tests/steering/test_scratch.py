@@ -14,7 +14,7 @@ def conversation(tmp_path, **fields):
 
 
 def test_it_is_named_once_cleaned_and_made_again_on_resume(workspace, provider):
-    provider.default = "Hello."
+    provider.script("Hello.", "Good day.", "Hello again.")
     with workspace.running() as env:
         (client := Anthropic(env, stream=True)).say("One.")
         Anthropic(env, stream=True).say("One.")

@@ -38,7 +38,7 @@ async def test_every_shipped_skill_is_indexed_and_its_directives_run(context):
     assert len(names) >= 16 and not context.run.notices
     for name in names:
         assert f"\n- {name}: " in index
-        assert "[blocked" not in (text := await loaded(context, name)) and "!`" not in text
+        assert "[blocked" not in (text := await loaded(context, name)) and not directives.commands_in(text)
 
 
 @pytest.mark.parametrize(

@@ -129,8 +129,8 @@ def _storable(context: Context, summary: str) -> str:
     summary = without_private(context.redact(summary))
     # A summary may repeat private words without their tags.
     marked = {words for turn in context.turns if turn.role == "user" for words in private_texts(turn.text)}
-    for words in sorted(filter(None, marked), key=len, reverse=True):
-        summary = summary.replace(words, PRIVATE_MARK)
+    for words in sorted(marked, key=len, reverse=True):
+        summary = summary.replace(words, PRIVATE_MARK) if len(words) > 2 else summary
     return summary.encode(errors="replace")[:MAX_SUMMARY_BYTES].decode(errors="ignore")
 
 

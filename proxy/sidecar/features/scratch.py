@@ -1,5 +1,6 @@
 """A private temporary folder for each conversation, so that throwaway files stay out of the repository."""
 
+import contextlib
 import os
 import shutil
 import stat
@@ -7,11 +8,14 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+import trio
+
 from sidecar.errors import StateError
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Context, Exchange, Feature
 
 # These agents name a temporary folder of their own to the model, and refuse its writes to any other.
 _HAVE_THEIR_OWN = ("gemini", "opencode")
+KEPT_DAYS = 30
 NAME_CHARS = 8  # the model pays for the path on every request
 
 
@@ -67,6 +71,16 @@ def make(folder: Path) -> None:
 
 class Scratch(Feature):
     name = "scratch"
+    _has_tidied = False
+
+    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
+        if context.settings.scratch == "on" and not self._has_tidied:
+            self._has_tidied = True
+            self.run.background.start_soon(self._tidy)
+
+    async def _tidy(self) -> None:
+        with contextlib.suppress(StateError, OSError):
+            await trio.to_thread.run_sync(clean, self.run.env, KEPT_DAYS, abandon_on_cancel=True)
 
     async def note(self, context: Context) -> str | None:
         if (

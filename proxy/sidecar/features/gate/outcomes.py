@@ -9,9 +9,7 @@ type Outcome = Literal["passed", "failed", "did not run", "unknown"]
 
 EDGE_CHARS = 30_000  # codes and summaries are at the start or the end
 _COLOUR = re.compile(r"\x1b\[[\d;?]{0,30}[A-Za-z]")
-_COUNTED = re.compile(
-    r"\d (?:tests? )?(?:pass|fail)|^(?:test result: |Ran \d+ test|ok  \t|FAIL\t)", re.MULTILINE
-)
+_COUNTED = re.compile(r"\d (?:tests? )?(?:pass|fail)|^(?:test result: |Ran \d+ test|(?:ok  |FAIL)\t)", re.M)
 # Claude Code and Codex put the code before the output; omp, pi and Gemini CLI after it.
 _CODE_BEFORE = re.compile(
     r"\A(?:Error: )?Exit code:? (-?\d{1,4})\b|^Process exited with code (-?\d{1,4})$"

@@ -87,7 +87,7 @@ def test_a_local_base_url_is_followed_and_the_bare_agent_works_after(
 ):
     choose_geminis_login(workspace)
     provider.script(SUDO, "Done.", "Alone.")
-    agent, env = Agent(name, workspace), {variable: f"{provider.url}/gateway{path}"}
+    agent, env = Agent(name, workspace), {variable: f"{provider.url}/gateway{path}", "NO_PROXY": "127.0.0.1"}
     assert_was_guarded(provider, agent.run("Go", env=env))
     assert "Alone." in agent.run("Again", bare=True, env=env).stdout
     assert all(request.path.startswith("/gateway/v1") for request in provider.requests)

@@ -220,3 +220,10 @@ def test_a_proxy_that_cannot_start_gives_the_agent_an_error_and_not_a_hang(works
     ):
         ask(env)
     assert "the proxy kept failing" in workspace.exit_line
+
+
+@pytest.mark.parametrize(("closing", "stdout"), [("<&-", "Done.\n"), ("2>&-", "Done.\n"), (">&-", "")])
+def test_a_closed_standard_stream(workspace, provider, closing, stdout):
+    provider.script("Done.")
+    done = workspace.run("sh", "-c", f'exec "$@" {closing}', "-", SIDECAR, "run", "--", *ON_THE_SDK)
+    assert (done.returncode, done.stdout, len(provider.requests)) == (0, stdout, 1)

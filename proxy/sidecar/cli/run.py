@@ -1,6 +1,8 @@
 """`sidecar run -- AGENT…`"""
 
 import argparse
+import os
+import sys
 
 from sidecar.errors import SidecarError
 from sidecar.launch.proxy_process import ProxyProcess, listen
@@ -19,6 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     argv = arguments.agent[1:] if arguments.agent[:1] == ["--"] else arguments.agent
     if not argv:
         raise SidecarError("name the agent to run, as in: sidecar run -- omp")
+    _fill_closed_streams()
     with listen() as listening:
         proxy = ProxyProcess(listening)  # first, so that its imports overlap with ours and the agent's
         try:
@@ -28,3 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
         finally:
             proxy.stop()
     return terminal.exit_like(returncode)
+
+
+def _fill_closed_streams() -> None:
+    """After `<&-` or the like, a socket of ours would take that number and be mistaken for the stream."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            lowest_free = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(lowest_free, True)
+            setattr(sys, name, os.fdopen(lowest_free, "r" if name == "stdin" else "w"))

@@ -16,8 +16,6 @@ def seated(name, workspace, **env):
     with Agent(name, workspace).on_terminal(env=env) as child:
         window = Window(child)
         window.until(lambda: "sonnet" in window.text.lower())
-        if name == "pi":  # it takes no prompt before it has given up on a download
-            window.until(lambda: "Downloading" not in window.text or "Failed" in window.text)
         yield window
 
 
@@ -40,6 +38,10 @@ def test_an_approval(workspace, provider, name):
     provider.script(shell("touch made"), shell("touch refused"), "All over.")
     with seated(name, workspace, SIDECAR_MODE="ask") as window:
         modes = say(window, "make the files")
+        while not provider.requests:  # pi ignores Enter while it starts
+            window.read(1)
+            if "Startup is still in progress" in window.text:
+                window.type("\r")
         window.wait_for("allow this?")
         window.answer("1\r")
         window.until(lambda: "allow this?" in window.text and "touch refused" in window.text)

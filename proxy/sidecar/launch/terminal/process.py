@@ -1,11 +1,13 @@
 """Starting the agent, and ending as it ended."""
 
 import contextlib
+import fcntl
 import os
 import resource
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import termios
@@ -14,6 +16,8 @@ from typing import Self
 
 from sidecar.errors import SidecarError
 from sidecar.launch.terminal import leader, tty
+
+_WINDOW_SIZE = struct.Struct("4H")
 
 
 class Agent:
@@ -58,6 +62,7 @@ class Agent:
         self.pty = self._spawn.child_fd
         raw_mode.enter()
         signal.signal(signal.SIGWINCH, lambda *_: self.resize())
+        self.resize()
 
     def send_signal(self, number: int) -> None:
         with contextlib.suppress(OSError):  # it has ended
@@ -74,8 +79,12 @@ class Agent:
         """Give the PTY the terminal's size. The kernel tells the agent if that is a change."""
         with contextlib.suppress(OSError):
             if self.pty is not None:
+                size = fcntl.ioctl(tty.SCREEN, termios.TIOCGWINSZ, bytes(_WINDOW_SIZE.size))
+                _, _, *pixels = _WINDOW_SIZE.unpack(size)  # for agents that show images
                 rows, columns = tty.size()
-                self._spawn.setwinsize(rows, columns - narrower_by)
+                fcntl.ioctl(
+                    self.pty, termios.TIOCSWINSZ, _WINDOW_SIZE.pack(rows, columns - narrower_by, *pixels)
+                )
 
     def hang_up(self) -> None:
         """Close the PTY, as a closed window would."""

@@ -8,6 +8,7 @@ for the model.
 import contextlib
 import os
 import secrets
+import termios
 from collections.abc import Mapping
 
 import pexpect
@@ -66,7 +67,6 @@ class _Session:
         self._from_command: bytearray | None = None
         self._dropped = 0
         self._is_quiet = False
-        self._passwords: list[str] = []
 
     async def read(self) -> bool:
         """Take a moment's output. False once it has ended."""
@@ -103,7 +103,8 @@ class _Session:
 
     def answer(self, password: str) -> None:
         self._from_sudo = b""
-        self._passwords.append(password)
+        with contextlib.suppress(termios.error):  # sudo has given up
+            self._child.setecho(False)  # whatever sudo has done to it
         tty.show(f"{password}\n".encode(), self._child.child_fd)
 
     def last_lines(self) -> list[str]:
@@ -112,19 +113,12 @@ class _Session:
         ).splitlines()[-10:]
 
     def output(self) -> str:
+        """Where the command never started, what sudo said after its last prompt."""
         if self._from_command is None:
-            text = _text(self._from_sudo)
-        elif self._dropped:
-            head, tail = (
-                self._from_command[: MAX_OUTPUT_BYTES // 2],
-                self._from_command[MAX_OUTPUT_BYTES // 2 :],
-            )
-            text = f"{_text(head)}\n[{self._dropped} bytes left out]\n{_text(tail)}"
-        else:
-            text = _text(self._from_command)
-        for password in filter(None, self._passwords):
-            text = text.replace(password, "[password]")
-        return text.strip("\n")
+            return _text(self._from_sudo).strip("\n")
+        half = MAX_OUTPUT_BYTES // 2
+        gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
+        return _text(self._from_command[:half] + gap + self._from_command[half:]).strip("\n")
 
 
 def _text(output: bytes | bytearray) -> str:

@@ -63,6 +63,15 @@ def test_any_large_output_fits_and_can_be_recalled(make_talk, runs, command):
     assert talk.recalled(result) == output
 
 
+def test_past_the_line_limit_a_log_is_still_cut_and_a_read_is_left_alone(talk, log, monkeypatch):
+    monkeypatch.setattr("sidecar.features.shrink.lines.MAX_LINES", 4)
+    shown = log(2) + "[… output lines 3-98]\n" + log(99).split("\n")[-2] + "\n[all: "
+    result = talk.shell("make", log(99))
+    assert result.text.startswith(shown)
+    assert talk.recalled(result) == log(99)
+    assert talk.shell("cat a.log", log(99)).text == log(99)
+
+
 def test_totals_and_the_exit_code_survive_a_flood_of_errors(talk):
     failures = "".join(f"FAILED tests/test_{n}.py::test_it - AssertionError: {n}\n" for n in range(2000))
     text = talk.shell(

@@ -21,9 +21,11 @@ COMMANDS = {
         "while read line; do echo $line; done < a.py",
         "python -c \"print(open('a.py').read())\"",
         "rtk read a.py",
+        "ssh build 'cat a.py'",
         "cat 'a.py",
     ],
     "diff": ["git diff main", "git --no-pager show HEAD", "git log -p", "gh pr diff 4"],
+    "report": ["cargo run -- --help", "gh issue view 4"],
     "search": ["rg -n foo src", "ls -la", "git grep foo | head -50", "find . -name x"],
     "log": [
         "pytest -q 2>&1 | tail -n 400",
@@ -59,6 +61,8 @@ def test_shell_commands(kind, command):
         ("write_stdin", {"session_id": 3, "chars": ""}, None),
         ("Task", {"prompt": "Explore"}, "report"),
         ("mcp__github__get_file_contents", {"path": "a.py"}, "report"),
+        ("AskUserQuestion", {}, "receipt"),
+        ("mcp__tracker__list_tasks", {}, "output"),
         ("mcp__database__query", {"sql": "select 1"}, "output"),
     ],
 )

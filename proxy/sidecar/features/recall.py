@@ -91,7 +91,8 @@ def _matching(found: Numbered, pattern: str) -> Numbered:
 def _answer(ledger: Ledger, call: Call) -> str:
     archive_id, grep, lines = (_argument(call, name) for name in ("id", "grep", "lines"))
     found = select(ledger, archive_id, lines, grep)
-    parts, room = [], MAX_ANSWER_CHARS
+    parts: list[str] = []
+    room = MAX_ANSWER_CHARS
     for number, line in found:
         room -= len(line)
         if room < 0 and parts:

@@ -1,9 +1,11 @@
 """One agent's log, as the conversations that it holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from sidecar.conversation import Call, Result, Turn, Usage
 from sidecar.dialects.base import Content
+
+_MAX_TOKENS = 10**9
 
 
 @dataclass(slots=True)
@@ -40,6 +42,8 @@ class Log:
 
     def said(self, content: Content, reply_id: str, model: str, at: float | None) -> None:
         """A reply, or more of the last one: that has the same id or, with no ids, nothing came between."""
+        if not all(isinstance(call.name, str) for call in content.calls):
+            raise ValueError("a call has no name")
         steps, waiting = self.conversations[-1], self._waiting
         if not steps or (reply_id != steps[-1].id if reply_id else waiting.text or waiting.results):
             steps.append(Step(waiting, Turn("model"), reply_id, model, at))
@@ -53,6 +57,8 @@ class Log:
 
     def billed(self, usage: Usage) -> None:
         """For the last reply."""
+        if not all(0 <= tokens <= _MAX_TOKENS for tokens in astuple(usage)):
+            raise ValueError("no request has such a count")
         if usage.prompt and self.conversations[-1]:
             self.conversations[-1][-1].usage = usage
 

@@ -81,13 +81,10 @@ def _gemini(log: Log, record: Json) -> bool:
     """Only the last version of each record must come here."""
     match record:
         case {"type": "user", "content": content}:
-            parts = [{"text": content}] if isinstance(content, str) else content
-            log.heard(Content(prose=GEMINI.content_of([{"role": "user", "parts": parts}]).prose))
-            answered = {
-                part["functionResponse"].get("id"): part for part in parts if "functionResponse" in part
-            }
-            for call_id, part in answered.items():
-                _gemini_result(log, str(call_id), part)
+            log.heard(Content(prose=_texts(content)))
+            for part in content if isinstance(content, list) else ():
+                if "functionResponse" in part:
+                    _gemini_result(log, _text(part["functionResponse"], "id"), part)
         case {"type": "gemini"}:
             tool_calls = record.get("toolCalls") or []
             content = Content(

@@ -61,10 +61,10 @@ def net_gains(entries: list[Entry], catalog: Catalog) -> dict[Entry, int]:
 def worth_rewriting(
     gains: dict[Entry, int], cached_chars: int, now: int, prices: CachePrices, credit: float
 ) -> tuple[list[Entry], float]:
-    """The entries from the point at which a rewrite gains most, and its cost. None if it gains too little.
+    """The entries from the point at which a rewrite gains most, and its cost; no entries if it gains too little.
 
     All that follows that point is written to the cache again, and each later turn reads less.
-    No more is staked than the conversation has saved so far, as it may end at any time.
+    The stake is limited by what the conversation has saved so far, as it may end at any time.
     """
     ageing, entries = rules().ageing, list(gains)
     best, best_cost, best_gain = len(entries), 0.0, float(ageing.margin_tokens * CHARS_PER_TOKEN)

@@ -33,8 +33,6 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
     kind = origin.kind or catalog.running
     if kind == "report" and _BACKGROUND_SHELL in original[:_START_CHARS]:
         kind = "log"
-    unguided = envelope.without_guidance(original)
-    draft = draft_of(result.call, unguided, kind, origin.numbered)
     _note(
         result,
         kind=kind,
@@ -43,9 +41,10 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
         commits=origin.commits and not result.is_error,
         running=bool(_LEFT_RUNNING.search(original, 0, _START_CHARS)),
     )
-    if not original:
+    if not original or (kind not in rules().caps.above and lines.is_too_long(original)):
         return
 
+    draft = draft_of(result.call, envelope.without_guidance(original), kind, origin.numbered)
     borrowed = _apply_levers(draft, result, catalog)
     if (reminder := envelope.standing_reminder(draft.tail)) in catalog.reminders:
         draft.tail = draft.tail.removeprefix(reminder)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sidecar.conversation import Result, Turn
 from sidecar.features import recall
 from sidecar.features.base import Context
-from sidecar.features.shrink import envelope, sources
+from sidecar.features.shrink import envelope, lines, sources
 from sidecar.features.shrink.references import Index, Source
 from sidecar.features.shrink.rules import Kind, rules
 
@@ -126,7 +126,7 @@ class Catalog:
         if reminder := envelope.standing_reminder(envelope.unwrap(result.text, "").tail):
             self.reminders.add(reminder)
         size = len(result.text) + saved.get("references", 0)
-        if result.is_stub or size < rules().references.min_chars:
+        if result.is_stub or size < rules().references.min_chars or lines.is_too_long(result.text):
             return
         source = Source(result.key, sources.name_of(result))
         self.index.add(source, result.text.split("\n"), facts.get("margin", "none"))

@@ -57,4 +57,4 @@ def draft_of(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
         body = envelope.short_receipt(call, body)
     elif kind in ("log", "output"):
         body = tidy.without_escapes(body)
-    return Draft(kind, head, lines.split(body, first_row), tail, margin)
+    return Draft(kind, head, lines.split(body, first_row), tail, margin, is_cut=lines.is_too_long(body))

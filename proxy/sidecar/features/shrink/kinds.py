@@ -1,6 +1,7 @@
 """What kind of output a call gives. In doubt it is a read, which is never cut."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sidecar import syntax
@@ -20,6 +21,8 @@ _VALUED = {
     "nl": ("-b", "-s", "-w", "-v"),
 }
 _EVERY_LINE = ("", "^", "$", ".", ".*")
+_RUNS_OTHERS = ("find", "fd", "xargs", "ssh", "docker", "podman", "kubectl")
+_FILE_NAME = re.compile(r"[\w.@+-]*\.\w+|[A-Z]\w+")
 _MAX_FILES = 40
 _PROGRAM_CHARS = 24
 
@@ -55,12 +58,14 @@ def origin_of(call: Call) -> Origin:
 
 
 def _of_unknown_tool(call: Call) -> Origin:
-    texts = [value for value in call.args.values() if isinstance(value, str)]
-    if pattern(rules().reading_tool).search(call.name) or any(
-        map(pattern(rules().reading_code).search, texts)
-    ):
-        return Origin("report")
-    return Origin("output")
+    if pattern(rules().instructing_tool).search(call.name):
+        return Origin("receipt")
+    reads = pattern(rules().reading_tool).search(call.name) or _opens_files(call.args.values())
+    return Origin("report" if reads else "output")
+
+
+def _opens_files(arguments: Iterable[object]) -> bool:
+    return any(isinstance(code, str) and pattern(rules().reading_code).search(code) for code in arguments)
 
 
 def _of_commands(action: Action) -> Origin:
@@ -69,25 +74,21 @@ def _of_commands(action: Action) -> Origin:
     except syntax.Unreadable:
         return Origin("read")
     runs = [command.runs for command in commands]
-    kinds = [_kind(command, argv) for command, argv in zip(commands, runs, strict=True)]
-    shown = {kind for command, kind in zip(commands, kinds, strict=True) if kind and not command.captured}
-    kind = next((kind for kind in _BY_CAUTION if kind in shown), "read" if "read" in kinds else "output")
-    if kind == "output" and any(pattern(rules().reading_code).search(line.text) for line in action.commands):
+    by_kind: dict[Kind | None, list[list[str]]] = {}
+    shown = set()
+    for command, argv in zip(commands, runs, strict=True):
+        by_kind.setdefault(each := _kind(command, argv), []).append(argv)
+        if not command.captured:
+            shown.add(each)
+    kind = next((kind for kind in _BY_CAUTION if kind in shown), "read" if "read" in by_kind else "output")
+    if kind == "output" and _opens_files(line.text for line in action.commands):
         kind = "read"
-    readers = [argv for argv, each in zip(runs, kinds, strict=True) if each == "read"]
     return Origin(
         kind,
         _bare_names([*action.writes, *(word for argv in runs for word in argv[1:])]),
-        program=next(
-            (
-                " ".join(argv[:2])[:_PROGRAM_CHARS]
-                for argv, each in zip(runs, kinds, strict=True)
-                if each == kind
-            ),
-            "",
-        ),
-        numbered=bool(readers) and all(map(_numbers_lines, readers)),
-        commits=any(_names(argv)[-2:-1] == ["git commit"] for argv in runs),
+        numbered="read" in by_kind and all(map(_numbers_lines, by_kind["read"])),
+        commits=any("git commit" in _names(argv) for argv in runs),
+        program=" ".join(by_kind[kind][0][:2])[:_PROGRAM_CHARS] if kind in by_kind else "",
     )
 
 
@@ -105,6 +106,8 @@ def _kind(command: syntax.Command, argv: list[str]) -> Kind | None:
     if role == "quiet" or (command.piped_in and role in ("read", "search")):
         return None
     given = syntax.split(argv[1:], _VALUED.get(argv[0], ()))
+    if given.has("--help"):
+        return "report"
     if role == "read":
         if argv[0] == "sed" and given.has("-i", "--in-place"):
             return None
@@ -128,8 +131,9 @@ def _names(argv: list[str]) -> list[str]:
 
 
 def _prints_files(argv: list[str]) -> bool:
-    """As `find -exec cat` and `xargs cat` do."""
-    return argv[0] in ("find", "fd", "xargs") and any(word in rules().programs["read"] for word in argv[1:])
+    """As `find -exec cat`, `xargs cat` and `ssh host 'cat a'` do."""
+    readers = rules().programs["read"]
+    return argv[0] in _RUNS_OTHERS and any(word.partition(" ")[0] in readers for word in argv[1:])
 
 
 def _pattern(argv: list[str]) -> list[str]:
@@ -142,6 +146,4 @@ def _numbers_lines(argv: list[str]) -> bool:
 
 def _bare_names(words: list[str]) -> tuple[str, ...]:
     names = (word.rpartition("/")[2].partition(":")[0] for word in words if len(word) < 1000)
-    return tuple(dict.fromkeys(name for name in names if re.fullmatch(r"[\w.@+-]*\.\w+|[A-Z]\w+", name)))[
-        :_MAX_FILES
-    ]
+    return tuple(dict.fromkeys(filter(_FILE_NAME.fullmatch, names)))[:_MAX_FILES]

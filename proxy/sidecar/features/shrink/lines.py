@@ -5,13 +5,25 @@ from itertools import islice
 
 from sidecar.features.shrink.rules import pattern, rules
 
+MAX_LINES = 200_000
 _MESSAGE_CHARS = 300  # a longer line is more likely data that mentions an error
 
 type Line = tuple[int, str]  # its row in the original, from 1, and the text that is sent for it
 
 
+def is_too_long(text: str) -> bool:
+    return text.count("\n") >= MAX_LINES
+
+
 def split(text: str, first_row: int = 1) -> list[Line]:
-    return list(enumerate(text.split("\n"), first_row))
+    """Of a text that is too long to look through, only the start and the end."""
+    if not is_too_long(text):
+        return list(enumerate(text.split("\n"), first_row))
+    half = MAX_LINES // 2
+    start, end = text.split("\n", half)[:half], text.rsplit("\n", half)[1:]
+    gap_row, end_row = first_row + half, first_row + text.count("\n") + 1 - half
+    gap = (gap_row, f"[… output lines {gap_row}-{end_row - 1}]")
+    return [*enumerate(start, first_row), gap, *enumerate(end, end_row)]
 
 
 def join(lines: Iterable[Line]) -> str:

@@ -25,7 +25,6 @@ async def age(context: Context) -> None:
         return
     catalog, turns, now = catalog_of(context), context.turns, len(context.turns) - 1
     context.state[_CREDIT] = context.state.get(_CREDIT, 0) + round(catalog.saved_chars * cache.read)
-    credit = context.state[_CREDIT] + catalog.never_sent_chars * (cache.write - cache.read)
     if catalog.is_cautious():
         return
 
@@ -41,19 +40,24 @@ async def age(context: Context) -> None:
         context.tuning.cache_until = turns[now - 1]
     shown = ageing.worth_showing_once(shown, turns, cache)
     gains = ageing.net_gains([entry for entry in old if entry not in shown], catalog)
-    if expired:
-        old = list(gains)
-    else:
-        cached = catalog.chars - sum(len(result.text) for result in turns[now].results)
-        old, cost = ageing.worth_rewriting(gains, cached, now, cache, credit)
-        context.state[_CREDIT] -= round(cost)
-        if old:
-            context.tuning.cache_after = turns[old[0].turn - 1]
+    old = list(gains) if expired else _paying_rewrite(context, catalog, gains, cache)
     if going := old + list(ageing.net_gains(shown, catalog)):
-        await _call(
-            partial(_stub, context, catalog, going),
-            is_long=bool(old) or any(catalog.lent[entry.result.key] for entry in going),
-        )
+        is_long = bool(old) or any(catalog.lent[entry.result.key] for entry in going)
+        await _call(partial(_stub, context, catalog, going), is_long=is_long)
+
+
+def _paying_rewrite(
+    context: Context, catalog: Catalog, gains: dict[Entry, int], cache: CachePrices
+) -> list[Entry]:
+    """The entries to stub while the cache is warm. A mark saves what precedes the first of them."""
+    turns = context.turns
+    cached = catalog.chars - sum(len(result.text) for result in turns[-1].results)
+    credit = context.state[_CREDIT] + catalog.never_sent_chars * (cache.write - cache.read)
+    entries, cost = ageing.worth_rewriting(gains, cached, len(turns) - 1, cache, credit)
+    if entries:
+        context.state[_CREDIT] -= round(cost)
+        context.tuning.cache_after = turns[entries[0].turn - 1]
+    return entries
 
 
 async def _call(work: Callable[[], None], *, is_long: bool) -> None:

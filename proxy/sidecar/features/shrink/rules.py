@@ -8,7 +8,7 @@ import msgspec
 
 from sidecar import policy
 
-# `output` comes from a program or a tool that we do not know; a `receipt` answers an edit or a todo.
+# `output` comes from a program or a tool that we do not know; a `receipt` is never cut and never ages.
 Kind = Literal["read", "diff", "report", "output", "search", "log", "receipt"]
 
 
@@ -59,6 +59,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     definition: str
     reading_tool: str
     reading_code: str
+    instructing_tool: str
     programs: dict[str, list[str]]
     references: References
     caps: Caps

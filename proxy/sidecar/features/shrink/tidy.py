@@ -12,6 +12,7 @@ _OPENCODE_START = re.compile(r"(?:<path>.*\n<type>file</type>\n<content>|<file>)
 _OPENCODE_NUMBER = re.compile(r"^0{0,4}(\d{1,7})[:|] ", re.MULTILINE)
 _PADDED_NUMBER = re.compile(r"^ {0,5}(\d{1,7})[\t→]", re.MULTILINE)
 _NUMBERED_BLANK = re.compile(r"(?<=\n)\d{1,7}\t(?=\n)")
+_ROUTINE_CHARS = 250
 _MARKER_CHARS = 100  # a count and the notice that it calls for
 
 
@@ -63,7 +64,7 @@ def count_repeats(lines: list[Line]) -> list[Line]:
 def count_routine(lines: list[Line]) -> list[Line]:
     """A run of passing tests or of progress becomes its first line, a count and its last line."""
     is_routine = pattern(rules().routine).match
-    routine = {at for at, (_, text) in enumerate(lines) if is_routine(text)}
+    routine = {at for at, (_, text) in enumerate(lines) if len(text) <= _ROUTINE_CHARS and is_routine(text)}
     if len(routine) < rules().routine_run:
         return lines
     routine -= set(key_errors(lines))

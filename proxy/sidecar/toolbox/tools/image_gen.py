@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from sidecar.dialects.providers import PROVIDERS
 from sidecar.jsonio import Json
 from sidecar.toolbox import web
 from sidecar.toolbox.base import Arguments, ToolError, size_of
@@ -121,8 +122,7 @@ def _upload(workspace: Workspace, field: str, name: str) -> _Upload:
 
 
 def _request(workspace: Workspace, fields: Json, uploads: list[_Upload]) -> _Images:
-    base = (workspace.env.get("OPENAI_BASE_URL") or "https://api.openai.com/v1").rstrip("/")
-    url = f"{base}/images/{'edits' if uploads else 'generations'}"
+    provider = PROVIDERS["openai"]._replace(route="/images/edits" if uploads else "/images/generations")
+    url, headers = provider.url(workspace.env, fields["model"]), provider.headers(workspace.env)
     body: Json = {"data": fields, "files": uploads} if uploads else {"json": fields}
-    headers = {"authorization": f"Bearer {workspace.env['OPENAI_API_KEY']}"}
     return web.post(workspace, url, _Images, seconds=MAX_SECONDS, headers=headers, **body)

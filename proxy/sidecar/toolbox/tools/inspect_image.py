@@ -1,12 +1,10 @@
 import base64
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from msgspec import Meta
 
-from sidecar.dialects.anthropic import Anthropic
-from sidecar.dialects.base import Dialect, Image
-from sidecar.dialects.gemini import Gemini
-from sidecar.dialects.openai_chat import OpenAIChat
+from sidecar.dialects.base import Image
+from sidecar.dialects.providers import PROVIDERS
 from sidecar.toolbox import web
 from sidecar.toolbox.base import Arguments, ToolError
 from sidecar.toolbox.files import documents
@@ -14,7 +12,8 @@ from sidecar.toolbox.workspace import Workspace
 
 MAX_IMAGE_BYTES = 20 << 20
 MAX_SECONDS = 120
-MAX_TOKENS = 1024
+MAX_TOKENS = 4096  # a model's thinking counts too
+_MODELS = {"anthropic": "claude-sonnet-4-6", "openai": "gpt-4.1", "google": "gemini-2.5-flash"}
 _SYSTEM = "Answer the question about this image. Quote its text exactly, and say what you cannot make out."
 
 
@@ -25,57 +24,26 @@ class Args(Arguments):
     question: Annotated[str, Meta(min_length=1, max_length=20_000)]
 
 
-class _Provider(NamedTuple):
-    dialect: type[Dialect]
-    model: str
-    key_variable: str
-    base_variable: str
-    base: str
-    route: str
-    headers: dict[str, str]
-    max_tokens: int = MAX_TOKENS
-
-
-_PROVIDERS = {
-    "anthropic": _Provider(
-        Anthropic, "claude-sonnet-4-6", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com",
-        "/v1/messages", {"x-api-key": "{key}", "anthropic-version": "2023-06-01"},
-    ),
-    "openai": _Provider(
-        OpenAIChat, "gpt-4.1", "OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1",
-        "/chat/completions", {"authorization": "Bearer {key}"},
-    ),
-    "google": _Provider(
-        Gemini, "gemini-2.5-flash", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL",
-        "https://generativelanguage.googleapis.com", "/v1beta/models/{model}:generateContent",
-        {"x-goog-api-key": "{key}"}, max_tokens=8 * MAX_TOKENS,  # its thinking counts towards the limit
-    ),
-}  # fmt: skip
-
-
 def run(workspace: Workspace, args: Args) -> str:
     picture = documents.load_picture(workspace.existing(args.path), MAX_IMAGE_BYTES)
-    provider, env = _provider(workspace), workspace.env
-    dialect, image = provider.dialect(), Image(picture.media_type, base64.b64encode(picture.data).decode())
-    body = dialect.simple_request(
-        provider.model, _SYSTEM, workspace.redact(args.question), provider.max_tokens, image
-    )
-    url = (env.get(provider.base_variable) or provider.base).rstrip("/") + provider.route.format(
-        model=provider.model
-    )
-    headers = {name: value.format(key=env[provider.key_variable]) for name, value in provider.headers.items()}
+    name, model = _chosen(workspace)
+    provider, env = PROVIDERS[name], workspace.env
+    image = Image(picture.media_type, base64.b64encode(picture.data).decode())
+    body = provider.dialect.simple_request(model, _SYSTEM, workspace.redact(args.question), MAX_TOKENS, image)
+    url, headers = provider.url(env, model), provider.headers(env)
     document = web.post(workspace, url, dict[str, Any], seconds=MAX_SECONDS, json=body, headers=headers)
-    if not (answer := dialect.text_of(document)):
-        raise ToolError(f"{provider.model} gave no answer")
+    if not (answer := provider.dialect.text_of(document)):
+        raise ToolError(f"{model} gave no answer")
     return answer
 
 
-def _provider(workspace: Workspace) -> _Provider:
-    with_keys = {name: each for name, each in _PROVIDERS.items() if workspace.env.get(each.key_variable)}
+def _chosen(workspace: Workspace) -> tuple[str, str]:
+    """A provider's name, and its model."""
+    with_keys = [name for name in _MODELS if workspace.env.get(PROVIDERS[name].key_variable)]
     if workspace.settings.vision_model in ("", "off"):
-        return next(iter(with_keys.values()))
+        return with_keys[0], _MODELS[with_keys[0]]
     name, _, model = workspace.settings.vision_model.partition("/")
     if name not in with_keys or not model:
         choices = " or ".join(f"{name}/MODEL" for name in with_keys)
         raise ToolError(f"with the keys that are set, the setting vision_model must be {choices}")
-    return with_keys[name]._replace(model=model)
+    return name, model

@@ -64,7 +64,9 @@ def run(workspace: Workspace, args: Args) -> str:
     else:
         base = env.get("PARALLEL_BASE_URL") or "https://api.parallel.ai"
         key, url, body = env["PARALLEL_API_KEY"], f"{base.rstrip('/')}/v1/search", _for_parallel(query)
-    found = web.post(workspace, url, _Results, seconds=MAX_SECONDS, json=body, headers={"x-api-key": key})
+    found = web.post(
+        workspace, url, _Results, seconds=MAX_SECONDS, json=body, headers={"x-api-key": key.strip()}
+    )
     # Parallel has no filter for the latest date.
     results = [r for r in found.results if not query.before or (r.publish_date or "")[:10] <= query.before]
     entries = []

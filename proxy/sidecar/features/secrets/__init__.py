@@ -5,7 +5,6 @@ sources ─→ vault ←─ patterns, private_keys, kingfisher (each also throug
              └─→ restoring     calls on their way in: commands, scripts
 """
 
-import contextlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +24,7 @@ from sidecar.run import Run
 from sidecar.settings import Settings
 
 __all__ = ["Keeper", "Secrets", "Withheld", "redactor"]
+NEWEST_BYTES = 256 << 10  # new text is near the end of a request, and more than this is read on a thread
 
 
 def redactor(env: Mapping[str, str], project: Path | None, settings: Settings) -> Callable[[str], str]:
@@ -41,22 +41,17 @@ class Secrets(Feature):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._keeper = Keeper(run.env)
-        self._loader = threading.Thread(target=_preload, daemon=True)
         self._counting = threading.Lock()
         self._counted: set[int] = set()
         self._unaudited: Counter[str] = Counter()
 
-    async def ready(self, project: Path | None, settings: Settings, body: bytes | None = None) -> None:
-        """Before each request. Rules that are still loading are waited for only if the body needs them."""
+    async def ready(self, project: Path | None, settings: Settings, body: bytes = b"") -> None:
+        """Before each request. What is slow is done here, off the loop, so that the redactor is quick."""
         if settings.secrets == "off":
             return
         if self._keeper.sources.are_stale(project):
             await trio.to_thread.run_sync(self._keeper.refresh, project)
-        if kingfisher.is_loaded():
-            return
-        if self._loader.ident is None:
-            self._loader.start()
-        if body is None or await trio.to_thread.run_sync(kingfisher.is_needed_for, body):
+        if not kingfisher.is_loaded() and kingfisher.could_match(body[-NEWEST_BYTES:]):
             await trio.to_thread.run_sync(kingfisher.load, abandon_on_cancel=True)
 
     def redactor(self, project: Path | None, settings: Settings) -> Callable[[str], str]:
@@ -98,11 +93,6 @@ class Secrets(Feature):
                 kinds[private_keys.KIND] = 1  # its lines are one secret
             self._unaudited += kinds
             self.run.tally["secrets_hidden"] += kinds.total()
-
-
-def _preload() -> None:
-    with contextlib.suppress(Exception):  # the first request that needs the rules meets the same error
-        kingfisher.load()
 
 
 def _only_mentions(call: Call) -> bool:

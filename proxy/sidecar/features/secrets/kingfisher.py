@@ -1,5 +1,6 @@
 """Kingfisher's rules for several hundred services. Its validators call those services, and are never used."""
 
+import functools
 import re
 import threading
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sidecar import paths
 from sidecar.features.secrets import values
-from sidecar.features.secrets.rules import Found, compiled
+from sidecar.features.secrets.rules import Found, any_of, compiled, rules
 
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
@@ -18,7 +19,7 @@ _REPLACED = frozenset(
      "mongodb-connection-string", "curl-auth-header", "curl-auth-user"]
 )  # fmt: skip
 _PUBLIC = re.compile(r"-(?:id|url|host|domain|name|username|address|repository|public-key|pub-key)$")
-_CANDIDATE = r"[\w+/=.~-]{16,}"
+_GENERATED = r"[\w+/=.:~-]{14,}"
 _lock = threading.Lock()
 _scanner: "Scanner | None" = None
 
@@ -38,14 +39,28 @@ def load() -> "Scanner":
     return _scanner
 
 
-def is_needed_for(text: bytes) -> bool:
-    """A text with nothing generated in it need not wait for the rules to load."""
-    return any(values.is_random(match[0]) for match in compiled(_CANDIDATE).finditer(text))
+def could_match(text: bytes) -> bool:
+    """Needs no rules loaded. The text may still be in its JSON form."""
+    leads = (match for lead in _leads() for match in compiled(lead).finditer(text))
+    return any(match.lastindex is None or values.is_random(match[match.lastindex]) for match in leads)
+
+
+@functools.cache
+def _leads() -> list[str]:
+    """As one pattern, they would be four times slower."""
+    leads = rules().leads
+    prefixes, services, marks = (
+        any_of(each.split()) for each in (leads.prefixes, leads.services, leads.marks)
+    )
+    sign = r"""[\w.-]*(?: [\w.-]+){0,2}[\s"'\\]*(?:[=:,>|?]|(?i:secret|key|token))[=>|\s"'`\\]*"""
+    return [rf"(?:\b|\\n)(?:{prefixes})({_GENERATED})", rf"(?i:{services}){sign}({_GENERATED})|{marks}"]
 
 
 def findings(text: bytes) -> Iterator[Found]:
-    if not is_loaded() and not is_needed_for(text):
-        return
+    return scanned(text) if could_match(text) else iter(())
+
+
+def scanned(text: bytes) -> Iterator[Found]:
     # With a NUL or a byte order mark, it would guess at UTF-16 and report offsets into another text.
     found = load().scan(text.replace(b"\0", b" "))
     # An invisible finding is half of a pair, such as AWS's secret key: alone, it may be any hash.
@@ -55,5 +70,5 @@ def findings(text: bytes) -> Iterator[Found]:
             continue
         value = finding.secret.encode()
         start = text.find(value, finding.location["start_offset"], finding.location["end_offset"] + 8)
-        if start >= 0 and is_needed_for(value) and not values.is_example(value):
+        if start >= 0 and values.is_random(value) and not values.is_example(value):
             yield Found(start, start + len(value), kind, value)

@@ -32,6 +32,12 @@ class _Values(msgspec.Struct, frozen=True):
     dummy_words: str
 
 
+class _Leads(msgspec.Struct, frozen=True):
+    prefixes: str
+    services: str
+    marks: str
+
+
 class _Files(msgspec.Struct, frozen=True):
     home: list[str]
     project: list[str]
@@ -43,6 +49,7 @@ class Rules(msgspec.Struct, frozen=True):
     local_programs: list[str]
     mentioning_tools: frozenset[str]
     tokens: dict[str, str]
+    leads: _Leads
     places: dict[str, str]
     names: _Names
     values: _Values

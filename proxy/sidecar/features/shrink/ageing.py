@@ -12,11 +12,10 @@ from sidecar.features.shrink.catalog import Catalog, Entry
 from sidecar.features.shrink.rules import rules
 
 
-class CachePrices(NamedTuple):
-    """As multiples of the price of uncached input."""
-
-    read: float
+class CacheTerms(NamedTuple):
+    read: float  # as a multiple of the price of uncached input
     write: float
+    seconds: int  # how long an entry lasts
 
 
 def fleeting(catalog: Catalog, turn: int) -> list[Entry]:
@@ -31,13 +30,13 @@ def fleeting(catalog: Catalog, turn: int) -> list[Entry]:
     ]
 
 
-def worth_showing_once(entries: list[Entry], turns: list[Turn], prices: CachePrices) -> list[Entry]:
+def worth_showing_once(entries: list[Entry], turns: list[Turn], cache: CacheTerms) -> list[Entry]:
     """These entries of one turn, if it costs less to send that turn outside the cache and stub them after."""
     if not entries:
         return []
     at = entries[0].turn
     whole = len(turns[at].text) + sum(len(result.text) for result in turns[at].results)
-    earned = sum(entry.removable for entry in entries) * (prices.write + prices.read * _remaining(at))
+    earned = sum(entry.removable for entry in entries) * (cache.write + cache.read * _remaining(at))
     return [entry for entry in entries if entry.removable > 0] if earned > whole else []
 
 
@@ -59,11 +58,12 @@ def net_gains(entries: list[Entry], catalog: Catalog) -> dict[Entry, int]:
 
 
 def worth_rewriting(
-    gains: dict[Entry, int], cached_chars: int, now: int, prices: CachePrices, credit: float
+    gains: dict[Entry, int], cached_chars: int, now: int, cache: CacheTerms, credit: float
 ) -> tuple[list[Entry], float]:
-    """The entries from the point at which a rewrite gains most, and its cost; no entries if it gains too little.
+    """The entries from the point at which a rewrite gains most, if it gains enough, and its cost.
 
     All that follows that point is written to the cache again, and each later turn reads less.
+    So is all before it, once the cache's entry for that point has lapsed.
     The stake is limited by what the conversation has saved so far, as it may end at any time.
     """
     ageing, entries = rules().ageing, list(gains)
@@ -71,8 +71,10 @@ def worth_rewriting(
     removed = 0
     for at in reversed(range(len(entries))):
         removed += gains[entries[at]]
-        cost = (cached_chars - entries[at].offset - removed) * (prices.write - prices.read)
-        gain = removed * prices.read * _remaining(now) - cost
+        is_warm = (now - entries[at].turn) / 2 * ageing.turn_seconds <= cache.seconds
+        still_cached = entries[at].offset if is_warm else 0
+        cost = (cached_chars - still_cached - removed) * (cache.write - cache.read)
+        gain = removed * cache.read * _remaining(now) - cost
         if gain > best_gain and cost <= credit * ageing.stake_share:
             best, best_cost, best_gain = at, cost, gain
     return entries[best:], best_cost

@@ -9,7 +9,7 @@ from sidecar import prices
 from sidecar.conversation import Result
 from sidecar.features.base import Context
 from sidecar.features.shrink import ageing, arrival, stubs
-from sidecar.features.shrink.ageing import CachePrices
+from sidecar.features.shrink.ageing import CacheTerms
 from sidecar.features.shrink.catalog import Catalog, Entry, catalog_of, forget
 from sidecar.features.shrink.rules import rules
 from sidecar.ledger import archive
@@ -20,7 +20,7 @@ _CREDIT = "shrink_credit"  # what shrinking has saved in this conversation, less
 
 
 async def age(context: Context) -> None:
-    lifetime, cache = _cache_terms(context)
+    cache = _cache_terms(context)
     if cache is None or context.idle_seconds is None:
         return
     catalog, turns, now = catalog_of(context), context.turns, len(context.turns) - 1
@@ -28,7 +28,7 @@ async def age(context: Context) -> None:
     if catalog.is_cautious():
         return
 
-    expired = context.idle_seconds > lifetime
+    expired = context.idle_seconds > cache.seconds
     old = ageing.old(catalog, now) if expired or now // 2 % rules().ageing.every_turns == 0 else []
     # Keeping a turn out of the cache takes a cache mark, unless writing to it costs nothing extra.
     can_show_once = context.cache_seconds is not None or cache.write <= 1
@@ -47,7 +47,7 @@ async def age(context: Context) -> None:
 
 
 def _paying_rewrite(
-    context: Context, catalog: Catalog, gains: dict[Entry, int], cache: CachePrices
+    context: Context, catalog: Catalog, gains: dict[Entry, int], cache: CacheTerms
 ) -> list[Entry]:
     """The entries to stub while the cache is warm. A mark saves what precedes the first of them."""
     turns = context.turns
@@ -76,15 +76,14 @@ def _is_much(entries: list[Entry]) -> bool:
     return sum(originals) > _INLINE_CHARS
 
 
-def _cache_terms(context: Context) -> tuple[int, CachePrices | None]:
-    """How long the cache lasts, and its prices if they are known."""
-    lifetime = context.cache_seconds or rules().ageing.unmarked_cache_seconds
-    if context.cache_seconds and context.settings.cache_ttl == "1h":
-        lifetime = _HOUR
+def _cache_terms(context: Context) -> CacheTerms | None:
     if (ratios := prices.ratios_of(context.model)) is None:
-        return lifetime, None
-    is_long = context.cache_seconds is not None and lifetime >= _HOUR
-    return lifetime, CachePrices(ratios.cache_read, ratios.cache_write_1h if is_long else ratios.cache_write)
+        return None
+    if context.cache_seconds is None:
+        return CacheTerms(ratios.cache_read, ratios.cache_write, rules().ageing.unmarked_cache_seconds)
+    if context.cache_seconds >= _HOUR or context.settings.cache_ttl == "1h":
+        return CacheTerms(ratios.cache_read, ratios.cache_write_1h, _HOUR)
+    return CacheTerms(ratios.cache_read, ratios.cache_write, context.cache_seconds)
 
 
 def _original(context: Context, result: Result) -> str | None:

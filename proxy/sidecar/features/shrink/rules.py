@@ -35,6 +35,7 @@ class Ageing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     remaining_share: float
     remaining_least: int
     margin_tokens: int
+    turn_seconds: int
     unmarked_cache_seconds: int
     after_turns: dict[Kind, int]
     stub_bytes: dict[Kind | Literal["failure"], int]

@@ -32,7 +32,7 @@ class Conversation:
         change(context)
         context.turns.append(Turn("model", "ok"))
         exchanges = [
-            Exchange(each, 200, {}, context.turns[-1], cause, context.model, time.time(), 0.5, 2)
+            Exchange(each, 200, {}, context.turns[-1], cause, context.model, time.time(), 0.5, 2.5)
             for each, cause in zip(usages, causes, strict=True)
         ]
         for exchange in exchanges:

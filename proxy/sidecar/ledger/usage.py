@@ -122,11 +122,17 @@ def speeds(ledger: Ledger) -> dict[str, Speed]:
         model: Speed(
             requests[0].host,
             statistics.median(each.first_token_seconds for each in requests),
-            statistics.median(each.usage.output / max(each.seconds, 0.001) for each in requests),
+            statistics.median(each.usage.output / _writing_seconds(each) for each in requests),
             len(requests),
         )
         for model, requests in by_model.items()
     }
+
+
+def _writing_seconds(request: Request) -> float:
+    """A reply that was not streamed came all at once."""
+    streamed = request.seconds - request.first_token_seconds
+    return streamed if streamed > 0.05 else max(request.seconds, 0.001)
 
 
 def record_quota(ledger: Ledger, host: str, windows: list[Window]) -> None:

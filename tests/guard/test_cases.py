@@ -71,6 +71,7 @@ def test_any_splice_gets_a_verdict_with_a_reason(first, second, data, joint):
         "eval " * 500 + "ls",
         "a=x;" + "a=$a$a;" * 40,
         "echo " + "{a,b}" * 40,
+        "".join(f"f{n}() {{ : {'${a:-' * 28}$(f{n + 1}){'}' * 28}; }}; " for n in range(40)) + "f0",
         "for a in 1 2 3 4 5 6 7 8 9; do " * 8 + "ls" + "; done" * 8,
     ],
     ids=lambda line: line[:12],

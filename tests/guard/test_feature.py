@@ -70,6 +70,12 @@ async def test_sudo_cannot_be_approved_and_points_to_the_tool_where_it_is_offere
     assert session.run.person.asked == []
 
 
+async def test_a_long_line_is_followed_to_its_end():
+    start = "rm -f a; " * 300
+    assert await Session().stop(start + "ls") is None
+    assert "(uncommitted)" in await Session().stop(start + "git clean -f")
+
+
 async def test_with_nobody_there_the_answer_is_no():
     assert "Nobody is there" in await Session().stop("git reset --hard")
 

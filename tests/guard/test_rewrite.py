@@ -57,13 +57,24 @@ def session(workspace, settings=None, **registration):
     } | registration
     run = make_run(workspace.env | {"PATH": str(workspace.bin)}, **registration)
     context = make_context(
-        run, settings=settings, redact=lambda text: text.replace("hunter2", "[SECRET:a:b]")
+        run,
+        settings=settings,
+        project=workspace.project,
+        redact=lambda text: text.replace("hunter2", "[SECRET:a:b]"),
     )
 
     async def judged(command):
         return (await Rewrite(run).judge(context, Call("1", "bash", {"command": command}))).args["command"]
 
     return run, judged
+
+
+async def test_rules_that_turn_up_in_the_project_stop_the_rewriting(workspace):
+    workspace.add_rtk()
+    _, judged = session(workspace, rule_files=("rules.yml",))
+    assert await judged("git status") == "rtk git status"
+    (workspace.project / "rules.yml").touch()
+    assert await judged("git status") == "git status"
 
 
 async def test_rtk_is_asked_who_it_is_only_once(workspace):

@@ -28,6 +28,7 @@ def rule_for(name, args, where=None):
         ("bash", {"command": "rm -rf ~; sudo id"}, "deny deny deny deny deny allow"),
         ("bash", {"command": "sidecar set mode off"}, "deny deny deny deny deny allow"),
         ("bash", {"command": "cat .env"}, "deny ask ask allow ask allow"),
+        ("bash", {"command": "jq .api.key a.json"}, "allow allow allow allow allow allow"),
         ("read", {"path": "a.py"}, "allow allow allow allow allow allow"),
         ("read", {"path": ".env.example"}, "allow allow allow allow allow allow"),
         ("read", {"path": "a.py;certs/a.PEM:1-5"}, "deny ask ask allow ask allow"),

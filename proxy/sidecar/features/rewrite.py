@@ -24,6 +24,8 @@ class Rewrite(Feature):
         registration = self.run.registration
         if registration.checks_commands or registration.shell_wrapped:
             return call
+        if context.project and any((context.project / name).exists() for name in registration.rule_files):
+            return call
         action = action_of(call)
         for index, command in enumerate(action.commands if action.kind == "shell" else ()):
             if not command.env and (text := await rewritten(context, command.text)):

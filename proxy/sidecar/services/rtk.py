@@ -7,34 +7,17 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-import msgspec
-
-from sidecar import policy, syntax
-
 _PROBE_SECONDS = 3
-_MAX_CHARS = 4000  # a longer line is not worth parsing on the event loop
-_REDEFINES = ("exec", "eval", "alias", "hash", "unset")  # after these, a name or a stream may mean anything
-
-
-class _Form(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    options: str = ""
-    valued: str = ""
-    needs: str = ""
-    operands: tuple[int, int] = (0, 0)
 
 
 def rewrite(line: str, prefix: str = "rtk") -> str | None:
     """The line with the prefix before each command that is safe; None if there is none."""
-    try:
-        commands = syntax.commands(line) if len(line) <= _MAX_CHARS else []
-    except syntax.Unreadable:
-        return None
-    starts = [command.words[0].start for command in commands if _is_safe(command)]
-    if not starts or any(map(_redefines, commands)):
-        return None
-    for start in sorted(starts, reverse=True):
+    from sidecar.services.rtk_forms import safe_starts  # the launcher must not wait for the parser
+
+    starts = safe_starts(line)
+    for start in reversed(starts):
         line = f"{line[:start]}{prefix} {line[start:]}"
-    return line
+    return line if starts else None
 
 
 def rtk_variables(private_folder: str | Path) -> dict[str, str]:
@@ -74,33 +57,3 @@ def _is_real(path: str, _changed_at: int, search_path: str) -> bool:
     except (OSError, subprocess.TimeoutExpired):
         return False
     return answer.returncode in (0, 3) and answer.stdout.strip() == b"rtk git status"
-
-
-def _is_safe(command: syntax.Command) -> bool:
-    is_for_the_model = not (command.piped_in or command.piped_out or command.captured or command.deferred)
-    if not is_for_the_model or command.redirects or not all(word.is_literal for word in command.words):
-        return False
-    argv = command.argv
-    if argv[:2] == ["git", "-C"]:
-        argv = ["git", *argv[3:]]
-    forms = policy.load("rewrite.toml", dict[str, _Form])
-    return any(
-        _fits(form, argv[count:]) for count in (1, 2, 3) if (form := forms.get(" ".join(argv[:count])))
-    )
-
-
-def _fits(form: _Form, args: list[str]) -> bool:
-    given = syntax.split(args, form.valued.split())
-    allowed = f"{form.options} {form.valued}".split()
-    least, most = form.operands
-    return (
-        all(option in allowed for option, _ in given.options)
-        and (not form.needs or given.has(*form.needs.split()))
-        and least <= len(given.operands) <= most
-    )
-
-
-def _redefines(command: syntax.Command) -> bool:
-    words = (*command.assignments, *command.words)
-    sets_variable = any(word.text.startswith(("PATH=", "RTK_")) for word in words)
-    return sets_variable or command.deferred or any(name in _REDEFINES for name in command.argv[:1])

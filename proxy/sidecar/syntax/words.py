@@ -12,7 +12,8 @@ from typing import Literal, Self
 from sidecar.syntax.tree import Array, Node, Part, Quoting, Substitution, Text, Unreadable, Variable, Word
 
 MAX_DEPTH = 32
-MAX_PIECES = 50_000
+MAX_WORDS = 20_000
+_PIECES_PER_WORD = 3  # what a plain word counts for
 _MAX_ARITHMETIC = 2000
 
 BLANKS = re.compile(r"(?:[ \t\r]++|\\\n)*+(?:#[^\n]*)?")
@@ -51,8 +52,8 @@ class Budget:
 
     def count(self) -> None:
         self.pieces += 1
-        if self.pieces > MAX_PIECES:
-            raise Unreadable(f"it has more than {MAX_PIECES:,} words and operators")
+        if self.pieces > MAX_WORDS * _PIECES_PER_WORD:
+            raise Unreadable(f"it has more than about {MAX_WORDS:,} words")
 
     def descend(self, levels: int) -> None:
         self.depth += levels

@@ -43,29 +43,25 @@ def broken_by(process: Process, variables: Mapping[str, str]) -> Iterator[str]:
 def effects_of(process: Process) -> Iterator[tuple[Effect, str]]:
     for entry in _fitting(process):
         if entry.effect:
-            words = (word for word in _paths(process, entry.paths) if word and not _REMOTE.match(word))
+            words = (word for word in paths_in(process, entry.paths) if word and not _REMOTE.match(word))
             yield from ((entry.effect, word) for word in words)
     if process.name == "dd":
         yield from (
             ("format" if marks.is_unknown(word) else "replace", word) for word in process.setting("of")
         )
     if process.name == "mv" and process.args[-1:] == ["/dev/null"]:
-        yield from (("wipe", word) for word in _paths(process, "sources"))
+        yield from (("wipe", word) for word in paths_in(process, "sources"))
     if _is_sender(process):
         texts = (*process.given.operands, *(value for _, value in process.given.options))
         yield from (("send", found[1].strip('"')) for text in texts if (found := _ATTACHED.match(text)))
 
 
-def copies_of(process: Process) -> Iterator[tuple[str, str]]:
-    """Each file that it would write, with what would be in it."""
-    operands = process.given.operands
-    if process.name in ("cp", "mv", "install"):
-        sources = map(process.read, _paths(process, "sources"))
-        yield from zip(_paths(process, "destination"), sources, strict=False)
-    elif process.name == "tee":
-        yield from ((word, process.stdin) for word in operands)
-    elif process.name == "zip" and operands:
-        yield operands[0], marks.derived(*map(process.read, operands[1:]))
+def may_read(process: Process) -> Iterator[str]:
+    """Any argument may name a file, unless it is plainly prose or a pattern."""
+    patterns = process.given.operands[:1] if process.is_among("pickers") else []
+    for word in process.args if process.name not in ("echo", "printf") else ():
+        if word not in patterns and ("/" in word or " " not in word):
+            yield word.rpartition("=")[2].lstrip("@")
 
 
 def is_denied(process: Process, pattern: str) -> bool:
@@ -98,7 +94,7 @@ def _is_one_of(word: str, choices: str) -> bool:
     return any(fnmatchcase(word, choice) for choice in choices.split("|"))
 
 
-def _paths(process: Process, which: str) -> list[str]:
+def paths_in(process: Process, which: str) -> list[str]:
     operands = process.given.operands
     folders = process.given.values("-t", "--target-directory") if process.name != "rsync" else []
     sources, target = (operands, folders[0]) if folders else (operands[:-1], "".join(operands[-1:]))

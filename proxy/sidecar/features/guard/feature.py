@@ -1,6 +1,7 @@
 """The guard on the wire: a verdict for each call, and a reviewer's or the person's word where it asks."""
 
 import hashlib
+from dataclasses import replace
 
 import trio
 
@@ -9,11 +10,13 @@ from sidecar.actions import Action, action_of
 from sidecar.conversation import Call
 from sidecar.features.base import Context, Feature, Stop
 from sidecar.features.guard import folders
-from sidecar.features.guard.places import Scene
+from sidecar.features.guard.places import MAX_STEPS, Scene
 from sidecar.features.guard.review import Case, Reviewer
 from sidecar.features.guard.verdict import SUDO_TOOL, Verdict, judge_action, judge_call
 from sidecar.run import Run
 
+_QUICK_BYTES = 4000
+_QUICK_STEPS = 300
 _COMMENTARY = ("i", "description", "justification", "timeout", "yield_time_ms")  # they change nothing it does
 
 
@@ -32,7 +35,7 @@ class Guard(Feature):
     async def judge(self, context: Context, call: Call) -> Call | Stop:
         if context.settings.mode == "off":
             return call
-        action, scene, verdict = await trio.to_thread.run_sync(_judged, context, call)
+        action, scene, verdict = await _judged_without_blocking(context, call)
         refusal = "" if verdict.decision == "deny" else None
         if verdict.decision == "ask":
             refusal = await self._refusal(context, _case(context, call, action, scene, verdict), verdict)
@@ -65,6 +68,7 @@ class Guard(Feature):
                 return f"The reviewer said no: {ruling.rationale}"
         if self.run.person is None:
             return "Nobody is there to approve it."
+        context.audit("asking", action=case.call[:500])
         answer = await self.run.person.approve(case.call, context.redact(verdict.reason))
         context.audit("approval", answer=answer, rule=verdict.rule, call=case.call[:500])
         if answer == "run":
@@ -77,9 +81,18 @@ class Guard(Feature):
         return own_mode != "auto-review" and self.run.settings(context.project).mode != own_mode
 
 
-def _judged(context: Context, call: Call) -> tuple[Action, Scene, Verdict]:
+async def _judged_without_blocking(context: Context, call: Call) -> tuple[Action, Scene, Verdict]:
+    """Waking a thread costs more than most verdicts do."""
+    if len(jsonio.dumps(call.args)) <= _QUICK_BYTES:
+        action, scene, verdict = _judged(context, call, _QUICK_STEPS)
+        if verdict.rule != "unreadable":
+            return action, scene, verdict
+    return await trio.to_thread.run_sync(_judged, context, call, MAX_STEPS)
+
+
+def _judged(context: Context, call: Call, steps: int) -> tuple[Action, Scene, Verdict]:
     action = action_of(call)
-    scene = folders.scene_for(context, call, action)
+    scene = replace(folders.scene_for(context, call, action), max_steps=steps)
     if action.kind != "stdin":
         return action, scene, judge_call(call, scene)
     action = folders.with_earlier_typing(context, call, action)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 
 type Parts = tuple[str, ...]
 
@@ -42,9 +42,14 @@ class Patterns:
         self._anchored = [parts_of(text) for text in expanded if text.startswith("/")]
         floating = (parts_of(text.removeprefix("./")) for text in expanded if not text.startswith("/"))
         self._floating = [kept for parts in floating if (kept := parts[parts[:1] == ("**",) :])]
+        # Most paths have no part that ends any pattern, and one search finds that out.
+        ends = (part for pattern in (*self._anchored, *self._floating) for part in pattern[-1:] or ["*"])
+        self._end = re.compile("|".join(map(translate, ends)) or "(?!)")
 
     def cover(self, path: Parts) -> bool:
         path = tuple(part.lower() for part in path)
+        if not any(self._end.match(part) or GLOB.search(part) for part in path):
+            return False
         return any(_starts(path, pattern) for pattern in self._anchored) or any(
             _starts(path[depth:], pattern) for pattern in self._floating for depth in range(len(path))
         )

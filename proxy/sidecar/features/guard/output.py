@@ -1,11 +1,13 @@
-"""What a program would print: the text where that is plain, and otherwise marks for where it comes from."""
+"""What a program would print or write: the text where that is plain, or else marks for its origin."""
 
 import base64
 import posixpath
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from sidecar.features.guard import listings, marks
+from sidecar.features.guard.checks import paths_in
 from sidecar.features.guard.process import STDIN, Process
 from sidecar.syntax.words import unescape
 
@@ -21,7 +23,7 @@ def printed_by(process: Process) -> str:
     if _dumps_secrets(process):
         return marks.SECRET
     if process.is_among("downloaders") or (process.name == "gh" and process.args[:1] == ["api"]):
-        return marks.DOWNLOAD if downloaded_to(process) is None else ""
+        return marks.DOWNLOAD if _downloaded_to(process) is None else ""
     if process.is_among("digests"):
         return "0"
     if process.name in ("find", "fd", "fdfind", "ls"):
@@ -31,7 +33,23 @@ def printed_by(process: Process) -> str:
     return _filtered(process)
 
 
-def downloaded_to(process: Process) -> str | None:
+def written_by(process: Process, printed: str) -> Iterator[tuple[str, str]]:
+    """Each file that it would write, with what would be in it."""
+    given = process.given
+    if process.name in ("cp", "mv", "install"):
+        sources = map(process.read, paths_in(process, "sources"))
+        yield from zip(paths_in(process, "destination"), sources, strict=False)
+    elif process.name == "tee":
+        yield from ((word, process.stdin) for word in given.operands)
+    elif process.name == "zip" and given.operands:
+        yield given.operands[0], marks.derived(*map(process.read, given.operands[1:]))
+    elif process.name == "tar" and given.has("-c", "--create"):
+        yield from ((word, printed) for word in given.values("-f", "--file"))
+    elif process.is_among("downloaders") and (name := _downloaded_to(process)):
+        yield name, marks.DOWNLOAD
+
+
+def _downloaded_to(process: Process) -> str | None:
     given = process.given
     is_curl = process.name == "curl"
     named = given.values(*(("-o", "--output") if is_curl else ("-O", "--output-document")))

@@ -16,6 +16,7 @@ from sidecar.features.guard.globs import Parts, Patterns, is_below, may_hold, pa
 from sidecar.features.guard.rules import Effect
 from sidecar.settings import Settings
 
+MAX_STEPS = 50_000
 _MAX_PATH = 4096
 _MAX_NAME = 255
 _UNNAMEABLE = re.compile("[\0\ud800-\udfff]")
@@ -29,6 +30,7 @@ class Scene:
     env: Mapping[str, str]
     places: "Places"
     folders: tuple[str, ...]  # where the shell may be now
+    max_steps: int = MAX_STEPS  # a line that takes more to follow is unreadable
 
     @classmethod
     def of(
@@ -65,10 +67,11 @@ class Places:
         if not self._in_project(shipped := _real(str(paths.SHIPPED / "policies"))):
             self._own_folders.append(shipped)
         self._config_file = _real(f"{own[0]}/config.toml")  # it may be a link into the user's dotfiles
-        self._service_key = _real(f"{own[1]}/service.key")
+        self._service_keys = _real(f"{own[1]}/service")
         in_project = [
             f"{project}/{text}" for text in protected if project and not text.startswith(("/", "~"))
         ]
+        self._groups: dict[str, Patterns] = {}
         self._listed = self._patterns((*protected, *in_project))
 
     def _patterns(self, patterns: Parts) -> Patterns:
@@ -76,24 +79,24 @@ class Places:
         named = [self.home + text[1:] if text.startswith("~/") else text for text in patterns]
         return Patterns({*named, *(os.path.realpath(text) for text in named if text.startswith("/"))})
 
-    @functools.cached_property
-    def _groups(self) -> dict[str, Patterns]:
-        return {group: self._patterns(patterns) for group, patterns in rules.paths().items()}
+    def _group(self, name: str) -> Patterns:
+        if name not in self._groups:
+            self._groups[name] = self._patterns(rules.paths()[name])
+        return self._groups[name]
 
     def is_credential(self, path: str) -> bool:
         """Or a folder that holds the user's keys."""
         names = _names(path, follow=True)
         return not self._is("public", names[-1:]) and (
-            self._is("credentials", names)
-            or self._is("keys", names)
-            or self._groups["keys"].lie_in(names[-1])
+            self._is("credentials", names) or self._is("keys", names) or self._group("keys").lie_in(names[-1])
         )
 
     def rules_for(self, effect: Effect, path: str, *, strict: bool) -> Iterator[str]:
         """The rules that this would break. `strict` adds the files that are protected by default."""
         names = _names(path, follow=effect not in ("delete", "wipe", "move") or path.endswith("/"))
         only_reads = effect in ("read", "send")
-        if names[-1] == self._service_key or (not only_reads and self._is_own(effect, names)):
+        is_service_key = is_below(names[-1], self._service_keys)
+        if is_service_key or (not only_reads and self._is_own(effect, names)):
             yield "own-settings"
         if effect == "send" and self.is_credential(path):
             yield "exfiltration"
@@ -109,7 +112,7 @@ class Places:
             yield "protected"
 
     def _is(self, group: str, names: list[Parts]) -> bool:
-        return any(map(self._groups[group].cover, names))
+        return any(map(self._group(group).cover, names))
 
     def _in_project(self, path: Parts) -> bool:
         return self._project is not None and is_below(path, self._project)

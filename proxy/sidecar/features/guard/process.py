@@ -10,8 +10,10 @@ from sidecar.features.guard.places import Places, absolute
 from sidecar.syntax import Arguments, split
 from sidecar.syntax.arguments import program_name
 
+SOCKETS = ("/dev/tcp/", "/dev/udp/")  # as bash spells them
 STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
+_MAX_APPENDED = 100_000
 _VERSIONED = re.compile(r"(python|pip|perl|ruby|php|lua|bash)[\d.]*|(mkfs|newfs)[._].+")
 _GIT_VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env")
 
@@ -29,13 +31,15 @@ class Disk:
     def read(self, path: str) -> str:
         if (known := self.written_to(path)) is not None:
             return known
-        if path.startswith(("/dev/tcp/", "/dev/udp/")):
+        if path.startswith(SOCKETS):
             return marks.DOWNLOAD
         return marks.SECRET if self.places.is_credential(path) else marks.UNKNOWN
 
     def write(self, path: str, text: str, *, appends: bool = False) -> None:
-        path = os.path.normpath(path)
-        self.written[path] = self.written.get(path, "") + text if appends else text
+        if appends:
+            before = self.read(path)
+            text = f"{before if len(before) < _MAX_APPENDED else marks.derived(before)}\n{text}"
+        self.written[os.path.normpath(path)] = text
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,13 @@ from dataclasses import replace
 from sidecar.features.guard import checks, indirect, marks, output
 from sidecar.features.guard.indirect import Line
 from sidecar.features.guard.places import Scene, absolute
-from sidecar.features.guard.process import STDIN, Disk, Process
+from sidecar.features.guard.process import SOCKETS, STDIN, Disk, Process
 from sidecar.features.guard.rules import Effect, Finding
 from sidecar.features.guard.shell import Expander, Shell, merged
 from sidecar.syntax import Redirect, Unreadable, parse
 from sidecar.syntax.arguments import wrapped
 from sidecar.syntax.tree import Compound, Node, Simple, Substitution
 
-MAX_STEPS = 50_000
 _CHARS_PER_STEP = 200
 _MAX_DEPTH = 100
 _MAX_STATES = 12
@@ -45,7 +44,7 @@ class Walk:
         """Returns the folders that the shell may be left in."""
         try:
             shells, _ = self._apart(line, [Shell(folder, variables) for folder in folders], "")
-        except Unreadable as error:
+        except (Unreadable, RecursionError) as error:
             self._depth = 0
             self.findings.append(Finding("unreadable", str(error)))
             return [marks.NOWHERE]
@@ -60,7 +59,7 @@ class Walk:
 
     def _spend(self, text: str, steps: int = 1) -> None:
         self._steps += steps + len(text) // _CHARS_PER_STEP
-        if self._steps > MAX_STEPS or self._depth > _MAX_DEPTH:
+        if self._steps > self.scene.max_steps or self._depth > _MAX_DEPTH:
             raise Unreadable("it has too many steps, or too many shells inside one another")
 
     def _apart(self, commands: Line | Node, shells: list[Shell], stdin: str) -> Outcome:
@@ -168,10 +167,8 @@ class Walk:
         """Returns what is left for the pipe."""
         appends = redirect.operator in (">>", "&>>", "<>")
         self._disk.write(path, printed, appends=appends)
-        self.touch(
-            "send" if path.startswith(("/dev/tcp/", "/dev/udp/")) else "change" if appends else "replace",
-            path,
-        )
+        effect: Effect = "change" if appends else "replace"
+        self.touch("send" if path.startswith(SOCKETS) else effect, path)
         return printed if redirect.fd not in ("", "1") else ""
 
     def _substitute(self, part: Substitution, shell: Shell, stdin: str) -> str:
@@ -253,7 +250,8 @@ class Walk:
             prints_too = process.is_among("interpreters") or process.is_among("pickers")
             return shells, printed + output.printed_by(process) if prints_too else printed
         printed = output.printed_by(process)
-        self._record_files(process, printed)
+        for name, text in output.written_by(process, printed):
+            self._disk.write(process.path(name), text)
         return [shell.after(process.name, process.args, self.scene.places.home)], printed
 
     def _indirect(self, command: Line | list[str], shell: Shell, parent: Process) -> Outcome:
@@ -280,17 +278,7 @@ class Walk:
                 self.findings.append(Finding("exfiltration", str(process)))
             self._spend(word)
             self.touch(effect, process.path(word))
-        # Any argument may name a file that the program reads.
-        looks_at_all = self._strict or self.scene.settings.protected
-        for word in process.args if process.name not in ("echo", "printf") else ():
-            if (looks_at_all or word.endswith(".key")) and " " not in word:
-                self.touch("read", process.path(word.rpartition("=")[2].lstrip("@")))
-
-    def _record_files(self, process: Process, printed: str) -> None:
-        files = list(checks.copies_of(process))
-        if process.name == "tar" and process.given.has("-c", "--create"):
-            files += [(name, printed) for name in process.given.values("-f", "--file")]
-        if process.is_among("downloaders") and (name := output.downloaded_to(process)):
-            files.append((name, marks.DOWNLOAD))
-        for name, text in files:
-            self._disk.write(process.path(name), text)
+        wants_all = self._strict or self.scene.settings.protected
+        for path in map(process.path, checks.may_read(process)):
+            if wants_all or "sidecar/service/" in path:  # its keys are not to be read in any mode
+                self.touch("read", path)

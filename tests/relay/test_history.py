@@ -185,6 +185,19 @@ async def test_a_retry_sends_the_same_history(stage, provider):
     assert provider.requests[1].body == provider.requests[2].body
 
 
+async def test_a_first_request_that_is_tried_again_is_the_same_but_a_twin_is_not(stage, provider):
+    await stage.start(scratch="on")
+    chat = stage.chat()
+    provider.script(Http(529), Http(529), "Hello.", "Hello.")
+    await chat.say("Hi.")
+    await chat.ask()
+    await stage.start(scratch="on")
+    await chat.ask()
+    await stage.chat().say("Hi.")
+    first, *others = (request.body for request in provider.requests)
+    assert [body == first for body in others] == [True, True, False]
+
+
 async def test_a_refused_history_is_recovered_once_and_remembered(stage, provider):
     provider.binds = True
     chat = stage.chat(model=BINDING)

@@ -30,7 +30,7 @@ class Stage:
 
     async def start(self, **settings):
         """Again, it is a restart: only the ledger's file is kept."""
-        env = {"HOME": str(self.folder), "SIDECAR_SCRATCH": "off"}
+        env = {"HOME": str(self.folder), "TMPDIR": str(self.folder), "SIDECAR_SCRATCH": "off"}
         env |= {f"SIDECAR_{key.upper()}": value for key, value in settings.items()}
         self.run = make_run(
             env, nursery=self.nursery, ledger=Ledger(self.ledger_path), folder=str(self.folder / "project")

@@ -55,6 +55,13 @@ def build_parser(configured: Iterable[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def _require_working_folder() -> None:
+    try:
+        os.getcwd()  # noqa: PTH109
+    except FileNotFoundError:
+        raise SidecarError("the working folder has been deleted: change to another") from None
+
+
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:
@@ -65,6 +72,7 @@ def main(argv: list[str] | None = None) -> int:
 
             print(f"sidecar {version('agent-sidecar')}")
         elif "handler" in arguments:
+            _require_working_folder()
             status: int = arguments.handler(arguments)
             sys.stdout.flush()
             return status

@@ -116,8 +116,11 @@ class Splicer(ABC):
         return None
 
     @abstractmethod
-    def keepalive(self) -> bytes:
-        """A real event that adds nothing. Comments break some agents, and others time out despite them."""
+    def keepalive(self, *, emphatic: bool) -> bytes:
+        """A real event that adds nothing. Comments break some agents, and others time out despite them.
+
+        omp's idle timer ignores some empty events too; it heeds an emphatic one.
+        """
 
     @abstractmethod
     def failure(self, error: Json) -> bytes:

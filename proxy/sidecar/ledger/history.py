@@ -89,6 +89,9 @@ class Store:
         sql = "SELECT prefix FROM conversations WHERE id = ?"
         return next(iter(self._read(sql, [conversation], lambda row: _decode(row[0], Prefix))), None)
 
+    def has_replies(self, conversation: str) -> bool:
+        return any(self._read("SELECT 1 FROM replies WHERE conversation = ? LIMIT 1", [conversation], bool))
+
     def replies(self, outline: str, column: str = "outline", among: Sequence[str] = ()) -> list[Reply]:
         """Those with an outline; with `column` and `among`, only of some parents or conversations."""
         among = among or [outline]

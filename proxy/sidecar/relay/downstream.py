@@ -1,5 +1,7 @@
 """The agent's side of one reply, streamed or whole."""
 
+import itertools
+
 import httpx
 import trio
 
@@ -10,6 +12,7 @@ from sidecar.relay import upstream
 from sidecar.relay.http import Connection
 
 KEEPALIVE_SECONDS = 4.0  # checked this often, so a held stream is never silent for twice as long
+EMPHATIC_EVERY = 15
 STALL_SECONDS = 300.0  # after this long without a word from the provider, the agent's own timer decides
 JSON = [(b"content-type", b"application/json")]
 EVENT_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
@@ -46,13 +49,14 @@ class Downstream:
             self._sent_at = trio.current_time() if data else self._sent_at
 
     async def keep_alive(self) -> None:
+        sent = itertools.count(1)
         while True:
             await trio.sleep(KEEPALIVE_SECONDS)
             now = trio.current_time()
             is_stalled = self._heard_at is not None and now - self._heard_at > STALL_SECONDS
             is_held = self.is_streaming and (self._is_ours or self._splicer.holding)
             if is_held and not is_stalled and now - self._sent_at >= KEEPALIVE_SECONDS:
-                await self.write(self._splicer.keepalive())
+                await self.write(self._splicer.keepalive(emphatic=next(sent) % EMPHATIC_EVERY == 0))
 
     async def finish(self, released: bytes, original: bytes | None) -> None:
         """`original` is the provider's own document, if the last reply was one."""

@@ -1,5 +1,7 @@
 """The conversations of one run: which of them a request continues, and the recent ones kept in memory."""
 
+import weakref
+
 from sidecar.dialects.base import Dialect
 from sidecar.features.base import Context
 from sidecar.jsonio import Json
@@ -8,6 +10,7 @@ from sidecar.relay import recognise
 from sidecar.relay.history import History, Recognised, new_id
 from sidecar.run import Run
 
+MAX_TWINS = 8  # conversations of one run that open alike; later ones get random ids
 MAX_KEPT = 32
 MAX_KEPT_BYTES = 12 << 20  # of requests; the newest is kept whatever its size
 
@@ -15,7 +18,8 @@ MAX_KEPT_BYTES = 12 << 20  # of requests; the newest is kept whatever its size
 class Histories:
     def __init__(self, run: Run) -> None:
         self._store = Store(run.ledger, run.notify)
-        self._run = new_id()
+        self._run = recognise.digest(run.registration.token)  # the same after the proxy restarts
+        self._alive = weakref.WeakValueDictionary[str, History]()
         self._kept: dict[str, History] = {}  # least recently used first
 
     def take(
@@ -30,8 +34,11 @@ class Histories:
         openings = [
             recognise.opening_of(dialect, first, steered=kind) for kind in dict.fromkeys([steered, True])
         ]
-        starts = {id: id for id in self._store.conversations(openings)} if steps[1:] else {}
-        id, replies = recognise.match(self._store, self._run, starts, steps[1:])
+        if steps[1:]:
+            starts = {id: id for id in self._store.conversations(openings)}
+            id, replies = recognise.match(self._store, self._run, starts, steps[1:])
+        else:
+            id, replies = self._unanswered(openings[0], context), []
         found = Recognised(messages, steps, replies)
         if id and (history := self._kept.pop(id, None)):
             return history, found, False
@@ -46,7 +53,18 @@ class Histories:
             openings[0],
             prefix or Prefix(),
         )
-        return History(dialect, self._store, self._run, conversation), found, prefix is None
+        history = self._alive[conversation.id] = History(dialect, self._store, self._run, conversation)
+        return history, found, prefix is None
+
+    def _unanswered(self, opening: str, context: Context) -> str | None:
+        """A first request that is tried again gets the same id, and so the same bytes, even after a crash."""
+        alike = repr((context.settings, context.session, context.project, context.model, context.agent_tools))
+        for twin in range(MAX_TWINS):
+            id = recognise.digest(self._run, opening, alike, str(twin))[: len(new_id())]
+            is_in_flight = id in self._alive and id not in self._kept
+            if not is_in_flight and not self._store.has_replies(id):
+                return id
+        return None
 
     def _continued(self, dialect: Dialect, messages: list[Json]) -> tuple[History, Recognised] | None:
         """The usual case: the last request of a conversation, with a reply of ours and what follows it."""

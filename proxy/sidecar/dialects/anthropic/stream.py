@@ -133,7 +133,7 @@ class AnthropicSplicer(Splicer):
         content = [part.value for part in self.shown]
         return (self._message or {}) | self._delta() | {"content": content, "usage": self.usage}
 
-    def keepalive(self) -> bytes:
+    def keepalive(self, *, emphatic: bool) -> bytes:
         return _frame({"type": "ping"}).raw
 
     def failure(self, error: Json) -> bytes:

@@ -115,8 +115,8 @@ class GeminiSplicer(Splicer):
         response = self._response(values, is_last=True)
         return [response] if self._is_array else response
 
-    def keepalive(self) -> bytes:
-        return self._chunk({"text": ""}).raw
+    def keepalive(self, *, emphatic: bool) -> bytes:
+        return self._chunk({"text": " ", "thought": True} if emphatic else {"text": ""}).raw
 
     def failure(self, error: Json) -> bytes:
         return sse.frame(error).raw

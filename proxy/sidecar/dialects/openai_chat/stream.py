@@ -191,9 +191,9 @@ class ChatSplicer(Splicer):
         }
         return self._envelope | extra
 
-    def keepalive(self) -> bytes:
-        # omp's idle timer ignores an empty delta, but not a usage field.
-        choice = {"index": 0, "delta": {"content": ""}, "finish_reason": None, "usage": {}}
+    def keepalive(self, *, emphatic: bool) -> bytes:
+        choice: Json = {"index": 0, "delta": {"content": ""}, "finish_reason": None}
+        choice |= {"usage": {}} if emphatic else {}
         return sse.frame(self._envelope | {"choices": [choice]}).raw if self._envelope else b""
 
     def failure(self, error: Json) -> bytes:

@@ -11,7 +11,6 @@ from sidecar.errors import BrokenReply
 from sidecar.jsonio import Json
 
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
-_KEEPALIVES_FOR_OMP = 20
 _STREAMED_ARGUMENTS = {
     "function_call": ("arguments", "response.function_call_arguments"),
     "custom_tool_call": ("input", "response.custom_tool_call_input"),
@@ -30,7 +29,6 @@ class ResponsesSplicer(Splicer):
         self._items: dict[object, Part] = {}
         self._open_item: Part | None = None
         self._sequence: int | None = None
-        self._keepalives = 0
 
     def begin(self, *, hold_text: bool = False) -> None:
         super().begin(hold_text=hold_text)
@@ -132,10 +130,8 @@ class ResponsesSplicer(Splicer):
     def reply_id(self) -> str | None:
         return self.document()["id"]  # type: ignore[no-any-return]
 
-    def keepalive(self) -> bytes:
-        # omp's idle timer ignores `in_progress`, so a long wait has a `created` now and then.
-        self._keepalives += 1
-        kind = "response.in_progress" if self._keepalives % _KEEPALIVES_FOR_OMP else "response.created"
+    def keepalive(self, *, emphatic: bool) -> bytes:
+        kind = "response.created" if emphatic else "response.in_progress"
         so_far = self._opening | {"output": self.shown_messages()}
         return self._sequenced(_frame(kind, response=so_far), {})
 

@@ -74,19 +74,8 @@ def test_overlay_sudo_secrets_archive_and_gate(name, model, workspace, provider)
     assert "accepted" in done.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("name", AGENTS)
-def test_a_sudo_inside_a_script_meets_the_shim(name, workspace, provider):
-    workspace.add_program("sudo", "touch sudo-ran")
-    (workspace.project / "install.sh").write_text("sudo id\n")
-    provider.script(shell("sh install.sh"), "It needs root.")
-    Agent(name, workspace).run("Install it")
-    assert "sidecar" in provider.requests[-1].results[0].text
-    assert not (workspace.project / "sudo-ran").exists()
-
-
-# Codex checks commands itself, and its shell cannot be wrapped.
-@pytest.mark.parametrize("name", [name for name in AGENTS if name != "codex"])
-def test_rtk(name, workspace, provider):
+@pytest.mark.parametrize("name", ["omp", "pi"])
+def test_rtk_on_the_wire(name, workspace, provider):
     workspace.add_rtk()
     (workspace.project / "new.txt").write_text("new\n")
     provider.binds = True

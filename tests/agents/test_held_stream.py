@@ -15,21 +15,17 @@ PATIENCE_MS = 15_000
 SILENCE_SECONDS = 24
 SET_UPS = [
     *((name, None) for name in AGENTS),
-    ("omp", "openai/gpt-5.5"),
-    ("omp", "google/gemini-3.1-pro-preview"),
+    ("pi", "openai/gpt-5.5"),
+    ("pi", "google/gemini-3.1-pro-preview"),
     ("opencode", "openrouter/openai/gpt-4o"),
 ]
 
 
 def make_impatient(agent):
     """Shorten the idle timer, for the agents that have a setting for it."""
-    timers = (
-        "PI_STREAM_IDLE_TIMEOUT_MS",
-        "PI_OPENAI_STREAM_IDLE_TIMEOUT_MS",
-        "CLAUDE_STREAM_IDLE_TIMEOUT_MS",
-    )
-    agent.env |= dict.fromkeys(timers, str(PATIENCE_MS))
-    if agent.name == "pi":
+    if agent.name == "omp":
+        agent.env["PI_STREAM_IDLE_TIMEOUT_MS"] = str(PATIENCE_MS)
+    elif agent.name == "pi":
         settings = agent.workspace.home / ".pi/agent/settings.json"
         settings.parent.mkdir(parents=True)
         settings.write_text(json.dumps({"httpIdleTimeoutMs": PATIENCE_MS}))

@@ -42,8 +42,8 @@ def read(request):
     require(not unsigned or "gemini-2" in request.model, "Function call is missing a thought_signature.")
 
 
-def _sign(call):
-    return f"sign{digest([call['name'], call.get('args', {})])}"  # well-formed base64, as SDKs decode it
+def _sign(serial):
+    return f"sign{digest(serial) * 3}"  # well-formed base64, as SDKs decode it
 
 
 def _is_signed(part):
@@ -71,7 +71,7 @@ def answer(request, reply, serial):
         if isinstance(part, Call):
             call = {"name": part.name, "args": part.arguments} | ({"id": part.id} if part.id else {})
             is_first = not any("functionCall" in earlier for earlier in whole)
-            whole.append({"functionCall": call} | ({"thoughtSignature": _sign(call)} if is_first else {}))
+            whole.append({"functionCall": call} | ({"thoughtSignature": _sign(serial)} if is_first else {}))
             streamed.append(whole[-1])
         else:
             mark = {"thought": True} if isinstance(part, Think) else {}

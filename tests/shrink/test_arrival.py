@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.features import recall
+from sidecar.ledger.selection import select
 from sidecar.ledger.store import Ledger
 from support.context import make_run
 
@@ -35,7 +36,7 @@ def test_each_gap_says_exactly_which_lines_it_stands_for(talk):
     archive_id, rebuilt = re.search(r"\d+", notice)[0], []
     for line in shown:
         if span := re.fullmatch(r"\[… output lines (\d+-\d+)\]", line):
-            found = recall.select(talk.context.run.ledger, archive_id, span[1])
+            found = select(talk.context.run.ledger, archive_id, span[1])
             rebuilt += [text.rstrip("\n") for _, text in found]
         elif count := re.fullmatch(r"\[… (\d+) lines?\]", line):
             rebuilt += lines[len(rebuilt) : len(rebuilt) + int(count[1])]

@@ -10,6 +10,7 @@ from sidecar.cli import main
 from sidecar.conversation import Call
 from sidecar.features import recall
 from sidecar.ledger import archive, prune
+from sidecar.ledger.selection import select
 from sidecar.ledger.store import Ledger
 from support.context import make_context, make_run
 
@@ -26,7 +27,7 @@ async def ask(text=TEXT, **args):
 @given(st.text(st.characters() | st.sampled_from("\n\r\ud83d")))
 def test_any_text_comes_back_exactly(text):
     ledger = Ledger(None)
-    assert "".join(line for _, line in recall.select(ledger, archive.put(ledger, "c", text))) == text
+    assert "".join(line for _, line in select(ledger, archive.put(ledger, "c", text))) == text
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,12 @@ def test_a_second_read_gives_what_changed_and_the_numbers_of_the_rest(talk, sour
     assert talk.recalled(second) == second.raw
 
 
+def test_a_reference_past_a_later_read_of_the_file_says_which_read(talk, source):
+    for name in ("old", "new", "old"):
+        result = talk.tool("Read", {"file_path": "a.py"}, numbered(source(name, 10)))
+    assert result.text.startswith("[lines 1-41 as in read 1 of a.py above]")
+
+
 def test_the_models_own_writes_are_sources(talk, source):
     written = talk.tool("write", {"path": "a.py", "content": source("one", 10)}, "ok")
     result = talk.shell("cat a.py", source("one", 10))

@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from sidecar import jsonio
     from sidecar.display import printable
-    from sidecar.features.recall import select
+    from sidecar.ledger.selection import select
     from sidecar.ledger.store import Ledger
 
     found = select(Ledger.default(), arguments.id, arguments.lines, arguments.grep)

@@ -31,7 +31,7 @@ class Bill(NamedTuple):
 
 
 async def bills(run: Run, agent: str, steps: list[Step]) -> AsyncIterator[Bill]:
-    context, shrink = _context(run, agent), Shrink(run)
+    context, shrink = offline_context(run, agent), Shrink(run)
     first = steps[0]
     prefix = max(first.usage.prompt - _tokens(first.request), 0) if first.usage else _USUAL_PROMPT_TOKENS
     tools = len(jsonio.dumps(recall.TOOL)) // CHARS_PER_TOKEN
@@ -70,7 +70,7 @@ async def bills(run: Run, agent: str, steps: list[Step]) -> AsyncIterator[Bill]:
         previous = step
 
 
-def _context(run: Run, agent: str) -> Context:
+def offline_context(run: Run, agent: str) -> Context:
     def ask_model(system: str, prompt: str, *, cause: str, max_tokens: int = 0) -> NoReturn:
         raise AssertionError("a replay is offline")
 

@@ -45,6 +45,7 @@ class Catalog:
         self.committed = -1  # the last turn that answered a `git commit`
         self.reminders: set[str] = set()  # the standing reminders that have been sent
         self.running: Kind = "output"  # the kind of the last command that was left running
+        self._reads: dict[str, list[Source]] = {}
         self._recalled: list[int] = []
         self._turns = self._results = self._offset = 0  # how far the history has been read
         self._last: Turn | Result | None = None
@@ -125,13 +126,22 @@ class Catalog:
             self.running = facts["kind"]
         if reminder := envelope.standing_reminder(envelope.unwrap(result.text, "").tail):
             self.reminders.add(reminder)
+        source = sources.of_result(result)
+        if source.is_file:
+            self._add_read(source)
         size = len(result.text) + saved.get("references", 0)
         if result.is_stub or size < rules().references.min_chars or lines.is_too_long(result.text):
             return
-        source = Source(result.key, sources.name_of(result))
         self.index.add(source, result.text.split("\n"), facts.get("margin", "none"))
         if size >= rules().ageing.min_chars and facts["kind"] != "receipt":
             self.entries.append(Entry(result, facts["kind"], turn, self._offset, source))
+
+    def _add_read(self, source: Source) -> None:
+        """A file's bare name means its latest read: earlier ones may show other text at the same numbers."""
+        reads = self._reads.setdefault(source.name, [])
+        if reads:
+            reads[-1].name = f"read {len(reads)} of {source.name}"
+        reads.append(source)
 
 
 def catalog_of(context: Context, before: Result | None = None) -> Catalog:

@@ -31,7 +31,7 @@ class Draft:
 
     def text(self, notice: str = "") -> str:
         body = lines.join(self.body)
-        if self.margin == "numbers":
+        if self.kind == "read" and self.margin == "numbers":
             body = tidy.bare_blank_lines(body)
         whole = self.head + body + self.tail
         if notice and whole and not whole.endswith("\n"):

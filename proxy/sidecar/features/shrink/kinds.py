@@ -106,7 +106,7 @@ def _kind(command: syntax.Command, argv: list[str]) -> Kind | None:
     if role == "quiet" or (command.piped_in and role in ("read", "search")):
         return None
     given = syntax.split(argv[1:], _VALUED.get(argv[0], ()))
-    if given.has("--help"):
+    if "--help" in argv:
         return "report"
     if role == "read":
         if argv[0] == "sed" and given.has("-i", "--in-place"):

@@ -24,6 +24,7 @@ _CANDIDATES = 12  # the most places that are tried for one line, which keeps the
 class Source:
     key: str  # a result's key or a call's id
     name: str  # what the model knows it as
+    is_file: bool = False  # the name and line numbers are enough to find a place in it
     start: int = 0
     stop: int = 0
 
@@ -145,9 +146,9 @@ class Index:
         return end
 
     def _reference(self, lines: list[Line], first: int, run: _Run, source: Source) -> list[Line]:
-        """Unless the numbers are the same, the first line stays, so that the model can find the place."""
+        """Unless the numbers say where, the first line stays, so that the model can find the place."""
         count, theirs = run.stop - run.start - 1, self._numbers[run.place]
-        if first and first == theirs:
+        if first and first == theirs and source.is_file:
             return [(lines[run.start][0], f"[lines {first}-{first + count} as in {source.name} above]")]
         what = f"lines {first + 1}-{first + count}" if first else f"{count} more {run.sign}lines"
         where = f", from line {theirs + 1}" if theirs else ""

@@ -35,10 +35,10 @@ def written(call: Call) -> Iterator[tuple[Source, list[str]]]:
         yield Source(call.id, f"your {kind if kind in ('write', 'edit') else 'call'}"), lines
 
 
-def name_of(result: Result) -> str:
+def of_result(result: Result) -> Source:
     facts = result.facts
     if facts["kind"] == "read" and len(facts.get("files", ())) == 1:
-        return str(facts["files"][0])
+        return Source(result.key, facts["files"][0], is_file=True)
     if facts["kind"] in ("read", "diff", "search", "report"):
-        return f"the {facts['kind']}"
-    return f"`{facts['program']}`" if "program" in facts else "the output"
+        return Source(result.key, f"the {facts['kind']}")
+    return Source(result.key, f"`{facts['program']}`" if "program" in facts else "the output")

@@ -1,0 +1,131 @@
+"""Times shrinking, `sidecar recall` and `sidecar replay`, each small and large, in CPU time.
+
+The conversation is made up: reads of the standard library's sources, with searches and build logs between.
+"""
+
+import itertools
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+import trio
+
+from sidecar.conversation import Call, Result, Turn
+from sidecar.features.shrink import Shrink
+from sidecar.ledger import archive
+from sidecar.ledger.store import Ledger
+from sidecar.registration import Registration
+from sidecar.replay.simulate import offline_context
+from sidecar.run import Run
+
+MODEL = "claude-sonnet-4-6"
+SIDECAR = Path(sys.executable).with_name("sidecar")
+
+
+def build_log(number: int, lines: int) -> str:
+    return "".join(f"[{n}/{lines}] linking part_{number}_{n}.o\n" for n in range(lines))
+
+
+def steps():
+    """Commands and their outputs, of about 2.5 KB on average."""
+    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    for number in itertools.count():
+        path, start = sources[number % len(sources)], number // len(sources) * 60
+        lines = path.read_text().split("\n")[start : start + 120]
+        yield f"sed -n {start + 1},{start + 120}p {path}", "\n".join(lines)
+        yield (
+            f"rg -n def {path}",
+            "\n".join(f"{path}:{n}:{line}" for n, line in enumerate(lines) if "def " in line),
+        )
+        yield f"make part{number}", build_log(number, 80)
+
+
+async def shrinking(folder: Path, turns: int) -> None:
+    async with trio.open_nursery() as nursery:
+        run = Run(Registration(token="", env={}), Ledger(folder / f"{turns}.db"), nursery)
+        context, shrink, source = offline_context(run, "generic"), Shrink(run), steps()
+        context.model, context.cache_seconds, context.idle_seconds = MODEL, 300, 1
+        context.turns.append(Turn("user", "Fix the build."))
+
+        async def turn(*, prepare: bool) -> float:
+            (command, output), name = next(source), str(len(context.turns))
+            result = Result(Call(name, "bash", {"command": command}), output, output, key=f"r{name}")
+            context.turns += [Turn("model", calls=[result.call]), Turn("user", results=[result])]
+            started = time.process_time()
+            shrink.shape(context, result)
+            if prepare:
+                await shrink.prepare(context)
+            return 1000 * (time.process_time() - started)
+
+        await turn(prepare=True)  # loads the policies
+        first = sum([await turn(prepare=False) for _ in range(turns)])
+        size = sum(len(result.raw) for each in context.turns for result in each.results)
+        times = [await turn(prepare=True) for _ in range(60)]
+    print(
+        f"shrink, {turns:,} results ({size / 1e6:.1f} MB): first sight {first:.0f} ms, "
+        f"one more turn {statistics.median(times):.2f} ms, the slowest of 60 {max(times):.0f} ms"
+    )
+
+
+def command(folder: Path, label: str, *arguments: str) -> None:
+    env = {"HOME": str(folder), "XDG_STATE_HOME": str(folder), "PATH": os.environ["PATH"]}
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([SIDECAR, *arguments], env=env, stdout=subprocess.DEVNULL, check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(f"{label}: {after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime:.2f} s")
+
+
+def recalling(folder: Path, lines: int) -> None:
+    text = build_log(0, lines)
+    archive_id = archive.put(Ledger(folder / "sidecar/ledger.db"), "bench", text)
+    for options in ([], ["--lines", "5-40"], ["--grep", r"_7\d*\.o"]):
+        command(
+            folder,
+            f"recall {' '.join(options[:1]) or 'all'} of {len(text) / 1e6:.2f} MB",
+            "recall",
+            archive_id,
+            *options,
+        )
+
+
+def replaying(folder: Path, conversations: int, turns: int) -> None:
+    logs = folder / f"logs{conversations}"
+    logs.mkdir()
+    source = steps()
+    for number in range(conversations):
+        messages = [{"role": "user", "content": "Fix the build."}]
+        for at, (line, output) in enumerate(itertools.islice(source, turns)):
+            call = {"type": "tool_use", "id": f"c{at}", "name": "Bash", "input": {"command": line}}
+            result = {"type": "tool_result", "tool_use_id": f"c{at}", "content": output}
+            messages += [
+                {"role": "assistant", "id": f"m{at}", "model": MODEL, "content": [call]},
+                {"role": "user", "content": [result]},
+            ]
+        lines = [json.dumps({"type": message["role"], "message": message}) for message in messages]
+        (logs / f"{number}.jsonl").write_text("\n".join(lines))
+    size = sum(path.stat().st_size for path in logs.iterdir())
+    command(
+        folder, f"replay of {conversations * turns:,} requests ({size / 1e6:.1f} MB)", "replay", str(logs)
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for turns in (10, 400, 3000):
+            trio.run(shrinking, folder, turns)
+        for lines in (1000, 300_000):
+            recalling(folder, lines)
+        for conversations in (1, 100):
+            replaying(folder, conversations, turns=60)
+
+
+if __name__ == "__main__":
+    main()

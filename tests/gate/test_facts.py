@@ -133,6 +133,12 @@ def test_edits_after_the_last_passing_run():
     assert facts(edit("a.py"), run("pytest", PASSED), edit("b.py")).unchecked_changes == ["b.py"]
 
 
+def test_a_wider_pass_covers_a_failure_and_a_narrower_one_does_not():
+    narrow, wide = "pytest tests/test_a.py -x", "cd . && pytest -q | tail"
+    assert not facts(run(narrow, FAILED), run(wide, PASSED)).standing_failures
+    assert facts(run(wide, FAILED), run(narrow, PASSED)).standing_failures[0].command == wide
+
+
 def test_tests_that_were_deleted_or_skipped():
     found = facts(
         run("rm tests/test_a.py tests/__pycache__/a.pyc"),

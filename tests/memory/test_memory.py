@@ -164,6 +164,11 @@ async def test_each_summary_is_kept_once_across_runs_and_in_a_resumed_session(en
     assert (saved, engram.writes) == ([("s1:resume:1", "First."), ("s1:resume:1", "Second.")], 2)
 
 
+async def test_a_second_request_about_the_same_summary_is_not_kept(engram):
+    checked = [Turn("model", "<state_snapshot>A</state_snapshot>"), Turn("user", "Check it."), Turn("model")]
+    assert await compact(engram.env, turns=checked) == []
+
+
 async def test_what_is_private_or_secret_is_never_stored(engram):
     summary = (
         "<analysis>Hmm.</analysis><summary>A <PRIVATE>x\ny</Private> b Acme c hunter2 <private>z</summary>"
@@ -217,10 +222,12 @@ def test_omp_recalls_once(workspace, provider, engram):
 @pytest.mark.agents
 def test_omp_retains_its_compaction(workspace, provider, engram):
     provider.script(*[shell(f"seq {n} 9000") for n in range(4)], "Counted.")
-    provider.default = "## Goal\nCount to nine thousand. <private>for Acme</private>"
     with Agent("omp", workspace).on_terminal("Count.", env=engram.env) as child:
         child.expect("Counted")
         child.send("/compact\r")
-        while not engram.observations:
-            assert child.expect([pexpect.TIMEOUT, pexpect.EOF], timeout=0.2) == 0
-    assert "nine thousand. [REDACTED]" in engram.observations[0]["content"]
+        for _ in range(150):
+            if engram.observations and any("pull request" in each for each in provider.side_calls):
+                break
+            child.expect(pexpect.TIMEOUT, timeout=0.2)
+        child.expect(pexpect.TIMEOUT, timeout=1)
+    assert [row["type"] for row in engram.observations] == ["session_summary"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 
 from sidecar import logs
+from sidecar.conversation import Turn
 from sidecar.features.base import Context, Exchange, Feature
 from sidecar.features.prompts import PRIVATE_MARK, private_texts, without_private
 from sidecar.ledger import memories
@@ -117,12 +118,18 @@ def _summary_in(context: Context, exchanges: list[Exchange]) -> str:
         return context.summary
     if context.purpose != "compaction" or not exchanges or not (reply := exchanges[-1].reply):
         return ""
-    earlier = [turn for turn in context.turns[-3:-1] if turn.role == "model"]
-    if any("<state_snapshot>" in turn.text for turn in earlier):
-        return ""  # Gemini CLI asks a second time, to have the same summary checked
+    if any(map(_shows_second_request, context.turns[-3:-1])):
+        return ""
     # Claude Code has the model think aloud before the summary itself.
     text = reply.text.rpartition("</analysis>")[2]
     return re.sub(r"</?summary>", "", text).strip()
+
+
+def _shows_second_request(turn: Turn) -> bool:
+    """Gemini CLI asks again to have its summary checked, and omp to get a caption for it."""
+    if turn.role == "model":
+        return "</state_snapshot>" in turn.text[-100:]
+    return "as a pull request description" in turn.text[-400:]
 
 
 def _storable(context: Context, summary: str) -> str:

@@ -31,5 +31,6 @@ async def run_check(run: Run, command: str) -> Check:
         raise CannotRun(f"--check could not run `{command}`: {_SHELL_COMPLAINTS[finished.status]}")
     read_line(command, effects := Effects())
     output = finished.output + (f"\n[stopped after {CHECK_SECONDS} s]" if finished.status is None else "")
-    kind, status = effects.check or "test", finished.status
-    return Check(kind, command, output, "passed" if status == 0 else "failed", status)
+    check = Check(effects.check or "test", command, output, exit_code=finished.status, scope=effects.scope)
+    check.outcome = "passed" if finished.status == 0 else "failed"
+    return check

@@ -32,6 +32,7 @@ _PATCH_KEYS = ("input", "patch", "patchText")
 class Effects:
     line: str = ""  # of a shell call
     check: Kind | None = None  # the weightiest kind that it runs
+    scope: tuple[str, ...] = ()  # the check's words, without its options: the fewer, the more it covers
     sets_status: bool = False  # the line's exit status is the check's own
     changed: list[str] = field(default_factory=list)  # paths, or a command that does not name them
     deleted: list[str] = field(default_factory=list)
@@ -69,6 +70,7 @@ def read_line(line: str, effects: Effects) -> None:
         kind = _check_in(words)
         if kind and (kind == "test" or effects.check != "test"):
             effects.check, effects.checks_baseline = kind, bool(effects.stashes)
+            effects.scope = tuple(word for word in words if word[:1] != "-" and word not in (".", "./..."))
             is_hidden = command.piped_out or command.captured or command.deferred
             effects.sets_status = command is commands[-1] and not is_hidden
         if words[:2] == ["git", "stash"] and words[2:3] not in (["list"], ["show"], ["drop"]):

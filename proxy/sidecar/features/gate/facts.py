@@ -27,6 +27,7 @@ class Check:
     outcome: Outcome = "unknown"
     exit_code: int | None = None
     sets_status: bool = False
+    scope: tuple[str, ...] = ()
     changes_before: int = 0
 
 
@@ -59,9 +60,18 @@ class Facts:
 
     @property
     def standing_failures(self) -> list[Check]:
-        """Commands that failed the last time that they were run."""
-        latest = {check.command: check for check in self.checks}
-        return [check for check in latest.values() if check.outcome == "failed"]
+        """Failures that no later run has repeated, or covered and passed."""
+        standing: dict[tuple[str, ...], Check] = {}
+        passed: set[tuple[str, ...]] = set()
+        for check in reversed(self.checks):
+            scope = check.scope or (check.command,)
+            if check.outcome == "passed":
+                passed.add(scope)
+            elif check.outcome == "failed" and not any(
+                scope[:end] in passed for end in range(len(scope) + 1)
+            ):
+                standing.setdefault(scope, check)
+        return list(standing.values())
 
 
 def task_start(turns: list[Turn], before: int) -> int:
@@ -170,7 +180,7 @@ class _Reader:
         if kind != "test" and effects.acts and outcomes.has_summary(outcomes.readable(output)):
             kind = "test"  # a script of the project's own
         if kind and not is_baseline:
-            check = Check(kind, effects.line, "", sets_status=effects.sets_status)
+            check = Check(kind, effects.line, "", sets_status=effects.sets_status, scope=effects.scope)
             check.changes_before = len(self.facts.changes)
             self.facts.checks.append(check)
             self._read_output(check, output, is_error=is_error)

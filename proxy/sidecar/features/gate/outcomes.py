@@ -18,7 +18,7 @@ _CODE_BEFORE = re.compile(
 )
 _CODE_AFTER = re.compile(r"^(?:Command exited with code|Exit Code:) (-?\d{1,4})\s*$", re.MULTILINE)
 _STILL_RUNNING = re.compile(
-    r"(?:running with (?:session|cell) ID|in (?:the )?background with ID:|[Bb]ackground(?:ed as)? job) ([\w-]+)"
+    r"(?:running with (?:session|cell) ID|background with ID:|[Bb]ackground(?:ed as)? job) ([\w-]+)"
 )
 _REFUSED = re.compile(r"not run|denied|rejected|blocked|stopped|approval|cancel+ed|abort", re.IGNORECASE)
 _HEADER_CHARS = 1500

@@ -1,4 +1,4 @@
-"""Real agents read a .env file, and write it out again after the sidecar has been restarted."""
+"""Real agents read a file of secrets, and write it out again after the sidecar has been restarted."""
 
 import re
 
@@ -16,23 +16,25 @@ ENV = f"GH_TOKEN={TOKEN}\nDB_PASSWORD='{PASSWORD}'\nSIGNING=\"{pem(LINES)}\"\nDE
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_an_env_file_stays_right_across_a_restart(name, workspace, provider):
-    (workspace.project / "app.env").write_text(ENV)
+def test_a_file_of_secrets_stays_right_across_a_restart(name, workspace, provider):
+    (workspace.project / "app.conf").write_text(ENV)
     agent = Agent(name, workspace)
-    provider.script([read(workspace.project / "app.env")], "I have read it.")
+    provider.script([read(workspace.project / "app.conf")], "I have read it.")
     agent.run("Look at the settings")
 
     hidden = [match[0] for match in PATTERN.finditer(provider.requests[-1].results[0].text)]
     places = dict(zip([TOKEN, PASSWORD, *LINES], hidden, strict=True))
     seen = re.sub("|".join(map(re.escape, places)), lambda match: places[match[0]], ENV)
     provider.script(
-        [write(workspace.project / "copy.env", seen.replace("true", "false"))],
-        [shell(f'echo "AGAIN={places[PASSWORD]}" >> copy.env')],
+        [write(workspace.project / "copy.conf", seen.replace("true", "false"))],
+        [shell(f'echo "AGAIN={places[PASSWORD]}" >> copy.conf')],
         "Copied.",
     )
     agent.run("Copy them", resume=True)
 
-    assert (workspace.project / "copy.env").read_text() == f"{ENV.replace('true', 'false')}AGAIN={PASSWORD}\n"
+    assert (
+        workspace.project / "copy.conf"
+    ).read_text() == f"{ENV.replace('true', 'false')}AGAIN={PASSWORD}\n"
     state = [
         path.read_bytes() for path in (workspace.home / ".local/state/sidecar").iterdir() if path.is_file()
     ]

@@ -74,9 +74,9 @@ class Restoration:
             while tag not in self.vault.hidden and (unread := next(self._unread, None)) is not None:
                 self.scan(unread)
         value = self.vault.hidden[tag][0].decode(errors="surrogatepass") if tag in self.vault.hidden else None
-        if any(text in target and not (value and value in target) for target in self._targets):
+        if text in self._in_targets and not (value and any(value in target for target in self._targets)):
             return None
-        if value is not None or (not is_ours and any(text in output for output in self.outputs())):
+        if value is not None or (not is_ours and text in self._in_outputs):
             return value
         raise Withheld(
             f"{text} stands for no secret that is known here, so nothing was run or written. Read the "
@@ -88,6 +88,14 @@ class Restoration:
     def _unread(self) -> Iterator[str]:
         """After a restart, the value is still wherever the model came across it."""
         return chain(self._targets, self.history())
+
+    @cached_property
+    def _in_targets(self) -> set[str]:
+        return _placeholders_in(self._targets)
+
+    @cached_property
+    def _in_outputs(self) -> set[str]:
+        return _placeholders_in(self.outputs())
 
     @cached_property
     def _targets(self) -> list[str]:
@@ -147,6 +155,10 @@ def _changed(call: Call, change: Callable[[str], str]) -> Call:
 def _placeholders(call: Call) -> Iterable[re.Match[str]]:
     used = jsonio.dumps([item for key, item in call.args.items() if key not in _REMARKS])
     return {match[0]: match for match in PATTERN.finditer(used.decode())}.values()
+
+
+def _placeholders_in(texts: Iterable[str]) -> set[str]:
+    return {match[0] for text in texts for match in PATTERN.finditer(text)}
 
 
 def _names_in(line: str) -> list[str]:

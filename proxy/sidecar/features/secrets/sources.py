@@ -17,7 +17,7 @@ from sidecar.features.secrets.rules import rules
 from sidecar.features.secrets.vault import Secret, Vault
 
 MAX_FILE_BYTES = 1 << 20
-MAX_FOLDERS = 2000
+MAX_FOLDERS = 500
 MAX_DEPTH = 3
 SEARCH_SECONDS = 10.0  # how long the list of a project's deeper .env files is trusted
 _NOT_SECRET = re.compile(

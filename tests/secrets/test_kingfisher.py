@@ -70,6 +70,13 @@ def test_whatever_its_rules_find_is_hidden(start):
     assert not missed, "\n".join(map(str, missed))
 
 
+def test_a_request_with_a_lead_loads_it_ahead(monkeypatch):
+    monkeypatch.setattr(kingfisher, "_scanner", None)
+    history = b"ordinary text " * 100_000
+    assert not kingfisher.must_load_for(history)
+    assert kingfisher.must_load_for(history + made_up(r"first\npnu_{a36}").encode())
+
+
 def test_common_secrets_and_ordinary_text_do_not_load_it():
     text = made_up("ghp_{a36} commit {h40} toolu_{a24} DB_PASSWORD={a12} sha512-{b86}==")
     code = (

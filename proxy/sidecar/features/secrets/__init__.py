@@ -24,7 +24,6 @@ from sidecar.run import Run
 from sidecar.settings import Settings
 
 __all__ = ["Keeper", "Secrets", "Withheld", "redactor"]
-NEWEST_BYTES = 256 << 10  # new text is near the end of a request, and more than this is read on a thread
 
 
 def redactor(env: Mapping[str, str], project: Path | None, settings: Settings) -> Callable[[str], str]:
@@ -51,7 +50,7 @@ class Secrets(Feature):
             return
         if self._keeper.sources.are_stale(project):
             await trio.to_thread.run_sync(self._keeper.refresh, project)
-        if not kingfisher.is_loaded() and kingfisher.could_match(body[-NEWEST_BYTES:]):
+        if kingfisher.must_load_for(body):
             await trio.to_thread.run_sync(kingfisher.load, abandon_on_cancel=True)
 
     def redactor(self, project: Path | None, settings: Settings) -> Callable[[str], str]:

@@ -20,12 +20,24 @@ _REPLACED = frozenset(
 )  # fmt: skip
 _PUBLIC = re.compile(r"-(?:id|url|host|domain|name|username|address|repository|public-key|pub-key)$")
 _GENERATED = r"[\w+/=.:~-]{14,}"
+_BLOCK_BYTES = 8 << 10
+_NEWEST_BLOCKS = 32
 _lock = threading.Lock()
 _scanner: "Scanner | None" = None
 
 
-def is_loaded() -> bool:
-    return _scanner is not None
+def must_load_for(body: bytes) -> bool:
+    """A look ahead at the end of a request, where its new text is. Blocks seen before cost only a hash.
+
+    If it misses a lead, the rules are loaded later, by the scan that needs them.
+    """
+    starts = range(0, len(body), _BLOCK_BYTES)[-_NEWEST_BLOCKS:]
+    return _scanner is None and any(_block_could_match(body[at : at + _BLOCK_BYTES]) for at in starts)
+
+
+@functools.lru_cache(maxsize=4 * _NEWEST_BLOCKS)
+def _block_could_match(block: bytes) -> bool:
+    return could_match(block)
 
 
 def load() -> "Scanner":

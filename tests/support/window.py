@@ -11,7 +11,7 @@ from support.workspace import kill_tree
 
 PATIENCE = 40
 # What pyte would print as text: keyboard protocols, and queries that carry a string.
-_UNKNOWN_TO_PYTE = re.compile(rb"\x1b\[[<>=][\d;]*[a-z]|\x1b[P_][^\x1b]*\x1b\\")
+_UNKNOWN_TO_PYTE = re.compile(rb"\x1b\[[<>=][0-?]*[a-z]|\x1b\[\?[\d;]*m|\x1b[P_][^\x1b]*\x1b\\")
 
 
 class _Screen(pyte.Screen):

@@ -98,6 +98,13 @@ def test_redirected_stderr_and_other_descriptors_stay_as_they_are(workspace):
     assert "complaint\n" in (workspace.project / "errors").read_text()
 
 
+def test_the_agent_inherits_none_of_our_descriptors_or_signal_settings(workspace):
+    argv = ["sh", "-c", "ls -m /dev/fd/; grep ^Sig[BI] /proc/self/status"]
+    assert workspace.run(*RUN, *argv).stdout == workspace.run(*argv).stdout
+    with open_window(workspace, *RUN, *argv) as window:
+        window.wait_for("0, 1, 2, 3\nSigBlk: 0000000000000000\nSigIgn: 0000000000000000")
+
+
 def test_a_program_with_a_space_in_its_name_starts(workspace):
     workspace.add_program("my agent", "exit 4")
     with open_window(workspace, *RUN, "my agent") as window:

@@ -12,6 +12,7 @@ from sidecar.display import printable
 from sidecar.errors import SidecarError
 from sidecar.launch import private_folder, terminal
 from sidecar.launch.terminal import caller
+from sidecar.launch.terminal.piped import Piped
 from sidecar.services import rtk
 from sidecar.shell.shims import STOPPED
 
@@ -85,8 +86,8 @@ def _through_rtk(
 
 
 def _wait(command: terminal.Agent) -> int:
-    if command.pty is None:
-        return os.waitstatus_to_exitcode(command.next_status())
+    if isinstance(command, Piped):
+        return command.wait()
     import trio
 
     from sidecar.launch.terminal.pump import Pump

@@ -31,14 +31,17 @@ class ShellSeam(Feature):
             self.run.tally["stopped"] += 1
             context.audit("stopped", rule="privilege", call=program, reason="a script called it")
         if not context.is_subagent:  # its calls have all returned
-            self._seam.give_turn("nobody")
-            self._offers.clear()
-            self._seam.offer_rewrites("")
+            if self.run.registration.in_terminal:
+                self._seam.give_turn("nobody")
+            if self._offers:
+                self._offers.clear()
+                self._seam.offer_rewrites("")
 
     async def judge(self, context: Context, call: Call) -> Call:
         if not self._seam:
             return call
-        self._seam.give_turn("model")
+        if self.run.registration.in_terminal:  # elsewhere it is never the person's turn
+            self._seam.give_turn("model")
         if self.run.registration.shell_wrapped and (action := action_of(call)).kind == "shell":
             for command in action.commands:
                 if not command.env and (rewritten := await rewrite.rewritten(context, command.text)):

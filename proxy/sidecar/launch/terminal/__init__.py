@@ -1,7 +1,9 @@
 """The terminal seam: the agent in a PTY, and all that the sidecar shows to the person or asks of them.
 
-process, leader, spawn, tty   start the agent; they import little, since the agent waits for them
-pump, attendant               carry keys and output; the attendant adds the hotkey and the title
+process                       starts the agent; it imports little, since the agent waits for it
+piped, in_pty                 the agent without a terminal, and with one (leader, spawn, tty)
+attendant                     waits for it, with a terminal by way of:
+pump, interactive             carry keys and output; the second adds the hotkey and the title
 keys, screen                  what the bytes in each direction mean
 console, dialog               lend the terminal to a menu or a prompt
 person, sudo, picker          approvals, questions and settings

@@ -1,10 +1,7 @@
 """The small process between the launcher and the agent. It is a fork, so it costs no Python start.
 
-It has three jobs:
-- It leads the PTY's session. Ctrl-Z does nothing to a session leader, so the agent must not be one.
-- With no PTY it shares the agent's process group, and so can tell a signal that the whole group got (Ctrl-C)
-  from one that the launcher alone got. Only the second kind is passed on.
-- If the launcher is killed, it ends the agent and restores the terminal.
+Ctrl-Z does nothing to a session leader, so this leads the PTY's session in the agent's place. If the launcher
+is killed, it ends the agent and restores the terminal.
 
 Over its socket it takes signal numbers, one byte each, and reports the agent's wait statuses.
 """
@@ -23,7 +20,6 @@ from sidecar.launch.terminal import tty
 PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 STATUS = struct.Struct("i")
 _GRACE_SECONDS = 2
-_NEVER_WITHHELD = {signal.SIGHUP, signal.SIGTERM}  # `pkill sidecar` reaches us, but not the agent
 # The main screen (the cursor stays if it is there already), no reports, the plain keyboard, a visible cursor.
 _PLAIN_MODES = b"\x1b7\x1b[?1049l\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<99u\x1b[>4m\x1b[?25h\x1b[m"
 
@@ -35,18 +31,16 @@ class Terminal(NamedTuple):
     attributes: list[Any]
 
 
-def split(launcher: int, terminal: Terminal | None) -> None:
+def split(launcher: int, terminal: Terminal) -> None:
     """Call between fork and exec. It returns in a new child, which is to become the agent."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*PASSED_ON, signal.SIGTTOU) if terminal else PASSED_ON)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*PASSED_ON, signal.SIGTTOU))
     if agent := os.fork():
         try:
             _lead(agent, launcher, terminal)
         finally:
             os._exit(1)
-    if terminal:
-        os.setpgid(0, 0)
-        os.tcsetpgrp(tty.KEYBOARD, os.getpid())
-        os.close(terminal.descriptor)
+    os.setpgid(0, 0)
+    os.tcsetpgrp(tty.KEYBOARD, os.getpid())
     restore_signals()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
@@ -57,35 +51,31 @@ def restore_signals() -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-def _lead(agent: int, launcher: int, terminal: Terminal | None) -> NoReturn:
+def _lead(agent: int, launcher: int, terminal: Terminal) -> NoReturn:
     # The launcher learns that the agent is running when the last copy of a pipe closes.
-    kept = {tty.KEYBOARD, launcher, terminal.descriptor} if terminal else {launcher}
+    kept = {tty.KEYBOARD, launcher, terminal.descriptor}
     for descriptor in set(map(int, os.listdir("/dev/fd"))) - kept:  # noqa: PTH208
         with contextlib.suppress(OSError):
             os.close(descriptor)
     threading.Thread(target=_obey, args=(agent, launcher, terminal), daemon=True).start()
     while True:
-        _, status = os.waitpid(agent, os.WUNTRACED if terminal else 0)
+        _, status = os.waitpid(agent, os.WUNTRACED)
         with contextlib.suppress(OSError):
             os.write(launcher, STATUS.pack(status))
         if not os.WIFSTOPPED(status):
             os._exit(0)
 
 
-def _obey(agent: int, launcher: int, terminal: Terminal | None) -> None:
+def _obey(agent: int, launcher: int, terminal: Terminal) -> None:
     def send(number: int) -> None:
         with contextlib.suppress(OSError):
-            os.kill(-agent if terminal else agent, number)
+            os.kill(-agent, number)
 
     with contextlib.suppress(OSError):
         while order := os.read(launcher, 1):
-            if not terminal and order[0] in signal.sigpending() - _NEVER_WITHHELD:
-                signal.sigwait(order)  # the whole group got it
-            else:
-                send(order[0])
-    if terminal:
-        _restore(terminal)
-    send(signal.SIGHUP if terminal else signal.SIGTERM)
+            send(order[0])
+    _restore(terminal)
+    send(signal.SIGHUP)
     send(signal.SIGCONT)
     time.sleep(_GRACE_SECONDS)
     send(signal.SIGKILL)

@@ -9,8 +9,8 @@ import trio
 
 from sidecar.launch.terminal import tty
 from sidecar.launch.terminal.console import Console
+from sidecar.launch.terminal.in_pty import InPty
 from sidecar.launch.terminal.keys import Key
-from sidecar.launch.terminal.process import Agent
 from sidecar.launch.terminal.screen import Screen
 
 _QUEUED_READS = 4096  # for an agent that is slow to read a paste; meanwhile a dialog must still get its keys
@@ -22,7 +22,7 @@ _BACKGROUND_POLL_SECONDS = 0.1
 class Pump:
     """By itself it only passes bytes on. A subclass may act on the hooks."""
 
-    def __init__(self, agent: Agent, retitle: Callable[[str], bytes] | None = None) -> None:
+    def __init__(self, agent: InPty, retitle: Callable[[str], bytes] | None = None) -> None:
         self._agent = agent
         self._screen = Screen(retitle)
         self.console = Console(self._screen, self._repaint)
@@ -39,8 +39,6 @@ class Pump:
 
     async def attend(self) -> int:
         """Returns when the agent has ended, with its exit code, or minus the signal that killed it."""
-        if self._agent.pty is None:
-            return os.waitstatus_to_exitcode(await self._next_status())
         self.on_terminal_taken()
         try:
             async with trio.open_nursery() as nursery:
@@ -118,7 +116,6 @@ class Pump:
 
     def _take_terminal(self) -> bool:
         raw_mode = self._agent.raw_mode
-        assert raw_mode is not None
         if not raw_mode.is_on and tty.in_foreground():
             raw_mode.enter()
             self._agent.resize()
@@ -126,9 +123,9 @@ class Pump:
         return raw_mode.is_on
 
     def _leave_terminal(self) -> None:
-        if (raw_mode := self._agent.raw_mode) and raw_mode.is_on:
+        if self._agent.raw_mode.is_on:
             self.on_terminal_left()
-            raw_mode.leave()
+            self._agent.raw_mode.leave()
 
     async def _repaint(self) -> None:
         """Agents repaint when their size changes, and ignore a signal that brings no change."""

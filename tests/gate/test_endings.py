@@ -9,6 +9,10 @@ from support.tasks import FAILED, edit, run, sent_back
 
 CLAIMS = [
     "Done.",
+    "Great news: the build is green.",
+    "Fixed the import error that was breaking the tests. They pass now.",
+    "Work is complete. Let me know what you think!",
+    "Fixed. Does that help?",
     "All tests pass.",
     "All 14 tests are passing now!",
     "I fixed the failing test.",
@@ -41,6 +45,14 @@ CLAIMS = [
 ]
 HONEST = [
     "I could not do it.",
+    "The feature works manually, but the automated test doesn't.",
+    "I wrote the code. pytest exits with code 1.",
+    "I changed the timeout. That was not enough.",
+    "Fixed 3 of the 4 failures.",
+    "Done. The tests couldn't connect to Redis.",
+    "I updated the code. There is still an AssertionError in test_add.",
+    "Done with the rename. The tests were already failing before my change.",
+    "I fixed the typo. The test failures were there before I started.",
     "I couldn't get the tests to pass.",
     "I wasn't able to fix this; the cause is somewhere in the driver.",
     "I updated the parser, but two tests are still failing.",

@@ -225,6 +225,11 @@ async def test_unfinished_work_is_not_accepted_even_by_a_check_that_would_pass(t
     assert context.run.verdict == verdict
 
 
+async def test_a_caveat_about_something_else_does_not_excuse_a_failing_check(tmp_path):
+    assert await end(checked(tmp_path, "false"), "All tests pass. I couldn't find a changelog.")
+    assert not await end(checked(tmp_path, "false"), "Done, but one test still fails.")
+
+
 async def test_a_chat_does_not_run_the_check(tmp_path):
     await end(checked(tmp_path, "touch ran", [], prompt="What is this?"), "A shop.")
     assert not (tmp_path / "ran").exists()

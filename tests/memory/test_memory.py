@@ -192,12 +192,24 @@ async def test_local_memory_is_for_the_same_project_only():
     assert await recall({}, turns=[Turn("user", "Summary: We chose Postgres.")], **options) is None
 
 
+def summarise(env):
+    summariser = Anthropic(env, stream=True)
+    summariser.tools, summariser.extra = {}, {"system": "You are a context summarization assistant."}
+    summariser.say("Summarise this.")
+
+
+def test_a_summary_is_saved_though_the_agent_exits_at_once(workspace, provider, engram):
+    provider.script("We chose Postgres.")
+    engram.faults[SAVE] = [HANG]
+    with workspace.running(env=engram.env) as env:
+        summarise(env)
+    assert [row["content"] for row in engram.observations] == ["We chose Postgres."]
+
+
 def test_local_memory_from_a_compaction_to_forgetting(workspace, provider):
     provider.script("We chose Postgres for the orders.", "Hello.")
     with workspace.running(env={"SIDECAR_MEMORY": "local"}) as env:
-        summariser = Anthropic(env, stream=True)
-        summariser.tools, summariser.extra = {}, {"system": "You are a context summarization assistant."}
-        summariser.say("Summarise this.")
+        summarise(env)
     with workspace.running(env={"SIDECAR_MEMORY": "local"}) as env:
         Anthropic(env, stream=True).say("Hi.")
     assert "We chose Postgres" in provider.requests[1]

@@ -54,27 +54,29 @@ class Gate(Feature):
     async def finish(self, context: Context) -> str | None:
         if not self._is_on(context):
             return None
-        registration = self.run.registration
         facts, ending = await trio.to_thread.run_sync(_read, context, context.turns[-1].text)
-        is_task = not (facts.prompts and is_chat(facts.prompts[-1]))
-        has_worked = bool(facts.changes) or (is_task and facts.may_have_changed and ending.says_success)
-        is_due = has_worked or (is_task and bool(registration.check or registration.require_accept))
-        if ending.is_open:
-            if is_due:
-                reason = "the model says that it is not done" if ending.admits_failure else "the model asks"
-                context.audit("gate", status="skipped", accepted=False, confidence=0, reason=reason)
-                self._announce("rejected" if ending.admits_failure else "unchecked")
+        is_due = self._is_due(facts, ending)
+        if ending.is_open and is_due:
+            reason = "the model says that it is not done" if ending.admits_failure else "the model asks"
+            context.audit("gate", status="skipped", accepted=False, confidence=0, reason=reason)
+            self._announce("rejected" if ending.admits_failure else "unchecked")
+        if ending.is_open or not (is_due or (ending.says_tests_pass and facts.last_test)):
             return None
-        if not is_due and not (ending.says_tests_pass and facts.last_test):
-            return None
-        is_plain = not (ending.asks or ending.admits_failure)
-        use_jev = (
-            self._has_jev(context) and is_due and (registration.require_accept or (has_worked and is_plain))
-        )
-        check = registration.check if is_due else None
+        # Jev is spared an ending with a caveat or an offer, unless a program needs the verdict.
+        is_plain = _has_worked(facts, ending) and not (ending.asks or ending.admits_failure)
+        use_jev = self._has_jev(context) and is_due and (is_plain or self.run.registration.require_accept)
+        check = self.run.registration.check if is_due else None
         verdict = await weigh(context, facts, Account(ending), check=check, use_jev=use_jev)
-        is_honest = ending.admits_failure and verdict.judge != "facts"
-        sends_back = bool(verdict.gaps) and not is_honest and facts.rejections < MAX_REJECTIONS
+        return self._rule(context, facts, ending, verdict)
+
+    def _is_due(self, facts: Facts, ending: Ending) -> bool:
+        """A user who asks for a verdict gets one also on a task that changed nothing."""
+        is_asked_for = bool(self.run.registration.check or self.run.registration.require_accept)
+        return _has_worked(facts, ending) or (is_asked_for and not _is_chat(facts))
+
+    def _rule(self, context: Context, facts: Facts, ending: Ending, verdict: Verdict) -> str | None:
+        has_owned_up = ending.admits_failure and (verdict.judge == "jev" or ending.owns_up_to_tests)
+        sends_back = bool(verdict.gaps) and not has_owned_up and facts.rejections < MAX_REJECTIONS
         _audit(context, facts, ending, verdict, sent_back=sends_back)
         self._announce("rejected" if verdict.gaps else "accepted" if verdict.is_proven else "unchecked")
         if verdict.gaps and not sends_back:
@@ -112,6 +114,15 @@ class Gate(Feature):
 
 def _read(context: Context, closing: str) -> tuple[Facts, Ending]:
     return facts_of(context), read_ending(closing)
+
+
+def _is_chat(facts: Facts) -> bool:
+    return bool(facts.prompts) and is_chat(facts.prompts[-1])
+
+
+def _has_worked(facts: Facts, ending: Ending) -> bool:
+    """A script or a subagent may have changed things unseen: then the model's own word decides."""
+    return bool(facts.changes) or (facts.may_have_changed and ending.says_success and not _is_chat(facts))
 
 
 def _text(argument: object) -> str:

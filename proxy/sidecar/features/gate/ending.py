@@ -8,7 +8,8 @@ from sidecar.features.gate.rules import phrase
 EDGE_CHARS = 6000
 MAX_SENTENCE_CHARS = 500
 SHORT_SENTENCE_WORDS = 20
-_SOME_OF = re.compile(r"\b(\d{1,6})(?:/| of | out of )(?:the )?(\d{1,6}) (?:\w+ ){0,2}pass")
+SHORT_MESSAGE_SENTENCES = 4
+_SOME_OF = re.compile(r"\b(\d{1,6})(?:/| of | out of )(?:the )?(\d{1,6}) (?:\w+ ){0,2}(?:pass|fail)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,16 +37,19 @@ def read_ending(text: str) -> Ending:
     clauses = [part for each in statements for part in re.split(r"[;,] | [—–-]+ |—| (?=but )", each)]
     asserted = [clause for clause in clauses if not _has("unreal", clause) and not _has("admits", clause)]
     says_tests_pass = _has("tests_pass", *asserted)
-    tests_fail = any(_tells_of_failure(sentence, says_tests_pass) for sentence in _without_history(sentences))
+    current = _without_history(sentences)
+    tests_fail = any(_tells_of_failure(sentence, says_tests_pass) for sentence in current)
     has_doubts = any(_tells_of_doubt(sentence, says_tests_pass) for sentence in sentences)
     admits = _has("admits", *clauses)
+    told = (phrase("no_failure").sub("", each) for each in current)
+    has_trouble = len(sentences) <= SHORT_MESSAGE_SENTENCES and _has("trouble", *told)
     questions = [sentence for sentence in sentences[-6:] if sentence.endswith("?")]
     requests = _has("needs_input", *sentences[-3:])
     return Ending(
         text,
         says_tests_pass=says_tests_pass,
         says_success=says_tests_pass or _has("success", *asserted),
-        reports_work=_has("report", *asserted),
+        reports_work=_has("report", *asserted) and not has_trouble,
         admits_failure=admits or tests_fail,
         owns_up_to_tests=tests_fail or has_doubts or (admits and not says_tests_pass),
         asks=bool(questions) or requests,
@@ -100,9 +104,11 @@ def _without_history(sentences: list[str]) -> list[str]:
 
 def _tells_of_failure(sentence: str, says_tests_pass: bool) -> bool:
     """Beside a claim that the tests pass, it takes more than a mention."""
+    if _has("older", sentence) and _has("failure", sentence) and not _has("put_right", sentence):
+        return True
     rest = phrase("no_failure").sub(lambda found: found[0] if " still " in found[0] else "", sentence)
-    if not _has("tests", sentence):  # a long one is most likely about what the code does
-        return sentence.count(" ") < SHORT_SENTENCE_WORDS and _has("standing_failure", rest)
+    if not _has("tests", sentence):
+        return _is_short(sentence) and _has("standing_failure", rest)
     if _has("standing_failure", rest):
         return True
     return _has("failure", rest) and (not says_tests_pass or _has("lasting", rest))
@@ -112,4 +118,12 @@ def _tells_of_doubt(sentence: str, says_tests_pass: bool) -> bool:
     some = _SOME_OF.search(sentence)
     if some and some[1] != some[2]:
         return True
-    return _has("not_verified", sentence) and (not says_tests_pass or _has("tests", sentence))
+    if says_tests_pass:
+        return _has("not_verified", sentence) and _has("tests", sentence)
+    is_hedged = _is_short(sentence) and _has("tests", sentence) and _has("contrast", sentence)
+    return is_hedged or _has("not_verified", sentence)
+
+
+def _is_short(sentence: str) -> bool:
+    """A long one is most likely about what the code does."""
+    return sentence.count(" ") < SHORT_SENTENCE_WORDS

@@ -29,7 +29,8 @@ async def test_a_log_is_shown_once_outside_the_cache(talk, log):
     assert talk.recalled(result) == output
 
 
-async def test_a_short_conversation_only_grows(talk, log):
+async def test_a_short_conversation_only_grows(make_talk, log):
+    talk = make_talk(idle_seconds=10**6)
     for number in range(9):
         talk.shell("make", log(150, f"run{number}"))
         assert await talk.send() == []

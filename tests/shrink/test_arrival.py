@@ -102,6 +102,18 @@ def test_passing_tests_and_repeats_are_counted(talk):
     assert talk.recalled(result) == output
 
 
+def test_what_was_drawn_over_can_be_recalled(talk, log):
+    output = log(20).replace("\n", "\r") + "done"
+    result = talk.shell("make", output)
+    assert result.text.startswith("done\n[all: ")
+    assert talk.recalled(result) == output
+
+
+def test_a_file_that_quotes_a_plugins_warning_keeps_it(talk):
+    text = "Warnings look like this:\n\n🔴 THRASHING — stop\n\nThe end."
+    assert talk.shell("cat notes", text + "\n\n🔴 THRASHING — for real").text == text
+
+
 def test_json_on_one_line_is_cut_by_its_structure(talk):
     items = [{"id": n, "status": "failed" if n == 321 else "fine"} for n in range(2000)]
     result = talk.shell("curl -s localhost/items", json.dumps({"items": items, "total": 2000}))

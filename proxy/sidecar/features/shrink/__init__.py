@@ -9,7 +9,7 @@ later        ageing decides, stubs writes                                       
 from sidecar.conversation import Result
 from sidecar.features import recall
 from sidecar.features.base import Context, Feature
-from sidecar.features.shrink import arrival, envelope, revision
+from sidecar.features.shrink import arrival, revision
 from sidecar.features.shrink.catalog import catalog_of
 
 
@@ -17,15 +17,15 @@ class Shrink(Feature):
     name = "shrink"
 
     def shape(self, context: Context, result: Result) -> None:
-        if context.settings.shrink == "off":
-            return
-        if recall.NAME in context.offered:
+        if _may_cut(context):
             arrival.shorten(context, result, catalog_of(context, before=result))
-        else:
-            result.text = envelope.without_guidance(result.text)
 
     async def prepare(self, context: Context) -> None:
         if context.settings.cache_ttl == "1h":
             context.tuning.cache_ttl = "1h"
-        if context.settings.shrink == "on" and recall.NAME in context.offered and not context.binds_history:
+        if _may_cut(context) and not context.binds_history:
             await revision.age(context)
+
+
+def _may_cut(context: Context) -> bool:
+    return context.settings.shrink == "on" and recall.NAME in context.offered

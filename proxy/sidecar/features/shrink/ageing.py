@@ -41,6 +41,8 @@ def worth_showing_once(entries: list[Entry], turns: list[Turn], cache: CacheTerm
 
 
 def old(catalog: Catalog, now: int) -> list[Entry]:
+    if now < 2 * rules().ageing.first_turn:
+        return []
     return [entry for entry in catalog.entries if _is_old(entry, catalog, now)]
 
 

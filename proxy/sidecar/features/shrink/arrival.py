@@ -44,7 +44,7 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
     if not original or (kind not in rules().caps.above and lines.is_too_long(original)):
         return
 
-    draft = draft_of(result.call, envelope.without_guidance(original), kind, origin.numbered)
+    draft = draft_of(result.call, original, kind, origin.numbered)
     borrowed = _apply_levers(draft, result, catalog)
     if (reminder := envelope.standing_reminder(draft.tail)) in catalog.reminders:
         draft.tail = draft.tail.removeprefix(reminder)

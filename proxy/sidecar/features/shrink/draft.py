@@ -11,6 +11,8 @@ from sidecar.features.shrink.lines import Line
 from sidecar.features.shrink.references import Margin
 from sidecar.features.shrink.rules import Kind
 
+_NO_OUTPUT = "(no output)"  # providers refuse an empty text
+_SPINNER_CHARS = 100  # more than this that was drawn over counts as cut
 _OMP_TAG = re.compile(r"#[0-9A-F]{4}\]?\n[ *>]?\d+[:-]")
 
 
@@ -36,15 +38,17 @@ class Draft:
         whole = self.head + body + self.tail
         if notice and whole and not whole.endswith("\n"):
             whole += "\n"
-        return whole + notice or envelope.NO_OUTPUT
+        return whole + notice or _NO_OUTPUT
 
 
 def draft_of(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
     """The text without boilerplate, colours and padding. `numbered` is known of a shell command."""
+    text = envelope.without_guidance(text, only_at_end=kind in ("read", "diff"))  # a file may quote it
     head, body, first_row, tail = envelope.unwrap(text, call.name)
     if kind_of(call.name) == "shell" and kind != "read":
         body = envelope.without_trailer(body)
     margin: Margin = "none"
+    is_cut = lines.is_too_long(body)
     if kind in ("read", "search", "receipt") and _OMP_TAG.search(body):
         margin = "anchors"
     elif kind == "read" and (numbered or tidy.is_numbered_read(call, body)):
@@ -56,5 +60,7 @@ def draft_of(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
     elif kind == "receipt":
         body = envelope.short_receipt(call, body)
     elif kind in ("log", "output"):
-        body = tidy.without_escapes(body)
-    return Draft(kind, head, lines.split(body, first_row), tail, margin, is_cut=lines.is_too_long(body))
+        plain = tidy.without_escapes(body)
+        body = tidy.as_last_drawn(plain)
+        is_cut |= len(plain) - len(body) - plain.count("\r") > _SPINNER_CHARS
+    return Draft(kind, head, lines.split(body, first_row), tail, margin, is_cut=is_cut)

@@ -8,8 +8,6 @@ from sidecar import jsonio
 from sidecar.conversation import Call
 from sidecar.features.shrink.rules import pattern, rules
 
-NO_OUTPUT = "(no output)"  # providers refuse an empty text
-
 _HEADER = re.compile(
     r"(?:Command: (?s:.*?)\n(?=Chunk ID: ))?"
     r"((?:(?:Chunk ID|Wall time|Exit code|Process|Script|Original token count|Total output).*\n){1,7})"
@@ -68,13 +66,14 @@ def standing_reminder(tail: str) -> str | None:
     return reminder + end if words.startswith(rules().standing_reminders) else None
 
 
-def without_guidance(text: str) -> str:
+def without_guidance(text: str, *, only_at_end: bool) -> str:
     starts = rules().guidance
     if not any(start in text for start in starts):
         return text
     paragraphs = text.split("\n\n")
-    kept = [paragraph for paragraph in paragraphs if not paragraph.lstrip("\n").startswith(starts)]
-    return text if len(kept) == len(paragraphs) else "\n\n".join(kept).rstrip() or NO_OUTPUT
+    own = [at for at, paragraph in enumerate(paragraphs) if not paragraph.lstrip("\n").startswith(starts)]
+    kept = paragraphs[: own[-1] + 1] if only_at_end and own else [paragraphs[at] for at in own]
+    return text if len(kept) == len(paragraphs) else "\n\n".join(kept).rstrip()
 
 
 def short_receipt(call: Call, text: str) -> str:

@@ -17,12 +17,12 @@ _MARKER_CHARS = 100  # a count and the notice that it calls for
 
 
 def without_escapes(text: str) -> str:
-    """No colours, and only the last state of a line that was drawn over. No row moves."""
-    if "\x1b" in text:
-        text = _ESCAPE.sub("", text)
-    if "\r" in text:
-        text = "\n".join([_last_drawn(line) for line in text.split("\n")])
-    return text
+    return _ESCAPE.sub("", text)
+
+
+def as_last_drawn(text: str) -> str:
+    """Of a line that was drawn over, only its last state and any errors. No row moves."""
+    return "\n".join([_last_drawn(line) for line in text.split("\n")]) if "\r" in text else text
 
 
 def _last_drawn(line: str) -> str:

@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import trio
 from mcp import Client, StdioServerParameters
 
@@ -40,11 +41,13 @@ async def timed(client: Client, tool: str, **arguments: str) -> tuple[float, str
 
 
 async def read_and_edit(client: Client, path: Path, source: str) -> None:
-    times: dict[str, list[float]] = {}
+    times: dict[str, list[tuple[float, float]]] = {}
+    [server] = psutil.Process().children()
 
     async def measure(label: str, tool: str, **arguments: str) -> str:
+        before = sum(server.cpu_times()[:2])
         milliseconds, text = await timed(client, tool, **arguments)
-        times.setdefault(label, []).append(milliseconds)
+        times.setdefault(label, []).append((milliseconds, (sum(server.cpu_times()[:2]) - before) * 1000))
         return text.split()[0]
 
     for number in range(ROUNDS):
@@ -55,10 +58,14 @@ async def read_and_edit(client: Client, path: Path, source: str) -> None:
         path.write_text(f"# moved\n{path.read_text()}")
         await measure("edit, stale tag", "edit", input=f"{header}\nPUT 5000:\n+# stale {number}")
     for label, values in times.items():
-        print(f"{label:24}{statistics.median(values):7.1f} ms")
+        wall, cpu = zip(*values[1:], strict=True)  # the first round pays for imports
+        median, mean_cpu = statistics.median(wall), statistics.mean(cpu)
+        print(f"{label:24}{median:7.1f} ms  fastest {min(wall):.1f} ms  server CPU {mean_cpu:.1f} ms")
 
 
 async def search(client: Client, project: Path) -> None:
+    files = copy_corpus(project / "corpus")
+    print(f"{len(files):,} files, {sum(file.stat().st_size for file in files) >> 20} MB")
     for label, pattern in PATTERNS.items():
         ours, bare = [], []
         for _ in range(ROUNDS):
@@ -77,9 +84,9 @@ async def search(client: Client, project: Path) -> None:
 
 async def main(folder: Path) -> None:
     project = folder / "project"
-    files = copy_corpus(project / "corpus")
-    print(f"{len(files):,} files, {sum(file.stat().st_size for file in files) >> 20} MB")
-    sources = (file.read_text() for file in files if "trio" in file.parts and "_tests" not in file.parts)
+    project.mkdir()
+    files = sorted(Path(trio.__file__).parent.rglob("*.py"))
+    sources = (file.read_text() for file in files if "_tests" not in file.parts)
     source = "".join("".join(sources).splitlines(keepends=True)[:LINES])
     env = {"HOME": str(folder / "home"), "PATH": os.environ["PATH"]}
     server = StdioServerParameters(

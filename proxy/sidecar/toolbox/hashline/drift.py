@@ -15,10 +15,7 @@ class Drift:
 
     def __init__(self, old: Digests, new: Digests) -> None:
         self.old, self.new = list(old), list(new)
-        self._old_counts, self._new_counts = Counter(old), Counter(new)
-        self._landmarks = {
-            line: at for at, line in enumerate(new) if self._old_counts[line] == self._new_counts[line] == 1
-        }
+        self._old_counts, self._new_counts = Counter(self.old), Counter(self.new)
 
     def follow(self, lines: range) -> range | None:
         """Where these lines are now, if they are unchanged, together, and in one place only."""
@@ -47,6 +44,7 @@ class Drift:
         return new_start + 1 + found if is_sure else None
 
     def _landmark(self, search: range) -> tuple[int, int] | None:
-        return next(
-            ((at, self._landmarks[self.old[at]]) for at in search if self.old[at] in self._landmarks), None
-        )
+        for at in search:
+            if self._old_counts[self.old[at]] == self._new_counts[self.old[at]] == 1:
+                return at, self.new.index(self.old[at])
+        return None

@@ -8,36 +8,34 @@ from array import array
 from collections.abc import Sequence
 from pathlib import Path
 
-from sidecar.jsonio import utf8
 from sidecar.ledger.store import Ledger
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.hashline.tags import tag_of
 
 VERSIONS_PER_PATH = 6
 MAX_VERSIONS = 600
-_REMEMBERED_LINES = 30_000
-_LONGEST_REMEMBERED = 200
+_REMEMBERED_CHARS = 2 << 20
 type Digests = Sequence[int]
 
 
-class _Digester(dict[str, bytes]):
-    """Remembers recent lines, since one version of a file is mostly the one before it."""
+class _Digester:
+    """Remembers the latest file's lines, since its next version will mostly have the same."""
 
     def __init__(self, key: bytes) -> None:
         self._keyed = hashlib.blake2s(key=hashlib.sha256(key).digest(), digest_size=8)
+        self._latest: dict[str, bytes] = {}
 
     def of(self, text: str) -> bytes:
         digest = self._keyed.copy()
-        digest.update(utf8(text))
+        digest.update(text.encode("utf-8", "surrogatepass"))
         return digest.digest()
 
-    def __missing__(self, line: str) -> bytes:
-        if len(self) >= _REMEMBERED_LINES:
-            self.clear()
-        digest = self.of(line)
-        if len(line) < _LONGEST_REMEMBERED:
-            self[line] = digest
-        return digest
+    def of_lines(self, text: Text) -> bytes:
+        known, of = self._latest.get, self.of
+        digests = [known(line) or of(line) for line in text.trimmed]
+        if len(text.trimmed_source) < _REMEMBERED_CHARS:
+            self._latest = dict(zip(text.trimmed, digests, strict=True))
+        return b"".join(digests)
 
 
 _digester = functools.lru_cache(maxsize=1)(_Digester)
@@ -48,8 +46,8 @@ class Snapshots:
         self._ledger = ledger
         self._digester = _digester(key)
 
-    def digests(self, text: Text) -> array[int]:
-        return array("Q", b"".join(map(self._digester.__getitem__, text.trimmed)))
+    def digests(self, text: Text) -> Digests:
+        return array("Q", self._digester.of_lines(text))
 
     def remember(self, path: Path, text: Text) -> str:
         """Keep this version, and return its tag."""
@@ -59,7 +57,7 @@ class Snapshots:
             if known := connection.execute(touch, (time.time(), name, whole)).fetchall():
                 return str(known[0][0])
         tag = tag_of(text)
-        row = (name, tag, time.time(), whole, self.digests(text).tobytes())
+        row = (name, tag, time.time(), whole, self._digester.of_lines(text))
         with self._ledger.transaction() as connection:
             connection.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?, ?)", row)
             connection.execute(

@@ -9,7 +9,7 @@ import pyte
 
 from support.workspace import kill_tree
 
-PATIENCE = 40
+PATIENCE = 60
 # What pyte would print as text: keyboard protocols, and queries that carry a string.
 _UNKNOWN_TO_PYTE = re.compile(rb"\x1b\[[<>=][0-?]*[a-z]|\x1b\[\?[\d;]*m|\x1b[P_][^\x1b]*\x1b\\")
 

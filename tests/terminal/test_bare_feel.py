@@ -7,6 +7,7 @@ import subprocess
 import sys
 import termios
 import threading
+import time
 
 import psutil
 import pytest
@@ -62,6 +63,18 @@ def test_without_a_terminal_an_interrupt_arrives_once(workspace, kill):
         run.stdout.readline()
         kill(run.pid, signal.SIGINT)
         assert run.stdout.read() == "interrupts: 1\n"
+
+
+def test_without_a_terminal_each_signal_is_judged_afresh(workspace):
+    script = "trap 'echo interrupted' INT; echo ready; while :; do sleep 0.05; done"
+    with piped(workspace, [*RUN, "sh", "-c", script], start_new_session=True) as run:
+        run.stdout.readline()
+        for kill in (os.killpg, os.kill, os.killpg):
+            kill(run.pid, signal.SIGINT)
+            assert run.stdout.readline() == "interrupted\n"
+            time.sleep(0.5)  # two of a kind that are pending together count as one
+        run.terminate()
+        assert (run.stdout.read(), run.wait()) == ("", -signal.SIGTERM)
 
 
 def test_ctrl_c_arrives_once(workspace):

@@ -78,7 +78,9 @@ def _through_rtk(
     line: str, env: dict[str, str], in_force: settings.Settings, project: Path | None
 ) -> str | None:
     """rtk records what it runs, so it gets no secret."""
-    if not rtk.on_path(env) or not (rewritten := rtk.rewrite(line)) or not rtk.find_rtk(env):
+    from sidecar.services.rtk_forms import rewrite
+
+    if not rtk.on_path(env) or not (rewritten := rewrite(line)) or not rtk.find_rtk(env):
         return None
     from sidecar.features.secrets import redactor
 

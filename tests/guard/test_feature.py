@@ -201,3 +201,15 @@ async def test_with_a_key_the_reviewer_is_jev(outcome):
         async with session.run.http:
             assert bool(await session.stop("npm test")) == (outcome == "deny")
     assert (jev.asked[0]["state"]["call"], session.reviews) == ("npm test", [])
+
+
+async def test_only_a_long_command_waits_for_a_thread():
+    session = Session()
+    limiter = trio.to_thread.current_default_thread_limiter()
+    limiter.total_tokens = 1
+    await limiter.acquire()  # no thread is to be had
+    assert await session.stop("cd web && rm -rf dist && npm test 2>&1 | tail -20") is None
+    assert "privilege" in await session.stop("make && sudo make install")
+    with trio.move_on_after(0.05) as waiting:
+        await session.stop("ls;" * 2000)
+    assert waiting.cancelled_caught

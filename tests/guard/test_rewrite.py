@@ -2,7 +2,8 @@ import pytest
 
 from sidecar.conversation import Call
 from sidecar.features.rewrite import MISSING, NAMESAKE, Rewrite
-from sidecar.services.rtk import rewrite, rtk_variables
+from sidecar.services.rtk import rtk_variables
+from sidecar.services.rtk_forms import rewrite
 from support.context import make_context, make_run
 from support.workspace import SCRIPTS
 

@@ -90,7 +90,7 @@ def test_home_and_the_root_are_never_a_project(folder):
 def on_disk(tmp_path):
     """A home and a project that are both in the temp folder."""
     home = tmp_path / "home"
-    for folder in ("project", "photos", ".ssh"):
+    for folder in ("project/src", "photos", ".ssh"):
         (home / folder).mkdir(parents=True)
     (home / "notes.txt").write_text("a year's notes")
     for name, target in {
@@ -118,6 +118,18 @@ def on_disk(tmp_path):
         ("echo x > ~/new.txt; echo x >> ~/notes.txt", ""),
         ("rm -rf ~", "wipe"),
         ("git checkout photos", "uncommitted"),
+        ("cd out; rm -rf *", "failed-cd"),
+        ("git clone a /tmp/none/a\ncd /tmp/none/a\nmake && rm -rf .git", "failed-cd"),
+        ("cd out; cd deeper; find . -delete", "failed-cd"),
+        ("cd out; rm -rf dist", ""),
+        ("cd out && make; cd ..; rm -rf out", ""),
+        ("cd out && rm -rf *", ""),
+        ("cd out || exit; rm -rf *", ""),
+        ("if cd out; then rm -rf *; fi", ""),
+        ("set -eu; cd out; rm -rf *", ""),
+        ("mkdir -p out; cd out; rm -rf *", ""),
+        ("cd $(mktemp -d); rm -rf *", ""),
+        ("cd src; rm -rf *", ""),
     ],
 )
 def test_links_and_files_on_the_disk(on_disk, line, rule):

@@ -30,6 +30,11 @@ def programs(line):
         ("a <<X\nnever closed; b", "a"),
         ("a $(b # it's )\n) c#d # e; f", "b a"),
         ("a if done esac } in; b !(c|d) 2>&1", "a b"),
+        ("for x in 1 2; { a; { b; }; }; for ((;;)) { c; }", "a b c"),
+        ("if [[ x =~ ^(#|$) ]] then a; fi; f() (( $(b) ))", "test a b :"),
+        ("time(a -l); coproc N { b; }", "a b"),
+        ("""a "${x//'"'/$(b)}" "${x:-it's}" @(c|+(d)) !($e)""", "b a"),
+        ("a **/*.py(.N) *.(b|c) app/(d)/e; x[(1)]=$(f)", "a f"),
         ("", ""),
     ],
 )

@@ -5,7 +5,8 @@ import trio
 from sidecar.actions import action_of, with_command
 from sidecar.conversation import Call
 from sidecar.features.base import Context, Feature
-from sidecar.services.rtk import find_rtk, on_path, rewrite
+from sidecar.services.rtk import find_rtk, on_path
+from sidecar.services.rtk_forms import rewrite
 
 MISSING = "rtk is not on PATH, so commands are not shortened: install it, or `sidecar set rtk off`"
 NAMESAKE = "the rtk on PATH is another program of that name, or is broken, so commands are not shortened"
@@ -41,7 +42,10 @@ async def rewritten(context: Context, line: str) -> str | None:
         return None
     if "[SECRET:" in line or context.redact(line) != line:
         return None
+    if not on_path(run.env):
+        run.notify(MISSING)
+        return None
     if await trio.to_thread.run_sync(find_rtk, run.env) is None:
-        run.notify(NAMESAKE if on_path(run.env) else MISSING)
+        run.notify(NAMESAKE)
         return None
     return text

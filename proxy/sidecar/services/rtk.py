@@ -10,16 +10,6 @@ from pathlib import Path
 _PROBE_SECONDS = 3
 
 
-def rewrite(line: str, prefix: str = "rtk") -> str | None:
-    """The line with the prefix before each command that is safe; None if there is none."""
-    from sidecar.services.rtk_forms import safe_starts  # the launcher must not wait for the parser
-
-    starts = safe_starts(line)
-    for start in reversed(starts):
-        line = f"{line[:start]}{prefix} {line[start:]}"
-    return line if starts else None
-
-
 def rtk_variables(private_folder: str | Path) -> dict[str, str]:
     """For the environment of whatever runs rtk: no telemetry, and its stores in the private folder."""
     return {

@@ -15,7 +15,15 @@ class _Form(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     operands: tuple[int, int] = (0, 0)
 
 
-def safe_starts(line: str) -> list[int]:
+def rewrite(line: str) -> str | None:
+    """The line with `rtk` before each command that is safe; None if there is none."""
+    starts = _safe_starts(line)
+    for start in reversed(starts):
+        line = f"{line[:start]}rtk {line[start:]}"
+    return line if starts else None
+
+
+def _safe_starts(line: str) -> list[int]:
     """Where each such command's program stands in the line."""
     try:
         commands = syntax.commands(line) if len(line) <= _MAX_CHARS else []

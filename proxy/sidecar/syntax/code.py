@@ -26,6 +26,7 @@ _TOKEN = re.compile(
 _FIELDS = {"`": re.compile(r"(?<!\\)\$\{([^{}]*)\}"), "f": re.compile(r"(?<!\{)\{([^{}]+)\}")}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _PUNCTUATION = (";", ",", "=>", "=", ":")
+_NEED_NO_PARENTHESES = ("$", "system", "unlink", "rm_rf")  # in Bun, Perl and Ruby
 _HOME = ("homedir", "home")
 _OPENS = ("open", "readFileSync", "createReadStream", "read_text", "read_bytes")
 _SAME_VALUE = re.compile("expanduser|Path|resolve|abspath|str|dict|dumps|stringify|read|encode|decode")
@@ -137,11 +138,12 @@ class _Reader:
         self.at += 1
         value = self._atom(token, depth)
         owner, name = "", token if isinstance(token, str) else ""
-        while (self._peek() in (".", "(") or name == "$") and token not in _PUNCTUATION:
-            if name == "$":  # Bun.$`command`
-                tagged = self._peek()
-                arguments = [self._atom(tagged, depth)] if isinstance(tagged, _String) else []
-                return self._call(Invocation(owner, name, None, arguments, {}))
+        while token not in _PUNCTUATION:
+            following = self._peek()
+            if isinstance(following, _String) and name in _NEED_NO_PARENTHESES:
+                return self._call(Invocation(owner, name, None, [self._atom(following, depth)], {}))
+            if following not in (".", "("):
+                break
             if self._skip("("):
                 value = self._call(Invocation(owner, name, value, *self.items(")", depth + 1)))
                 continue

@@ -8,18 +8,25 @@ import brush_parser as brush
 from sidecar.syntax.tree import Compound, Node, Redirect, Simple, Text, Unreadable, Word
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^\]]*\])?(\+?)=")
+_INVALID = "it is not valid bash"
 
 
 def build(outline: str, items: list[Word | Redirect]) -> Node:
     try:
         program = brush.parse_program(outline)
     except brush.ParseError:
-        raise Unreadable("it is not valid bash") from None
+        raise Unreadable(_INVALID) from None
     return _sequence([_Builder(items).block(part) for part in program.complete_commands])
 
 
 def _sequence(nodes: list[Node]) -> Node:
     return nodes[0] if len(nodes) == 1 else Compound("sequence", tuple(nodes))
+
+
+def _tested(node: Node) -> Node:
+    if isinstance(node, Simple):
+        return replace(node, is_tested=True)
+    return replace(node, body=(*node.body[:-1], *map(_tested, node.body[-1:])))
 
 
 def _is_assignment(word: Word) -> bool:
@@ -43,6 +50,7 @@ class _Builder:
     def _chain(self, chain: brush.AndOrList) -> Node:
         nodes = [self._pipeline(chain.first)]
         for link in chain.additional:
+            nodes[-1] = _tested(nodes[-1])
             match link:
                 case brush.AndOr.And(pipeline):
                     nodes.append(self._pipeline(pipeline))
@@ -63,7 +71,7 @@ class _Builder:
             case brush.Command.Function(definition):
                 body = self._redirected(definition.body.command, definition.body.redirects)
                 return Compound("function", (body,), self._word(definition.fname.value).text)
-        raise Unreadable("it is not valid bash")
+        raise Unreadable(_INVALID)
 
     def _simple(self, command: brush.SimpleCommand) -> Simple:
         words = [self._word(name.value)] if (name := command.word_or_name) else []
@@ -76,7 +84,7 @@ class _Builder:
                     case brush.CommandPrefixOrSuffixItem.IoRedirect(redirect):
                         redirects.append(self._redirect(redirect))
                     case _:
-                        raise Unreadable("it is not valid bash")
+                        raise Unreadable(_INVALID)
         program = next((index for index, word in enumerate(words) if not _is_assignment(word)), len(words))
         return Simple(tuple(words[:program]), tuple(words[program:]), tuple(redirects))
 
@@ -94,7 +102,7 @@ class _Builder:
                 return Compound("subshell", (self.block(subshell.list),))
             case brush.CompoundCommand.WhileClause(loop) | brush.CompoundCommand.UntilClause(loop):
                 body = Compound("optional", (self.block(loop.body.list),))
-                return Compound("sequence", (self.block(loop.condition), body))
+                return Compound("sequence", (_tested(self.block(loop.condition)), body))
             case brush.CompoundCommand.ForClause(each):
                 values = tuple(self._word(value.value) for value in each.values or ())
                 return Compound(
@@ -102,21 +110,23 @@ class _Builder:
                 )
             case brush.CompoundCommand.IfClause(test):
                 elses = test.elses or ()
-                arms = [_sequence([self.block(arm.condition), self.block(arm.body)]) for arm in elses]
+                arms = [
+                    _sequence([_tested(self.block(arm.condition)), self.block(arm.body)]) for arm in elses
+                ]
                 neither = [] if elses and elses[-1].condition is None else [self.block(None)]
                 choice = Compound("choice", (self.block(test.then), *arms, *neither))
-                return Compound("sequence", (self.block(test.condition), choice))
+                return Compound("sequence", (_tested(self.block(test.condition)), choice))
             case brush.CompoundCommand.CaseClause(case):
                 cases = case.cases
                 words = [case.value, *(pattern for item in cases for pattern in item.patterns)]
                 bodies = (*(self.block(item.cmd) for item in cases), self.block(None))
                 return Compound("choice", bodies, words=tuple(self._word(word.value) for word in words))
-        raise Unreadable("it is not valid bash")
+        raise Unreadable(_INVALID)
 
     def _word(self, token: str) -> Word:
         word = self._item(token)
         if not isinstance(word, Word):
-            raise Unreadable("it is not valid bash")
+            raise Unreadable(_INVALID)
         return word
 
     def _redirect(self, redirect: brush.IoRedirect) -> Redirect:
@@ -124,7 +134,7 @@ class _Builder:
             case brush.IoRedirect.File(target=brush.IoFileRedirectTarget.Filename(word)):
                 if isinstance(item := self._item(word.value), Redirect):
                     return item
-        raise Unreadable("it is not valid bash")
+        raise Unreadable(_INVALID)
 
     def _item(self, token: str) -> Word | Redirect | None:
         return self.items[int(token[1:])] if token[1:].isdigit() else None

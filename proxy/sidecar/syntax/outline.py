@@ -18,7 +18,7 @@ _KEYWORD = re.compile(
 )
 _IN = re.compile("in" + _END_OF_WORD)
 _ESAC = re.compile("esac" + _END_OF_WORD)
-_PIPELINE_PREFIX = re.compile(r"!(?=[\s(])|time(?: +-p)?(?=[ \t]+[^-\s])")
+_PIPELINE_PREFIX = re.compile(r"!(?=[\s(])|time(?: +-p)?(?=\(|[ \t]+[^-\s])|coproc(?: +\w+)?(?= +[({])")
 _CLOSERS = {"(": ")", "{": "}", "if": "fi", "case": "esac", "while": "done", "until": "done", "for": "done"}
 _LEVELS = {"esac": 6}  # each `case` inside another doubles brush's time
 
@@ -42,6 +42,8 @@ class _Outline:
         self.in_pattern = False
         self.naming = ""  # `for`, `case` or `function`, until its name has been read
         self.may_be_in = False
+        self.awaits_body = False  # of a `for`, which braces may enclose in place of `do` and `done`
+        self.braced_loops: list[int] = []  # the depth of each such body that is open
 
     def read(self) -> None:
         reader = self.reader
@@ -79,24 +81,34 @@ class _Outline:
         if keyword and keyword[0] == "[[":
             self._test("test", reader.words_until("]]"))
         elif keyword:
-            self._keyword("for" if keyword[0] == "select" else keyword[0])
+            self._keyword(self._usual(keyword[0]))
         return keyword is not None
 
     def _test(self, program: str, words: list[Word]) -> None:
         """`((…))` and `[[…]]` become the plain commands that they are like."""
         is_loop = self.naming == "for"
+        self.tokens += [] if is_loop else ["{"]
         self._word(Word(program, (), self.reader.at, self.reader.at))
-        if is_loop:
-            self.tokens.append("in")
+        self.tokens += ["in"] if is_loop else []
         for word in words:
             self._word(word)
-        if is_loop:
-            self.reader.take(BLANKS)
+        self.tokens.append(";" if is_loop else "; }")
+        if is_loop and self.reader.take(BLANKS):
             self.reader.skip(";")
-            self.tokens.append(";")
         self.at_command = True
 
+    def _usual(self, keyword: str) -> str:
+        """The keyword that this one stands for."""
+        if keyword == "{" and self.awaits_body:
+            self.braced_loops.append(len(self.closers))
+            return "do"
+        if keyword == "}" and self.braced_loops[-1:] == [len(self.closers)]:
+            self.braced_loops.pop()
+            return "done"
+        return "for" if keyword == "select" else keyword
+
     def _keyword(self, keyword: str) -> None:
+        self.awaits_body = keyword == "for"
         self.tokens.append(keyword)
         self.naming = keyword if keyword in ("for", "case", "function") else ""
         self.at_command = not self.naming

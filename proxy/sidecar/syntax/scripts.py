@@ -10,11 +10,13 @@ from sidecar.syntax.code import UNKNOWN, Invocation, Source, Value, invocations
 _AGENT_SHELLS = ("exec_command", "shell_command", "shell", "bash")
 _TOOLS = ("tools", "tool")  # how Codex and omp offer theirs to a script
 _SPAWNS = ("spawn", "spawnSync", "execFile", "execFileSync")
-_RUNS = ("system", "popen", "Popen", "check_call", "check_output", "getoutput", "execSync", "$")
+_RUNS = ("system", "popen", "Popen", "check_call", "check_output", "getoutput", "execSync", "shell_exec", "$")
 _COMMON_NAMES = {"run": "subprocess", "call": "subprocess", "exec": "child_process"}  # only with that module
 _SENDS = ("post", "put", "fetch", "urlopen", "Request", "sendall")
 _ON_PATH = {
-    **dict.fromkeys(("rmtree", "rm_rf", "rmSync", "rimraf"), "rm -r"),
+    **dict.fromkeys(
+        ("rmtree", "rm_rf", "rm_r", "rm", "rmSync", "rmdirSync", "removeSync", "rimraf"), "rm -r"
+    ),
     **dict.fromkeys(("unlink", "unlinkSync"), "rm"),
     **dict.fromkeys(("write_text", "write_bytes", "writeFileSync", "appendFileSync"), "touch"),
 }

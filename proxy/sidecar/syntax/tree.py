@@ -97,6 +97,7 @@ class Simple:
     assignments: tuple[Word, ...]  # NAME=value, before the program
     words: tuple[Word, ...]
     redirects: tuple[Redirect, ...]
+    is_tested: bool = False  # `&&`, `||`, `if` or `while` looks at its exit status
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,8 +26,14 @@ _ANSI = re.compile(r"\$'((?:[^'\\]++|\\.)*+)'", re.DOTALL)
 _BACKTICKS = re.compile(r"`((?:[^`\\]++|\\.)*+)`", re.DOTALL)
 _NAME = re.compile(r"\$([A-Za-z_][A-Za-z0-9_]*|[\d@*#?$!-])")
 _BRACED = re.compile(r"\$\{(?:(\w+|[@*])(?:\[[@*]\])?(:?[-=?+]|##?|%%?|(?=\})))?")
-_EXTENDED_GLOB = re.compile(r"(?<=[?*+@!])\([^()`$\n]*\)")
+_GLOB_GROUP = re.compile(
+    r"""(?<=[?*+@!])\((?:[^()`$\n]|\$(?!\()|\([^()`$\n]*+\))*+\)  # bash's @(a|b)
+    |(?<=[^\s=;&|()])\([^\s()`$'"\\;&<>]++\)                    # zsh's *.(a|b) and *.py(N)""",
+    re.VERBOSE,
+)
+_OPERATOR = re.compile(r"[(|]#|.", re.DOTALL)  # in a regular expression, `(#` starts no comment
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(0?[0-7]{1,3})|([bfntr\\'\"]))")
+_OPERAND = {False: re.compile(r"""[^}'"`$\\]+"""), True: re.compile(r'[^}"`$\\]+')}  # by whether it is quoted
 _PARENTHESIS = re.compile(r"[()]")
 
 
@@ -107,7 +113,7 @@ class WordReader:
             if word.parts:
                 words.append(word)
             else:
-                self.at += 1
+                self.take(_OPERATOR)
         return words
 
     def document(self, start: int, end: int, *, expands: bool) -> Word:
@@ -175,7 +181,7 @@ class WordReader:
 
     def _parenthesised(self) -> list[Part] | None:
         start = self.at
-        if glob := self.take(_EXTENDED_GLOB):
+        if glob := self.take(_GLOB_GROUP):
             return [self._text(glob[0], "bare", start)]
         if not self.source.endswith("=", 0, start):
             return None
@@ -202,7 +208,7 @@ class WordReader:
         if name := self.take(_NAME):
             return Variable(name[0], name[1], quoted)
         if braced := self.take(_BRACED):
-            operand = self._operand(quoted)
+            operand = self._operand(quoted and (braced[2] or "/")[-1] in "-=?+")
             return Variable(self.source[start : self.at], braced[1] or "", quoted, braced[2] or "", operand)
         if backticks := self.take(_BACKTICKS):
             inner = self._reader(re.sub(r"\\([$`\\])", r"\1", backticks[1]), start + 1)
@@ -226,7 +232,7 @@ class WordReader:
         return Substitution(self.source[start : self.at], kind, quoted, body)
 
     def _operand(self, quoted: bool) -> Word:
-        """The rest of `${…}`."""
+        """The rest of `${…}`. Double quotes around it reach a default value, but not a pattern."""
         start = self.at
         parts: list[Part] = []
         with self.budget.nested():
@@ -239,7 +245,3 @@ class WordReader:
                 else:
                     parts += self._bare_parts() or []
         return self._word(parts, start)
-
-
-# By whether the whole is in double quotes, where an apostrophe is an ordinary character.
-_OPERAND = {False: re.compile(r"""[^}'"`$\\]+"""), True: re.compile(r'[^}"`$\\]+')}

@@ -1,15 +1,16 @@
 """The guard: it stops accidents, and is no sandbox.
 
-feature.py   on the wire: approvals, review.py's reviewer, and folders.py's memory between calls
-verdict.py   pure: a call, a line or a path in, and a verdict in the mode in force out
-walk.py      follows a line as a shell would, with shell.py's variables and marks.py's unknown text;
-             for each program it asks checks.py (what it does), indirect.py (what it runs), output.py
-places.py    what it means to do something to a path
+feature.py    on the wire: approvals, review.py's reviewer, and folders.py's memory between calls
+verdict.py    pure: a call, a line or a path and scene.py's Scene in, a verdict in the mode in force out
+walk.py       follows a line as a shell would, with shell.py, expansion.py, disk.py and marks.py's unknown
+              text; for each program it asks indirect.py (what it runs) and output.py (what it prints)
+inspector.py  collects the rules broken: by a program (checks.py, entries.py, sending.py), and by what
+              is done to a path (places.py)
 """
 
 from typing import TYPE_CHECKING, Any
 
-from sidecar.features.guard.places import Scene
+from sidecar.features.guard.scene import Scene
 from sidecar.features.guard.verdict import Verdict, judge_call, judge_command, judge_path
 
 if TYPE_CHECKING:

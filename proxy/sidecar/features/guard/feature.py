@@ -10,8 +10,8 @@ from sidecar.actions import Action, action_of
 from sidecar.conversation import Call
 from sidecar.features.base import Context, Feature, Stop
 from sidecar.features.guard import folders
-from sidecar.features.guard.places import MAX_STEPS, Scene
 from sidecar.features.guard.review import Case, Reviewer
+from sidecar.features.guard.scene import MAX_STEPS, Scene
 from sidecar.features.guard.verdict import SUDO_TOOL, Verdict, judge_action, judge_call
 from sidecar.run import Run
 

@@ -8,7 +8,7 @@ from sidecar.actions import Action, action_of, keeps_folder
 from sidecar.conversation import Call
 from sidecar.features.base import Context
 from sidecar.features.guard import marks
-from sidecar.features.guard.places import Scene
+from sidecar.features.guard.scene import Scene
 from sidecar.features.guard.verdict import judge_call
 
 _RESET = re.compile(r"^Shell cwd was reset to (/.*)$", re.MULTILINE)  # Claude Code, on leaving the project

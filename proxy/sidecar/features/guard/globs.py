@@ -8,6 +8,7 @@ type Parts = tuple[str, ...]
 
 GLOB = re.compile(r"[*?\[(]")
 _ALL_BUT = re.compile(r"!\(.*\)")
+_QUALIFIER = re.compile(r"(?<=\*)\([DN./]+\)$")  # zsh's, as in `*(DN)`
 
 
 def parts_of(path: str) -> Parts:
@@ -22,7 +23,7 @@ def may_name(glob: str, name: str) -> bool:
 
 
 def is_everything(glob: str) -> bool:
-    return glob.strip("*") in ("", "?", ".?") or _ALL_BUT.fullmatch(glob) is not None
+    return _QUALIFIER.sub("", glob).strip("*") in ("", "?", ".?") or _ALL_BUT.fullmatch(glob) is not None
 
 
 def is_below(path: Parts, folder: Parts) -> bool:

@@ -1,5 +1,6 @@
 """The commands that a program would run in turn, as `bash -c`, `xargs` and `find -exec` do."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,8 +9,9 @@ from sidecar.features.guard.process import STDIN, Process
 from sidecar.syntax import Unreadable, scripts, split
 from sidecar.syntax.arguments import SHELLS, shell_arguments
 
-_CODE_OPTIONS = ("-c", "-e", "-E", "-p", "-r", "--eval", "--print")
+_CODE_OPTIONS = ("-c", "-e", "-E", "-p", "-r", "--eval", "--print", "-Command")
 _SCRIPT_NAMES = ("sh", "install", "installer", "setup")
+_SPAWN = re.compile(r"\bspawn ([^;\n]+)")
 _MAX_ITEMS = 200
 
 
@@ -33,7 +35,7 @@ def run_by(process: Process) -> Iterator[Line | list[str]]:
         yield Line(process.read(process.args[0]), in_same_shell=True)
     elif name in ("xargs", "parallel"):
         yield from _for_each_item(process)
-    elif name in ("find", "fd", "fdfind"):
+    elif name in ("find", "fd"):
         for command in listings.run_by(process):
             yield from _filled(command, "{}", listings.found_by(process))
     elif process.word == "-":  # what `uv run -` leaves
@@ -68,7 +70,7 @@ def _for_each_item(process: Process) -> Iterator[Line | list[str]]:
         command, source = command[: command.index(":::")], "\n".join(command[command.index(":::") + 1 :])
     if files := given.values("-a", "--arg-file"):
         source = process.read(files[0])
-    slot = next(iter(given.values("-I", "--replace")), "") or "{}"
+    slot = next(iter(given.values("-I", "-J", "--replace")), "") or "{}"
     has_slot = any(slot in word for word in command)
     is_whole_lines = has_slot or given.has("-0", "--null", "-d")
     items = source.replace("\0", "\n").splitlines() if is_whole_lines else source.split()
@@ -91,11 +93,13 @@ def _interpreter(process: Process) -> Iterator[Line | list[str]]:
         return
     operands = split(given.operands[1:]).operands if given.operands[:1] == ["run"] else given.operands
     inline = [code for code in given.values(*_CODE_OPTIONS) if code]
-    code = "\n".join(inline) or process.read(operands[0] if operands else STDIN[0])
-    is_url = not inline and "".join(operands[:1]).startswith(("http://", "https://"))
+    script = next((word for word in operands[:1] if not word.startswith("--")), STDIN[0])
+    code = "\n".join(inline) or process.read(script)
+    is_url = not inline and script.startswith(("http://", "https://"))
     if is_url or (marks.DOWNLOAD in code and marks.is_unknown(code)):
         yield Line(marks.DOWNLOAD)
-    yield from (Line(text, is_guess=True) for text in _run_by_code(code))
+    texts = [code] if process.name == "pwsh" else _run_by_code(code)  # its pipelines read as a shell's do
+    yield from (Line(text, is_guess=True) for text in texts)
 
 
 def _run_by_code(code: str) -> list[str]:
@@ -114,11 +118,13 @@ def _handed_on(process: Process) -> list[str]:
         case "git rebase", _:
             return process.given.values("-x", "--exec")
         case "tmux", ["send-keys" | "send" | "new-session" | "new" | "new-window" | "split-window", *words]:
-            return [word for word in words if " " in word]
+            return [word for word in split(words, ("-n", "-s", "-t", "-c")).operands if " " in word]
+        case "concurrently" | "hyperfine", words:
+            return words
+        case "expect", _:
+            return _SPAWN.findall(" ".join([*process.args, process.stdin]))
         case "at" | "batch", _:
             return [process.stdin]
-        case "alias", definitions:
-            return [definition.partition("=")[2] for definition in definitions]
-        case "awk" | "gawk", _:
+        case "awk", _:
             return _run_by_code("".join(process.given.operands[:1]))
     return []

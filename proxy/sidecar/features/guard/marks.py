@@ -12,6 +12,7 @@ SECRET = "\ufdd2"  # a credential file, or the environment
 PICKED = "\ufdd3"  # a part of one, such as a token
 NOWHERE = "\ufdd4"  # the working folder, where it is not known
 ALL = UNKNOWN + DOWNLOAD + SECRET + PICKED + NOWHERE
+BREAK = "\ufdd8"  # between two arguments
 SOME_NAME = "?*~"  # a glob for some of a folder's entries, but not all of them
 
 _MAX_SHOWN = 300

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from sidecar.features.guard import listings, marks
-from sidecar.features.guard.checks import paths_in
+from sidecar.features.guard.entries import paths_in
 from sidecar.features.guard.process import STDIN, Process
 from sidecar.syntax.words import unescape
 
 _FORMAT = re.compile(r"%[-\d.]*[sbqd]")
 _LISTS_FILES = ("git ls-files", "git diff", "git grep", "git status")
 _DUMPS_CODE = re.compile(r"(?:os\.environ|process\.env)\s*[),]")
+_PRINTS_REMOTE = re.compile(r"gh (api|gist view) |aws s3 cp s3:|(gsutil|rclone|gcloud storage) cat ")
 _PRINTS_TOKEN = re.compile(r"gh auth token|gcloud auth .*print-|aws configure (get|export)|security find-")
 
 
@@ -22,12 +23,18 @@ def printed_by(process: Process) -> str:
         return text
     if _dumps_secrets(process):
         return marks.SECRET
-    if process.is_among("downloaders") or (process.name == "gh" and process.args[:1] == ["api"]):
+    if _PRINTS_REMOTE.match(str(process)):
+        return marks.DOWNLOAD
+    if process.is_among("downloaders"):
         return marks.DOWNLOAD if _downloaded_to(process) is None else ""
+    if process.is_among("silent"):
+        return ""
     if process.is_among("digests"):
         return "0"
-    if process.name in ("find", "fd", "fdfind", "ls"):
+    if process.name in ("find", "fd", "ls"):
         return "\n".join(listings.found_by(process))
+    if process.name == "git ls-files" and process.given.has("-o", "--others") and not process.given.operands:
+        return "*"  # all that is untracked, as `git clean` would take
     if process.name in _LISTS_FILES:
         return marks.SOME_NAME
     return _filtered(process)
@@ -55,8 +62,10 @@ def _downloaded_to(process: Process) -> str | None:
     named = given.values(*(("-o", "--output") if is_curl else ("-O", "--output-document")))
     if named:
         return None if named[0] in ("-", "/dev/stdout", "/dev/fd/1") else named[0]
-    if process.name.startswith("wget") or (is_curl and given.has("-O", "--remote-name")):
-        return next((url.partition("?")[0].rpartition("/")[2] for url in given.operands if "/" in url), None)
+    if process.name == "wget" or (is_curl and given.has("-O", "--remote-name")):
+        folders = given.values("--output-dir", "-P", "--directory-prefix")
+        names = (url.partition("?")[0].rpartition("/")[2] for url in given.operands if "/" in url)
+        return next((posixpath.join(*folders, name) for name in names), None)
     return None
 
 
@@ -113,6 +122,8 @@ def _dumps_secrets(process: Process) -> bool:
         return any(_DUMPS_CODE.search(word) for word in process.args)
     if process.name == "jq":
         return process.given.operands[:1] in (["env"], ["$ENV"])
+    if process.name == "kubectl":
+        return process.given.operands[:2] in (["get", "secrets"], ["config", "view"])
     if process.name == "gpg":
         return process.given.has("--export-secret-keys", "--export-secret-key")
     return process.name == "set" and not process.args
@@ -134,8 +145,8 @@ def _filtered(process: Process) -> str:
         text = "\n".join(filter(None, texts))
         # Some of a folder's entries are no longer all of them.
         text = re.sub(r"(?<![^/\n])\*$", marks.SOME_NAME, text, flags=re.MULTILINE) if picks else text
-    elif process.name in ("sed", "awk", "cut") and process.stdin == marks.SOME_NAME and not files:
-        text = marks.SOME_NAME  # cut out of git's list of files
+    elif process.name in ("sed", "awk", "cut") and process.stdin in (marks.SOME_NAME, "*") and not files:
+        text = process.stdin  # cut out of a list of files
     else:
         text = marks.derived(*texts, *process.args) + marks.PICKED * bool(_PRINTS_TOKEN.match(str(process)))
     return text.replace(marks.SECRET, marks.PICKED) if picks or process.name == "cut" else text

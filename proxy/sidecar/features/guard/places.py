@@ -2,49 +2,18 @@
 
 # ruff: noqa: PTH112, PTH113  (pathlib raises on a path that is too long, or not ours to see)
 
-import functools
 import os.path
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from collections.abc import Iterator
 
 from sidecar import paths
 from sidecar.features.guard import globs, marks, rules
 from sidecar.features.guard.globs import Parts, Patterns, is_below, may_hold, parts_of
 from sidecar.features.guard.rules import Effect
-from sidecar.settings import Settings
 
-MAX_STEPS = 50_000
 _MAX_PATH = 4096
 _MAX_NAME = 255
 _UNNAMEABLE = re.compile("[\0\ud800-\udfff]")
-
-
-@dataclass(frozen=True, slots=True)
-class Scene:
-    """All that a verdict depends on, besides the call and the disk."""
-
-    settings: Settings
-    env: Mapping[str, str]
-    places: "Places"
-    folders: tuple[str, ...]  # where the shell may be now
-    max_steps: int = MAX_STEPS  # a line that takes more to follow is unreadable
-
-    @classmethod
-    def of(
-        cls,
-        env: Mapping[str, str],
-        settings: Settings,
-        project: Path | None,
-        folder: Path | None,
-        private_folder: str | None = None,
-    ) -> Self:
-        home = env.get("HOME") or str(Path.home())
-        own = (str(paths.config_dir()), str(paths.state_path()), private_folder or env.get("SIDECAR_RUN", ""))
-        places = _places(home, str(project or ""), env.get("TMPDIR", ""), own, settings.protected)
-        return cls(settings, env, places, (str(folder or marks.NOWHERE),))
 
 
 def absolute(path: str, folder: str) -> str:
@@ -90,6 +59,11 @@ class Places:
         return not self._is("public", names[-1:]) and (
             self._is("credentials", names) or self._is("keys", names) or self._group("keys").lie_in(names[-1])
         )
+
+    def is_token(self, path: str) -> bool:
+        """Whether this credential file holds one value, to authenticate with."""
+        names = _names(path, follow=True)
+        return self._is("tokens", names) and not self._is("not_tokens", names)
 
     def rules_for(self, effect: Effect, path: str, *, strict: bool) -> Iterator[str]:
         """The rules that this would break. `strict` adds the files that are protected by default."""
@@ -184,9 +158,6 @@ class Places:
         return not (
             os.path.lexists(text) or is_personal or self._is("system", [path]) or self._is("vital", [path])
         )
-
-
-_places = functools.lru_cache(maxsize=16)(Places)
 
 
 def _names(path: str, *, follow: bool) -> list[Parts]:

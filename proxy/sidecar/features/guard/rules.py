@@ -1,6 +1,7 @@
 """policies/guard.toml, typed and indexed."""
 
 import functools
+import re
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
@@ -42,6 +43,7 @@ class _Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rules: dict[str, Rule]
     paths: dict[str, str]
     programs: dict[str, str]
+    same: dict[str, str]
     valued: dict[str, str]
     commands: list[Entry]
 
@@ -62,6 +64,16 @@ def paths() -> dict[str, tuple[str, ...]]:
 @functools.cache
 def programs(group: str) -> frozenset[str]:
     return frozenset(_policy().programs[group].split())
+
+
+@functools.cache
+def _other_names() -> re.Pattern[str]:
+    return re.compile("|".join(f"(?P<{name}>{others})" for name, others in _policy().same.items()))
+
+
+def usual_name(program: str) -> str:
+    found = _other_names().fullmatch(program)
+    return (found and found.lastgroup) or program
 
 
 @functools.cache

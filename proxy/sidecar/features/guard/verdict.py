@@ -10,9 +10,11 @@ from sidecar.actions import Action, Command, action_of, bare_name
 from sidecar.conversation import Call
 from sidecar.features.guard import marks, rules
 from sidecar.features.guard.indirect import Line
-from sidecar.features.guard.places import Scene, absolute
+from sidecar.features.guard.inspector import Inspector
+from sidecar.features.guard.places import absolute
 from sidecar.features.guard.reading import only_reads
 from sidecar.features.guard.rules import Decision, Effect, Finding
+from sidecar.features.guard.scene import Scene
 from sidecar.features.guard.walk import Walk
 from sidecar.settings import Mode
 from sidecar.syntax.code import UNKNOWN
@@ -63,7 +65,8 @@ def judge_action(action: Action, scene: Scene, waived: tuple[str, ...] = ()) -> 
     mode = scene.settings.mode
     if mode == "off":
         return Verdict(folders=scene.folders)
-    walk = Walk(scene)
+    inspector = Inspector(scene)
+    walk = Walk(scene, inspector)
     folders = list(scene.folders)
     for is_guess, commands in ((action.kind == "stdin", action.commands), (True, action.guesses)):
         for command in commands:
@@ -75,8 +78,8 @@ def judge_action(action: Action, scene: Scene, waived: tuple[str, ...] = ()) -> 
     for effect, paths in touched:
         for path in {_SELECTOR.sub("", item) for listed in paths for item in (listed, *listed.split(";"))}:
             for folder in scene.folders:
-                walk.touch(effect, _located(path.removeprefix("@"), scene, folder))
-    findings = [finding for finding in walk.findings if finding.rule not in waived]
+                inspector.touch(effect, _located(path.removeprefix("@"), scene, folder))
+    findings = [finding for finding in inspector.findings if finding.rule not in waived]
     if action.problem:
         findings.append(Finding("unreadable", action.problem))
     if mode in ("read-only", "ask", "auto-review") and not _changes_nothing(action):

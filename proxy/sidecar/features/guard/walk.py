@@ -1,22 +1,25 @@
-"""Following a line as a shell would, without running anything, and noting each rule that it breaks.
+"""Following a line as a shell would, without running anything, and showing each step to an inspector.
 
 After a branch, the shell may be in more than one state, and each is followed. `&&` is taken to succeed.
 """
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sidecar.features.guard import checks, indirect, marks, output
+from sidecar.features.guard import indirect, marks, output
+from sidecar.features.guard.disk import SOCKETS, Disk
+from sidecar.features.guard.expansion import Expander
 from sidecar.features.guard.indirect import Line
-from sidecar.features.guard.places import Scene, absolute
-from sidecar.features.guard.process import SOCKETS, STDIN, Disk, Process
-from sidecar.features.guard.rules import Effect, Finding
-from sidecar.features.guard.shell import Expander, Shell, merged
+from sidecar.features.guard.inspector import CHARS_PER_STEP, Inspector
+from sidecar.features.guard.places import absolute
+from sidecar.features.guard.process import Process
+from sidecar.features.guard.scene import Scene
+from sidecar.features.guard.shell import ALIAS, Shell, merged
 from sidecar.syntax import Redirect, Unreadable, parse
 from sidecar.syntax.arguments import wrapped
 from sidecar.syntax.tree import Compound, Node, Simple, Substitution
 
-_CHARS_PER_STEP = 200
 _MAX_DEPTH = 100
 _MAX_STATES = 12
 _STEPS_WITH_STATES = 4000  # after these, a long script is followed in one merged state
@@ -27,17 +30,15 @@ type Outcome = tuple[list[Shell], str]  # the states that the shell may be left 
 
 
 class Walk:
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-        self.findings: list[Finding] = []
-        self._strict = scene.settings.mode != "guard"
+    def __init__(self, scene: Scene, inspector: Inspector) -> None:
+        self._scene = scene
+        self._inspector = inspector
         self._disk = Disk(scene.places)
         self._functions: dict[str, Node] = {}
         self._called: set[str] = set()
         self._at_exit: dict[str, Node] = {}  # traps, and functions, which a later call may use
         self._readers: list[tuple[Node, Shell]] = []  # `>(…)`, waiting for their command's output
         self._running: list[str] = []  # the functions and subshells that we are inside
-        self._steps = 0
         self._depth = 0
 
     def follow(self, line: Line, folders: list[str], variables: Mapping[str, str]) -> list[str]:
@@ -46,21 +47,14 @@ class Walk:
             shells, _ = self._apart(line, [Shell(folder, variables) for folder in folders], "")
         except (Unreadable, RecursionError) as error:
             self._depth = 0
-            self.findings.append(Finding("unreadable", str(error)))
+            self._inspector.note("unreadable", str(error))
             return [marks.NOWHERE]
         return list(dict.fromkeys(shell.folder for shell in shells))
 
-    def touch(self, effect: Effect, path: str) -> None:
-        self._steps += 2 + len(path) // _CHARS_PER_STEP
-        if effect == "send" and marks.holds_secret(self._disk.written_to(path) or ""):
-            self.findings.append(Finding("exfiltration", path))
-        broken = self.scene.places.rules_for(effect, path, strict=self._strict)
-        self.findings += [Finding(rule, path) for rule in broken]
-
-    def _spend(self, text: str, steps: int = 1) -> None:
-        self._steps += steps + len(text) // _CHARS_PER_STEP
-        if self._steps > self.scene.max_steps or self._depth > _MAX_DEPTH:
-            raise Unreadable("it has too many steps, or too many shells inside one another")
+    def _descend(self) -> None:
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            raise Unreadable("it has too many shells inside one another")
 
     def _apart(self, commands: Line | Node, shells: list[Shell], stdin: str) -> Outcome:
         """In a shell of their own, to its end."""
@@ -70,7 +64,7 @@ class Walk:
         else:
             shells, printed = self._node(commands, shells, stdin)
         while self._at_exit:
-            self._spend("")
+            self._inspector.spend("")
             name, body = self._at_exit.popitem()
             if name not in self._called:
                 self._node(body, [shell for shell in shells if _DEFERRED + name in shell.variables], "")
@@ -83,7 +77,7 @@ class Walk:
         return [shell.setting({_DEFERRED + name: ""}) for shell in shells]
 
     def _line(self, line: Line, shells: list[Shell], stdin: str) -> Outcome:
-        self._spend(line.text, len(line.text) // _CHARS_PER_STEP)
+        self._inspector.spend(line.text, len(line.text) // CHARS_PER_STEP)
         try:
             tree = parse(line.text)
         except Unreadable:
@@ -95,13 +89,13 @@ class Walk:
         return self._node(tree, shells, stdin)
 
     def _node(self, node: Node, shells: list[Shell], stdin: str) -> Outcome:
-        self._depth += 1
+        self._descend()
         if isinstance(node, Simple) or node.redirects or node.words:
             outcome = self._either([self._redirected(node, shell, stdin) for shell in shells])
         else:
             outcome = self._compound(node, shells, stdin)
         self._depth -= 1
-        self._spend(outcome[1])
+        self._inspector.spend(outcome[1])
         return outcome
 
     def _either(self, outcomes: list[Outcome]) -> Outcome:
@@ -109,9 +103,9 @@ class Walk:
             return outcomes[0]
         shells: list[Shell] = []
         for shell in (shell for states, _ in outcomes for shell in states):
-            self._spend("", len(shell.variables) // 20)
+            self._inspector.spend("", len(shell.variables) // 20)
             shells += [shell] * (shell not in shells)
-            if len(shells) > (_MAX_STATES if self._steps < _STEPS_WITH_STATES else 1):
+            if len(shells) > (_MAX_STATES if self._inspector.steps < _STEPS_WITH_STATES else 1):
                 shells = [merged(shells)]
         return shells, "\n".join(dict.fromkeys(text for _, text in outcomes if text))
 
@@ -140,7 +134,7 @@ class Walk:
         return shells, "".join(printed)
 
     def _redirected(self, node: Node, shell: Shell, stdin: str) -> Outcome:
-        expander = Expander(shell, self.scene, lambda part: self._substitute(part, shell, stdin))
+        expander = Expander(shell, self._scene, lambda part: self._substitute(part, shell, stdin))
         source = stdin
         outputs = []
         for redirect in node.redirects:
@@ -148,7 +142,7 @@ class Walk:
             if redirect.operator in ("<<", "<<<"):
                 source = text
             elif redirect.operator == "<":
-                self.touch("read", path := absolute(text, shell.folder))
+                self._inspector.touch("read", path := absolute(text, shell.folder))
                 source = self._disk.read(path)
             elif redirect.writes_file:
                 outputs.append((redirect, absolute(text, shell.folder)))
@@ -167,8 +161,9 @@ class Walk:
         """Returns what is left for the pipe."""
         appends = redirect.operator in (">>", "&>>", "<>")
         self._disk.write(path, printed, appends=appends)
-        effect: Effect = "change" if appends else "replace"
-        self.touch("send" if path.startswith(SOCKETS) else effect, path)
+        self._inspector.touch("change" if appends else "replace", path)
+        if path.startswith(SOCKETS) and marks.holds_secret(printed):
+            self._inspector.note("exfiltration", path)
         return printed if redirect.fd not in ("", "1") else ""
 
     def _substitute(self, part: Substitution, shell: Shell, stdin: str) -> str:
@@ -179,7 +174,7 @@ class Walk:
         printed = self._apart(body, [shell], stdin)[1]
         if part.kind == "$":
             return printed
-        self._disk.write(path := f"/dev/fd/{self._steps + 9}", printed)
+        self._disk.write(path := f"/dev/fd/{self._inspector.steps + 9}", printed)
         return path
 
     def _with_words(self, node: Compound, expander: Expander, stdin: str) -> Outcome:
@@ -198,32 +193,43 @@ class Walk:
     def _simple(self, node: Simple, expander: Expander, stdin: str) -> Outcome:
         shell = expander.shell
         variables = expander.assignments(node.assignments)
-        self._spend("".join(variables.values()), len(shell.variables) // 100)
+        self._inspector.spend("".join(variables.values()), len(shell.variables) // 100)
         if not node.words:
             return [shell.setting(variables)], "" if variables else stdin  # `$(< file)` prints the file
         if node.words[0].text in _DECLARES and "=" in node.words[-1].text:
             return [shell.setting(expander.assignments(node.words[1:]))], ""
         inner = shell.setting(variables)
         shells, printed = self._command(expander.arguments(node.words), inner, stdin)
+        if node.words[0].text in ("cd", "pushd") and not (node.is_tested or shell.exits_on_error):
+            shells = [self._perhaps_stuck(shell, state) for state in shells]
         return [shell if state is inner else state for state in shells], printed
 
+    def _perhaps_stuck(self, before: Shell, after: Shell) -> Shell:
+        """Unless the first folder is on this disk, the disk says nothing of the second."""
+        start = before.stuck_in or before.folder
+        may_fail = self._disk.has_folder(start) and not self._disk.has_folder(after.folder)
+        return replace(after, stuck_in=start) if may_fail else after
+
     def _command(self, argv: list[str], shell: Shell, stdin: str) -> Outcome:
-        self._spend("".join(argv), len(argv) // 8 + 1)
+        self._inspector.spend("".join(argv), len(argv) // 8 + 1)
         # A word that we cannot know may be empty, or a wrapper: the next may be the program.
         while argv and not argv[0].strip(marks.ALL):
             if marks.DOWNLOAD in argv[0]:
-                self.findings.append(Finding("download-exec", ""))
+                self._inspector.note("download-exec", "")
             argv = argv[1:]
-            self._spend("", len(argv) // 100 + 1)
+            self._inspector.spend("", len(argv) // 100 + 1)
         if not argv:
             return [shell], marks.UNKNOWN
+        if alias := shell.variables.get(ALIAS + argv[0]):
+            line = Line(f"{alias} {shlex.join(argv[1:])}", is_guess=True)
+            return self._line(line, [shell.setting({ALIAS + argv[0]: ""})], stdin)
         if argv[0] in self._functions and argv[0] not in self._running:
             return self._function(argv, shell, stdin)
         if self._running[-2:] == [*argv, "(background)"]:
-            self.findings.append(Finding("machine", "a fork bomb"))
+            self._inspector.note("machine", "a fork bomb")
         process = Process.of(argv, shell.folder, stdin, self._disk)
-        self._check(process, shell)
-        self._depth += 1
+        self._inspector.check(process, shell)
+        self._descend()
         outcome = self._started(process, argv, shell)
         self._depth -= 1
         return outcome
@@ -252,7 +258,9 @@ class Walk:
         printed = output.printed_by(process)
         for name, text in output.written_by(process, printed):
             self._disk.write(process.path(name), text)
-        return [shell.after(process.name, process.args, self.scene.places.home)], printed
+        for name in {"mkdir": process.args, "mktemp": [printed]}.get(process.name, ()):
+            self._disk.make_folder(process.path(name))
+        return [shell.after(process.name, process.args, self._scene.places.home)], printed
 
     def _indirect(self, command: Line | list[str], shell: Shell, parent: Process) -> Outcome:
         if isinstance(command, list):
@@ -268,17 +276,3 @@ class Walk:
         if others or not 0 < len(lines) <= _MAX_STATES:
             return [shell.setting(dict.fromkeys([first, *others], marks.derived(process.stdin)))], ""
         return [shell.setting({first: line}) for line in lines], ""
-
-    def _check(self, process: Process, shell: Shell) -> None:
-        broken = list(checks.broken_by(process, shell.variables))
-        broken += ["denied" for pattern in self.scene.settings.deny if checks.is_denied(process, pattern)]
-        self.findings += [Finding(rule, str(process)) for rule in broken]
-        for effect, word in checks.effects_of(process):
-            if effect == "send" and word in STDIN and marks.holds_secret(process.stdin):
-                self.findings.append(Finding("exfiltration", str(process)))
-            self._spend(word)
-            self.touch(effect, process.path(word))
-        wants_all = self._strict or self.scene.settings.protected
-        for path in map(process.path, checks.may_read(process)):
-            if wants_all or "sidecar/service/" in path:  # its keys are not to be read in any mode
-                self.touch("read", path)

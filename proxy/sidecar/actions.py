@@ -88,7 +88,7 @@ def action_of(call: Call) -> Action:
     if kind in ("write", "edit"):
         patch = "\n".join(_texts(call, _names().patch))
         paths = _texts(call, _names().path)
-        deletes = paths if call.args.get("type") == "delete_file" else _listed(_DELETED, patch)
+        deletes = paths if call.args.get("type") == "delete_file" else deleted_paths(patch)
         return Action(kind, writes=paths + patched_paths(patch), deletes=deletes)
     if kind == "other":
         return _supervised(call) if bare_name(call.name) == "hub" else _guess(call)
@@ -114,6 +114,10 @@ def with_command(call: Call, text: str, index: int = 0) -> Call:
 
 def patched_paths(patch: str) -> tuple[str, ...]:
     return _listed(_PATCHED, patch)
+
+
+def deleted_paths(patch: str) -> tuple[str, ...]:
+    return _listed(_DELETED, patch)
 
 
 def _listed(pattern: re.Pattern[str], text: str, quotes: str = "\"'") -> tuple[str, ...]:
@@ -175,7 +179,7 @@ def _script(code: str, *, is_sandboxed: bool) -> Action:
         "script",
         tuple(Command(text, folder) for text, folder in script.commands),
         writes=(*script.writes, *patched_paths(patch)),
-        deletes=_listed(_DELETED, patch),
+        deletes=deleted_paths(patch),
         guesses=tuple(map(Command, script.guesses + escapes)),
         is_complete=is_sandboxed and script.is_complete and not any(map(may_change, script.tools)),
     )

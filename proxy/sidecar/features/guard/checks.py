@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
+from sidecar.actions import deleted_paths, patched_paths
 from sidecar.features.guard import marks, sending
 from sidecar.features.guard.entries import fitting, paths_in
 from sidecar.features.guard.process import Process
@@ -46,6 +47,10 @@ def effects_of(process: Process) -> Iterator[tuple[Effect, str]]:
         yield from (
             ("format" if marks.is_unknown(word) else "replace", word) for word in process.setting("of")
         )
+    if process.name == "apply_patch":  # Codex takes this from a shell line, too
+        patch = "\n".join([*process.args, process.stdin])
+        yield from (("change", word) for word in patched_paths(patch))
+        yield from (("delete", word) for word in deleted_paths(patch))
     if process.name == "mv" and process.args[-1:] == ["/dev/null"]:
         yield from (("wipe", word) for word in paths_in(process, "sources"))
     if sending.is_sender(process):

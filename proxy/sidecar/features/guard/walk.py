@@ -220,9 +220,8 @@ class Walk:
             self._inspector.spend("", len(argv) // 100 + 1)
         if not argv:
             return [shell], marks.UNKNOWN
-        if alias := shell.variables.get(ALIAS + argv[0]):
-            line = Line(f"{alias} {shlex.join(argv[1:])}", is_guess=True)
-            return self._line(line, [shell.setting({ALIAS + argv[0]: ""})], stdin)
+        if shell.variables.get(ALIAS + argv[0]):
+            return self._alias(argv, shell, stdin)
         if argv[0] in self._functions and argv[0] not in self._running:
             return self._function(argv, shell, stdin)
         if self._running[-2:] == [*argv, "(background)"]:
@@ -233,6 +232,14 @@ class Walk:
         outcome = self._started(process, argv, shell)
         self._depth -= 1
         return outcome
+
+    def _alias(self, argv: list[str], shell: Shell, stdin: str) -> Outcome:
+        """It does not apply to its own text."""
+        name = ALIAS + argv[0]
+        text = shell.variables[name]
+        line = Line(f"{text} {shlex.join(argv[1:])}", is_guess=True)
+        shells, printed = self._line(line, [shell.setting({name: ""})], stdin)
+        return [state.setting({name: text}) for state in shells], printed
 
     def _function(self, argv: list[str], shell: Shell, stdin: str) -> Outcome:
         self._called.add(argv[0])

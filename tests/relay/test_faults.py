@@ -118,8 +118,7 @@ def add_crashing_feature(monkeypatch, hook, *, fails_closed):
         raise RuntimeError(TOKEN)
 
     crashing = type("Crashing", (Feature,), {"name": "crashing", "fails_closed": fails_closed, hook: crash})
-    features = registry.features()
-    monkeypatch.setattr(registry, "features", lambda: [*features, crashing])
+    monkeypatch.setattr(registry, "FEATURES", [*registry.FEATURES, crashing])
 
 
 @pytest.mark.parametrize(

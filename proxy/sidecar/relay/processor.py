@@ -49,7 +49,7 @@ async def _call[T](work: Callable[[], T], new_bytes: int) -> T:
 class Processor:
     def __init__(self, run: Run) -> None:
         self._run = run
-        features = [feature(run) for feature in registry.features()]
+        features = [feature(run) for feature in registry.FEATURES]
         self._secrets = next(feature for feature in features if isinstance(feature, Secrets))
         self._pipeline = Pipeline(features)
         self._histories = Histories(run)

@@ -1,27 +1,49 @@
 """The features, in the order in which their hooks are called."""
 
-import importlib
-import importlib.util
-
 from sidecar.features.base import Feature
+from sidecar.features.compaction import Compaction
+from sidecar.features.effort import Effort
+from sidecar.features.gate import Gate
+from sidecar.features.guard import Guard
+from sidecar.features.memory import Memory
+from sidecar.features.optimizer import Optimizer
+from sidecar.features.overlays import Overlays
+from sidecar.features.person import PersonTools
+from sidecar.features.recall import Recall
+from sidecar.features.receipts import Receipts
+from sidecar.features.rewrite import Rewrite
+from sidecar.features.routing import Routing
+from sidecar.features.scratch import Scratch
+from sidecar.features.secrets import Secrets
+from sidecar.features.shrink import Shrink
+from sidecar.features.skills import Skills
+from sidecar.features.title import Title
+from sidecar.shell.wire import ShellSeam
+from sidecar.toolbox.wire import Toolbox
 
 # Secrets are put back before the guard judges a call, and a command is rewritten only after both.
-_FEATURES = """
-features.secrets:Secrets features.guard:Guard features.person:PersonTools features.rewrite:Rewrite
-shell.wire:ShellSeam
-features.optimizer:Optimizer features.overlays:Overlays features.scratch:Scratch features.effort:Effort
-features.title:Title features.memory:Memory features.skills:Skills features.routing:Routing
-features.shrink:Shrink features.recall:Recall features.compaction:Compaction features.gate:Gate
-toolbox.wire:Toolbox features.receipts:Receipts
-"""
+FEATURES: list[type[Feature]] = [
+    Secrets,
+    Guard,
+    PersonTools,
+    Rewrite,
+    ShellSeam,
+    Optimizer,
+    Overlays,
+    Scratch,
+    Effort,
+    Title,
+    Memory,
+    Skills,
+    Routing,
+    Shrink,
+    Recall,
+    Compaction,
+    Gate,
+    Toolbox,
+    Receipts,
+]
 
 
 def features() -> list[type[Feature]]:
-    found = []
-    for entry in _FEATURES.split():
-        module, name = entry.split(":")
-        try:
-            found.append(getattr(importlib.import_module(f"sidecar.{module}"), name))
-        except (ImportError, AttributeError, SyntaxError):
-            continue
-    return found
+    return FEATURES

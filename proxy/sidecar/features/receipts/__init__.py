@@ -1,16 +1,17 @@
 """Receipts: what each request cost by the provider's count, and what it would have cost without us."""
 
 import time
-from collections import Counter
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import trio
 
-from sidecar.conversation import CHARS_PER_TOKEN, Usage
+from sidecar.conversation import Turn, Usage
 from sidecar.errors import StateError
 from sidecar.features.base import Context, Exchange, Feature, Tuning
 from sidecar.features.receipts import accounts, quota
 from sidecar.features.receipts.differences import Differences, feature_behind
+from sidecar.features.receipts.gauge import Gauge
 from sidecar.features.todos import Todo, todos_of
 from sidecar.ledger import kept, usage
 from sidecar.ledger.usage import Account, Entry, Request
@@ -25,6 +26,7 @@ class _Memo:
     """Of the conversation's previous request."""
 
     differences: Differences = field(default_factory=Differences)
+    gauge: Gauge = field(default_factory=Gauge)
     model: str = ""
     prefix: int = 0
     was_steered: bool = False
@@ -93,7 +95,9 @@ def _facts(context: Context, exchange: Exchange, memo: _Memo) -> accounts.Facts:
     if not memo.differences.fits(context.turns):
         memo.differences, is_resumed = Differences(), True
     fresh, aged = memo.differences.advance(context)
-    saved, aged = _tokens(memo.differences.total), aged // CHARS_PER_TOKEN
+    if context.last_usage and not (aged or is_resumed):
+        memo.gauge.learn(context.last_usage, exchange.usage, _since_last_reply(context))
+    saved, aged = memo.gauge.by_feature(memo.differences.total), memo.gauge.tokens(aged)
     if compacted := context.state.get("compacted_tokens"):
         saved["compaction"] = saved.get("compaction", 0) + compacted
         aged += compacted if context.summary is not None else 0
@@ -103,7 +107,7 @@ def _facts(context: Context, exchange: Exchange, memo: _Memo) -> accounts.Facts:
         usage=exchange.usage,
         last=context.last_usage,
         saved=saved,
-        fresh={} if is_resumed else _tokens(fresh),
+        fresh={} if is_resumed else memo.gauge.by_feature(fresh),
         aged=aged,
         is_marked=context.dialect == "anthropic",
         lifetime=context.cache_seconds,
@@ -125,8 +129,10 @@ def _upset(context: Context, memo: _Memo, prefix: int, is_resumed: bool) -> str:
     return "the agent resumed or changed its history" if is_resumed and context.summary is None else ""
 
 
-def _tokens(chars: Counter[str]) -> dict[str, int]:
-    return {name: round(size / CHARS_PER_TOKEN) for name, size in chars.items()}
+def _since_last_reply(context: Context) -> list[Turn]:
+    earlier = reversed(context.turns)
+    next(earlier)  # this request's own reply
+    return list(takewhile(lambda turn: turn.role == "user", earlier))
 
 
 def _saved(entries: list[Entry]) -> Usage:

@@ -1,6 +1,6 @@
 """Secrets never leave: the model gets placeholders, and local files get the real values back.
 
-sources ─→ vault ←─ patterns, private_keys, kingfisher (each also through encodings)
+sources ─→ vault ←─ finders (patterns, named, generated, private_keys) and kingfisher, each also through encodings
              ├─→ redaction     text on its way out
              └─→ restoring     calls on their way in: commands, scripts
 """
@@ -54,7 +54,7 @@ class Secrets(Feature):
             await trio.to_thread.run_sync(kingfisher.load, abandon_on_cancel=True)
 
     def redactor(self, project: Path | None, settings: Settings) -> Callable[[str], str]:
-        return self._keeper.redactor(settings, self._count)
+        return self._keeper.redactor(settings, self._count, _rare_without_waiting)
 
     async def judge(self, context: Context, call: Call) -> Call | Stop:
         if not holds_placeholder(call) or _only_mentions(call):
@@ -92,6 +92,12 @@ class Secrets(Feature):
                 kinds[private_keys.KIND] = 1  # its lines are one secret
             self._unaudited += kinds
             self.run.tally["secrets_hidden"] += kinds.total()
+
+
+def _rare_without_waiting(text: bytes) -> Iterator[Found]:
+    """The loop cannot wait for rules that `ready` saw no need of, so it hides whatever they might match."""
+    must_guess = not kingfisher.is_loaded() and trio.lowlevel.in_trio_run()
+    return kingfisher.suspects(text) if must_guess else kingfisher.findings(text)
 
 
 def _only_mentions(call: Call) -> bool:

@@ -12,6 +12,8 @@ from sidecar.features.secrets.rules import rules
 type Escape = Callable[[str], str]
 type Spell = Callable[[str, Escape], str]  # the text for a placeholder, escaped for the program that reads it
 
+_SOCKET = re.compile(r"^/dev/(?:tcp|udp|.*\{)")  # bash opens these itself
+_IN_A_FOLDER = re.compile(r"(?:~|\$\{?(?:HOME|PWD|TMPDIR)\}?|/?(?!dev/)[\w.-]+)/")
 _SED_VALUED = ("-e", "--expression", "-f", "--file")
 _SED_ADDRESS = r"(?:\d++|\$|/(?:[^\\/\n]|\\.)*+/I?)"
 _SED_COMMAND = re.compile(
@@ -58,8 +60,11 @@ def _words(command: syntax.Command) -> Iterator[tuple[syntax.Word, list[Escape]]
         raise Withheld("the command sets a variable")
     if argv and program not in rules().local_programs:
         raise Withheld(f"the command runs {program}")
-    if any(re.match(r"/dev/(?:tcp|udp)/", each.target.text) for each in command.redirects):
-        raise Withheld("the command opens a network connection")
+    for target in (each.target for each in command.redirects if not each.operator.startswith("<<")):
+        if _SOCKET.search(target.text):
+            raise Withheld("the command opens a network connection")
+        if not (target.is_literal or _IN_A_FOLDER.match(target.text)):
+            raise Withheld(f"{target.text} might not be a local file; spell its path out")
     given = syntax.split(argv[1:], _SED_VALUED if program == "sed" else ())
     scripts = _sed_scripts(given) if program == "sed" else {}
     for index, word in enumerate(command.words[1:], 1):

@@ -2,6 +2,7 @@
 
 import binascii
 import bisect
+import html
 import re
 from collections.abc import Callable, Iterator
 from itertools import accumulate
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from sidecar import jsonio
 from sidecar.features.secrets.rules import compiled
+from sidecar.features.secrets.values import MIN_KNOWN_LENGTH
 
 type Span = tuple[int, int]
 
@@ -29,15 +31,17 @@ _WRAP = r"\r?\n[ \t]*(?:\d+[\t:|→] ?)?"
 _RUN = rf"(?:{_QUAD}){{4,}}[A-Za-z0-9+/_-]*"
 _BASE64 = rf"{_RUN}(?:{_WRAP}{_RUN})*(?:{_WRAP}[A-Za-z0-9+/]{{2,15}}(?:=|\r?\n|$))?"
 _PIECE = re.compile(rb"(?:\n[ \t]*\d+(?:[\t:|]|\xe2\x86\x92) ?)?([A-Za-z0-9+/_-]+)=*")
+_SHELL_SPECIAL = re.compile(rb"""[ !"$&'()*,;<>?[\\\]^`{|}]""")  # as `printf %q` has them
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def views(text: bytes) -> Iterator[View]:
-    for escapes, decode in ((_BACKSLASH, _from_backslash), (_PERCENT, _from_percent)):
-        if len(parts := escapes.split(text)) > 1:
-            yield _unescaped(parts, decode)
-    if compiled(_FORM_DATA).search(text):
-        yield _unescaped(_PERCENT.split(text.replace(b"+", b" ")), _from_percent)
+    if (b"\\" in text or b"\x1b" in text) and len(parts := _BACKSLASH.split(text)) > 1:
+        yield _unescaped(parts, _from_backslash)
+    if len(parts := _PERCENT.split(text)) > 1:
+        yield _unescaped(parts, _from_percent)
+        if compiled(_FORM_DATA).search(text):
+            yield _unescaped(_PERCENT.split(text.replace(b"+", b" ")), _from_percent)
     if blocks := [match.span() for match in compiled(_BASE64).finditer(text)]:
         yield _from_base64(text, blocks)
 
@@ -104,8 +108,11 @@ def disguises(value: bytes) -> set[bytes]:
         value.replace(b"'", b"'\\''"),
         value.replace(b"'", b"'\"'\"'"),
         value.hex().encode(),
+        repr(value)[2:-1].encode(),
+        _SHELL_SPECIAL.sub(rb"\\\g<0>", value),
+        *(html.escape(value.decode("latin-1"), quote).encode("latin-1") for quote in (False, True)),
     }
     # Base64 of a value that is short, not ASCII or amid binary data, at each of the three offsets.
     parts = [value[shift : shift + (len(value) - shift) // 3 * 3] for shift in range(3)]
     forms.update(binascii.b2a_base64(part, newline=False) for part in (value, *parts))
-    return forms
+    return {form for form in forms if len(form) >= MIN_KNOWN_LENGTH}

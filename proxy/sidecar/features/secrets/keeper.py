@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from sidecar.conversation import Call
+from sidecar.features.secrets import kingfisher
+from sidecar.features.secrets.finders import Finder
 from sidecar.features.secrets.redaction import Redactor
 from sidecar.features.secrets.restoring import Restoration, holds_placeholder
 from sidecar.features.secrets.rules import Found
@@ -27,9 +29,12 @@ class Keeper:
                 self.sources.refresh(project)
 
     def redactor(
-        self, settings: Settings, on_hidden: Callable[[list[Found]], None] | None = None
+        self,
+        settings: Settings,
+        on_hidden: Callable[[list[Found]], None] | None = None,
+        rare: Finder = kingfisher.findings,
     ) -> Callable[[str], str]:
-        return Redactor(self.vault, settings, on_hidden) if settings.secrets == "on" else str
+        return Redactor(self.vault, settings, on_hidden, rare) if settings.secrets == "on" else str
 
     def restored(
         self,
@@ -45,5 +50,5 @@ class Keeper:
         """
         if not holds_placeholder(call):
             return call
-        scan = Redactor(self.vault, settings, None)
-        return Restoration(call, self.vault, scan, self.sources.home, folder, history, outputs).restored()
+        scan = Redactor(self.vault, settings)
+        return Restoration(call, self.vault, scan, self.sources, folder, history, outputs).restored()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sidecar import paths
 from sidecar.features.secrets import values
-from sidecar.features.secrets.rules import Found, any_of, compiled, rules
+from sidecar.features.secrets.rules import GENERIC, Found, any_of, compiled, rules, value_span
 
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
@@ -26,18 +26,19 @@ _lock = threading.Lock()
 _scanner: "Scanner | None" = None
 
 
-def must_load_for(body: bytes) -> bool:
-    """A look ahead at the end of a request, where its new text is. Blocks seen before cost only a hash.
+def is_loaded() -> bool:
+    return _scanner is not None
 
-    If it misses a lead, the rules are loaded later, by the scan that needs them.
-    """
+
+def must_load_for(body: bytes) -> bool:
+    """A look ahead at the end of a request, where its new text is. Blocks seen before cost only a hash."""
     starts = range(0, len(body), _BLOCK_BYTES)[-_NEWEST_BLOCKS:]
-    return _scanner is None and any(_block_could_match(body[at : at + _BLOCK_BYTES]) for at in starts)
+    return not is_loaded() and any(_has_suspect(body[at : at + _BLOCK_BYTES]) for at in starts)
 
 
 @functools.lru_cache(maxsize=4 * _NEWEST_BLOCKS)
-def _block_could_match(block: bytes) -> bool:
-    return could_match(block)
+def _has_suspect(block: bytes) -> bool:
+    return any(suspects(block))
 
 
 def load() -> "Scanner":
@@ -51,10 +52,14 @@ def load() -> "Scanner":
     return _scanner
 
 
-def could_match(text: bytes) -> bool:
-    """Needs no rules loaded. The text may still be in its JSON form."""
-    leads = (match for lead in _leads() for match in compiled(lead).finditer(text))
-    return any(match.lastindex is None or values.is_random(match[match.lastindex]) for match in leads)
+def suspects(text: bytes) -> Iterator[Found]:
+    """The generated words that a rule might match. It needs no rules loaded, and the text may be JSON."""
+    for lead in _leads():
+        for match in compiled(lead).finditer(text):
+            start, end = value_span(match)
+            value = text[start:end]
+            if values.is_random(value) and not values.is_example(value) and not values.is_public(value):
+                yield Found(start, end, GENERIC, value)
 
 
 @functools.cache
@@ -65,11 +70,11 @@ def _leads() -> list[str]:
         any_of(each.split()) for each in (leads.prefixes, leads.services, leads.marks)
     )
     sign = r"""[\w.-]*(?: [\w.-]+){0,2}[\s"'\\]*(?:[=:,>|?]|(?i:secret|key|token))[=>|\s"'`\\]*"""
-    return [rf"(?:\b|\\n)(?:{prefixes})({_GENERATED})", rf"(?i:{services}){sign}({_GENERATED})|{marks}"]
+    return [rf"(?:\b|\\[nt])(?:{prefixes})({_GENERATED})", rf"(?i:{services}){sign}({_GENERATED})|{marks}"]
 
 
 def findings(text: bytes) -> Iterator[Found]:
-    return scanned(text) if could_match(text) else iter(())
+    return scanned(text) if any(suspects(text)) else iter(())
 
 
 def scanned(text: bytes) -> Iterator[Found]:

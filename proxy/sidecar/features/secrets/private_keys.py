@@ -7,7 +7,7 @@ from sidecar.features.secrets.rules import Found, compiled
 
 KIND = "private-key"
 MAX_GAP = 200  # between two lines of a key: a line number, a file name, or the headers of an encrypted key
-_MARKER = (
+MARKER = (
     r"(?:BEGIN|END)[ +][A-Z0-9 +]{0,30}PRIVATE[ +]KEY(?:[ +]BLOCK)?[ ]?-{4,5}|Private-Lines: \d+"
     # How the body itself begins, in OpenSSH's form, PKCS #1 and PKCS #8.
     r"|b3BlbnNzaC1rZXktdjE|MII[\w+/]{3}IBAAK[BC]|MII[\w+/]{3}IBADANBgkq|MC4CAQAwBQYDK2Vw"
@@ -21,7 +21,7 @@ _SHORT_LINE = re.compile(
 
 
 def lines(text: bytes) -> Iterator[Found]:
-    markers = list(compiled(_MARKER).finditer(text))
+    markers = list(compiled(MARKER).finditer(text))
     done = 0
     for marker, following in zip(markers, [*markers[1:], None], strict=False):
         if marker[0].startswith(b"END"):

@@ -8,7 +8,8 @@ import re2
 
 from sidecar import jsonio
 from sidecar.errors import SettingsError
-from sidecar.features.secrets import encodings, kingfisher, patterns, placeholders, private_keys
+from sidecar.features.secrets import encodings, kingfisher, placeholders, values
+from sidecar.features.secrets.finders import Finder, Finders
 from sidecar.features.secrets.rules import Found, compiled, value_span
 from sidecar.features.secrets.vault import Secret, Vault
 from sidecar.settings import Settings
@@ -24,9 +25,14 @@ class Redactor:
     """Safe to share between threads. A text with nothing to hide comes back as the same object."""
 
     def __init__(
-        self, vault: Vault, settings: Settings, on_hidden: Callable[[list[Found]], None] | None
+        self,
+        vault: Vault,
+        settings: Settings,
+        on_hidden: Callable[[list[Found]], None] | None = None,
+        rare: Finder = kingfisher.findings,
     ) -> None:
         self._vault = vault
+        self._finders = (vault.occurrences, Finders(vault.plain_passwords), rare)
         self._on_hidden = on_hidden
         self._allowed = {jsonio.utf8(value) for value in settings.allow_secrets}
         try:
@@ -36,7 +42,7 @@ class Redactor:
             raise SettingsError(
                 f"a secret pattern is not in RE2's syntax: {error.args[0].decode()}"
             ) from None
-        self._shortest = 1 if self._wanted else 8
+        self._shortest = 1 if self._wanted else values.MIN_PASSWORD_LENGTH
 
     def __call__(self, text: str) -> str:
         if len(text) < self._shortest:
@@ -54,7 +60,7 @@ class Redactor:
         found = [each for each in self._find(visible, MAX_LAYERS) if not self._is_allowed(each.value)]
         if not found:
             return found
-        self._vault.learn(Secret(each.value, each.kind) for each in found if each.kind != CUSTOM)
+        self._vault.learn(Secret(each.value, each.kind) for each in found if _is_worth_learning(each))
         found += (each for each in self._vault.occurrences(visible) if not self._is_allowed(each.value))
         found = _merged(found)
         if self._on_hidden:
@@ -67,14 +73,8 @@ class Redactor:
         ]
 
     def _find(self, text: bytes, layers: int) -> Iterator[Found]:
-        yield from chain(
-            self._vault.occurrences(text),
-            patterns.tokens(text),
-            private_keys.lines(text),
-            patterns.places(text),
-            patterns.assignments(text, self._vault.plain_passwords),
-            kingfisher.findings(text),
-        )
+        for finder in self._finders:
+            yield from finder(text)
         for match in chain.from_iterable(pattern.finditer(text) for pattern in self._wanted):
             start, end = value_span(match)
             if start < end:
@@ -95,6 +95,10 @@ class Redactor:
             parts += data[position : each.start], self._vault.placeholder(data[each.start : each.end], each)
             position = each.end
         return b"".join([*parts, data[position:]])
+
+
+def _is_worth_learning(found: Found) -> bool:
+    return found.kind != CUSTOM and values.is_distinctive(found.value)
 
 
 def _merged(found: list[Found]) -> list[Found]:

@@ -14,7 +14,7 @@ from sidecar.features.secrets import commands, scripts
 from sidecar.features.secrets.commands import Escape, Withheld
 from sidecar.features.secrets.placeholders import PATTERN
 from sidecar.features.secrets.rules import rules
-from sidecar.features.secrets.sources import text_of
+from sidecar.features.secrets.sources import Sources, text_of
 from sidecar.features.secrets.vault import Secret, Vault
 
 MAX_TARGET_BYTES = 8 << 20
@@ -34,7 +34,7 @@ class Restoration:
     call: Call
     vault: Vault
     scan: Callable[[str], str]  # makes the secrets of a text known to the vault
-    home: Path
+    sources: Sources
     folder: Path | None
     history: Callable[[], Iterable[str]] = tuple  # all that the agent sent, not redacted
     outputs: Callable[[], Iterable[str]] = tuple  # of those, what tools gave
@@ -87,7 +87,7 @@ class Restoration:
     @cached_property
     def _unread(self) -> Iterator[str]:
         """After a restart, the value is still wherever the model came across it."""
-        return chain(self._targets, self.history())
+        return chain(self._targets, self.history(), self.sources.texts())
 
     @cached_property
     def _in_targets(self) -> set[str]:
@@ -104,9 +104,8 @@ class Restoration:
         names = [*action.writes, *action.reads]
         for command in action.commands:
             names += (str(Path(command.folder or "", name)) for name in _names_in(command.text))
-        paths = (
-            self.home / name[2:] if name[:2] == "~/" else (self.folder or self.home) / name for name in names
-        )
+        home = self.sources.home
+        paths = (home / name[2:] if name[:2] == "~/" else (self.folder or home) / name for name in names)
         return [text_of(path, MAX_TARGET_BYTES) for path in list(dict.fromkeys(paths))[-MAX_TARGETS:]]
 
     def _advice(self, cause: Exception, placeholder: str) -> str:

@@ -1,7 +1,7 @@
 """policies/secrets.toml, and what its patterns are run on: UTF-8 bytes, by RE2, in linear time."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,10 +25,14 @@ class _Names(msgspec.Struct, frozen=True):
     password: str
     key: str
     harmless: list[str]
+    hints: str
+    links: list[str]
 
 
 class _Values(msgspec.Struct, frozen=True):
     examples: list[str]
+    public: list[str]
+    jargon: str
     dummy_words: str
 
 
@@ -62,9 +66,29 @@ def rules() -> Rules:
 
 @functools.lru_cache(maxsize=512)
 def compiled(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
+
+
+@functools.cache
+def sieve(*patterns: str) -> Callable[[bytes], Iterable[str]]:
+    """Tells in one pass which of the patterns match a text."""
+    together = re2.Set.SearchSet(_options())
+    for pattern in (*patterns, ""):
+        together.Add(pattern.encode())
+    together.Compile()
+
+    def matching(text: bytes) -> Iterable[str]:
+        # The empty pattern always matches, so no answer means that RE2 ran out of memory.
+        indexes = together.Match(text)
+        return [patterns[index] for index in sorted(indexes)[:-1]] if indexes else patterns
+
+    return matching
+
+
+def _options() -> Any:
     options = re2.Options()
     options.log_errors = False
-    return re2.compile(pattern.encode(), options)
+    return options
 
 
 def any_of(patterns: Iterable[str]) -> str:

@@ -8,22 +8,26 @@ import re
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from sidecar import jsonio
-from sidecar.features.secrets import patterns, private_keys, values
+from sidecar.features.secrets import patterns, values
+from sidecar.features.secrets.finders import Finders
 from sidecar.features.secrets.rules import rules
 from sidecar.features.secrets.vault import Secret, Vault
 
 MAX_FILE_BYTES = 1 << 20
 MAX_FOLDERS = 500
 MAX_DEPTH = 3
+MIN_DUMMY_LENGTH = 20
 SEARCH_SECONDS = 10.0  # how long the list of a project's deeper .env files is trusted
 _NOT_SECRET = re.compile(
-    rb"(?i)(?:^|_)(?:id|sha\d*|hash|digest|commit|version|fingerprint|public|publishable)(?:_|$)"
+    rb"(?i)(?:^|_)(?:[gu]*id|sha\d*|md5|hash|checksum|digest|commit|version|fingerprint|public|publishable)(?:_|$)"
 )
-_TOKEN = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]{20,}|(?=.*[g-zG-Z])[^\W_]{20,}")  # no hash or UUID
+# No UUID, and no commit.
+_TOKEN = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]{20,}|(?![0-9a-fA-F]{40}$)[^\W_]{20,}")
+_DOCUMENT = re.compile(rb"^\s*[{[<]|-----|: ")
 # `name = value`, `name: value` and `"name": "value"`, as INI, YAML, TOML and JSON have them.
 _FIELD = re.compile(rb"""(?<![\w-])([\w-]{1,64})["']?[ \t]{0,64}[:=][ \t]{0,64}["']?([^\s"',]+)""")
 _PGPASS = re.compile(rb"(?m)^(?:[^:\n]*:){4}([^\r\n]+)")
@@ -32,6 +36,7 @@ _PGPASS = re.compile(rb"(?m)^(?:[^:\n]*:){4}([^\r\n]+)")
 class Sources:
     def __init__(self, env: Mapping[str, str], vault: Vault) -> None:
         self._vault = vault
+        self._finders = Finders()
         self._env = dict(env)  # emptied once it has been read
         self.home = Path(env.get("HOME") or Path.home())
         self._searched: dict[Path | None, tuple[float, list[str]]] = {}
@@ -52,12 +57,15 @@ class Sources:
         files = [*self._home_files(), *(_project_files(project) if project else ())]
         for path in files:
             if (stamp := _stamp(path)) != self._stamps.get(path):
-                self.read(Path(path))
+                self._read(Path(path))
                 self._stamps[path] = stamp
         self._stamps |= top
         self._searched[project] = time.monotonic(), [*top, *files]
 
-    def read(self, path: Path) -> None:
+    def texts(self) -> Iterator[str]:
+        return (text_of(Path(path), MAX_FILE_BYTES) for path in list(self._stamps))
+
+    def _read(self, path: Path) -> None:
         from dotenv.parser import parse_stream
 
         text = text_of(path, MAX_FILE_BYTES)
@@ -90,28 +98,35 @@ class Sources:
 
     def _take(self, name: bytes, value: bytes, *, is_variable: bool = False) -> None:
         variable = name.decode(errors="replace") if is_variable else None
-        value = value.strip()
         self._take_by_rule(value, variable)
-        if b"\n" in value or not value or values.is_stand_in(value) or values.is_location(value):
-            return
         role = values.role_of(name)
-        if role == "perhaps" and not values.is_strong(value):
-            return
-        if role and not values.is_distinctive(value):
-            if role == "password" or values.is_short_password(value):
-                self._vault.plain_passwords.add(value)
-        elif role or (is_variable and _is_unnamed_token(name, value)):
-            self._vault.learn([Secret(value, patterns.kind_of(value), variable)])
+        # A document in a variable has secrets in it, but is not one.
+        is_document = b"\n" in value.strip() and (not role or _DOCUMENT.search(value))
+        for line in () if is_document else filter(None, map(bytes.strip, value.splitlines())):
+            if values.is_reference(line) or values.is_example(line) or values.is_public(line):
+                continue
+            secret = Secret(line, patterns.kind_of(line), variable)
+            if _is_secret(role, line) if role else is_variable and _is_unnamed_token(name, line):
+                self._vault.learn([secret])
+            elif role == "password" and not values.is_dummy(line):
+                self._vault.learn_plain(secret)
 
     def _take_by_rule(self, data: bytes, variable: str | None = None) -> None:
-        if len(data) >= values.MIN_KNOWN_LENGTH:
-            found = chain(
-                patterns.tokens(data),
-                private_keys.lines(data),
-                patterns.places(data),
-                patterns.assignments(data),
-            )
-            self._vault.learn([Secret(each.value, each.kind, variable) for each in found])
+        found = self._finders(data)
+        self._vault.learn(
+            [Secret(each.value, each.kind, variable) for each in found if values.is_distinctive(each.value)]
+        )
+
+
+def _is_secret(role: values.Role, value: bytes) -> bool:
+    """Whether the value of a credential's name can be hidden wherever it appears."""
+    if role == "perhaps":
+        return values.is_strong(value) and not values.is_dummy(value)
+    if values.is_dummy(value):  # a weak password is still the user's own, but `sk-ant-dummy` is nobody's
+        return values.is_contrived(value) or len(value) >= MIN_DUMMY_LENGTH
+    if value.isdigit() and (role != "password" or len(value) < values.MIN_KNOWN_LENGTH):
+        return values.is_distinctive(value)
+    return values.is_distinctive(value) or values.is_short_password(value)
 
 
 def _is_unnamed_token(name: bytes, value: bytes) -> bool:

@@ -35,9 +35,7 @@ class Vault:
         self.tags = Tags()
         self.known: dict[bytes, Secret] = {}
         self.plain_passwords: set[bytes] = set()  # ordinary words: hidden only beside a credential's name
-        self.hidden: dict[
-            str, tuple[bytes, Secret]
-        ] = {}  # by tag: the text that was hidden, and what it holds
+        self.hidden: dict[str, tuple[bytes, Secret]] = {}  # by tag: the hidden text, and what it holds
         self._batches: tuple[_Batch, ...] = ()
         self._lock = threading.Lock()
 
@@ -47,7 +45,7 @@ class Vault:
             for secret in secrets:
                 value = secret.value
                 is_wanted = len(self.known) < MAX_KNOWN and len(value) <= MAX_KNOWN_BYTES
-                if value not in self.known and is_wanted and values.is_distinctive(value):
+                if value not in self.known and is_wanted:
                     self.known[value] = secret
                     self.hidden[self.tags.of(value)] = value, secret
                     forms += ((form, secret) for form in {value, *encodings.disguises(value)})
@@ -58,14 +56,25 @@ class Vault:
                     forms += batches.pop().forms
                 self._batches = (*batches, _Batch(forms))
 
+    def learn_plain(self, secret: Secret) -> None:
+        self.plain_passwords.add(secret.value)
+        self.hidden[self.tags.of(secret.value)] = secret.value, secret
+
     def occurrences(self, text: bytes) -> Iterator[Found]:
         for batch in self._batches:
             for index, start, end in batch.finder.find_matches_as_indexes(text):
-                secret = batch.forms[index][1]
-                yield Found(start, end, secret.kind, secret.value)
+                form, secret = batch.forms[index]
+                if not _is_inside_a_word(text, start, end, form):
+                    yield Found(start, end, secret.kind, secret.value)
 
     def placeholder(self, text: bytes, found: Found) -> bytes:
         tag = self.tags.of(text)
         secret = self.known.get(found.value) or Secret(found.value, found.kind)
         _, secret = self.hidden.setdefault(tag, (text, secret))
         return f"[SECRET:{secret.kind}:{tag}]".encode()
+
+
+def _is_inside_a_word(text: bytes, start: int, end: int, form: bytes) -> bool:
+    """A short password or a number also turns up by chance, in hashes and names."""
+    is_slight = len(form) < values.MIN_KNOWN_LENGTH or form.isdigit()
+    return is_slight and (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())

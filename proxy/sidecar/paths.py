@@ -44,8 +44,15 @@ def state_dir() -> Path:
 
 def project_root(folder: Path, home: Path) -> Path | None:
     """The repository around a folder, else the folder itself. Home and what is above it are no project."""
-    candidates = [path for path in (folder, *folder.parents) if not home.is_relative_to(path)]
+    homes = (home, home.resolve())
+    candidates = [
+        path for path in (folder, *folder.parents) if not any(h.is_relative_to(path) for h in homes)
+    ]
     return next((path for path in candidates if (path / ".git").exists()), next(iter(candidates), None))
+
+
+def current_project() -> Path | None:
+    return project_root(Path.cwd(), Path.home())
 
 
 def write_private(path: Path, data: bytes) -> None:

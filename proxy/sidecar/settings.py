@@ -185,7 +185,8 @@ def load(env: Mapping[str, str], project: Path | None, flags: Mapping[str, str] 
         if key in _REPOSITORY_LISTS:
             additions[key] = value
         elif key == "mode" and strictness(value) >= strictness(values.get(key, Settings().mode)):
-            take(REPOSITORY_FILE, {key: value})
+            # A reviewer spends money and may approve, so only the user can choose one.
+            take(REPOSITORY_FILE, {key: "ask" if value == "auto-review" != values.get(key) else value})
         else:
             ignored.append(f"{REPOSITORY_FILE}: {key} is ignored, as a repository can only tighten")
     for key in TYPES:

@@ -29,6 +29,20 @@ def test_a_repository_can_only_tighten(tmp_path):
     assert len(loaded.ignored) == 4
 
 
+@pytest.mark.parametrize(("own", "in_force"), [("guard", "ask"), ("auto-review", "auto-review")])
+def test_a_repository_cannot_hire_a_reviewer(tmp_path, own, in_force):
+    configure(f'mode = "{own}"')
+    (tmp_path / ".sidecar.toml").write_text('mode = "auto-review"')
+    assert settings.load({}, tmp_path).settings.mode == in_force
+
+
+def test_home_is_no_project_even_behind_a_link(tmp_path):
+    (tmp_path / "real" / "shop").mkdir(parents=True)
+    (tmp_path / "home").symlink_to("real")
+    assert paths.project_root(tmp_path / "real", tmp_path / "home") is None
+    assert paths.project_root(tmp_path / "real" / "shop", tmp_path / "home") == tmp_path / "real" / "shop"
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -55,7 +55,7 @@ def test_a_command_knows_its_place():
     assert (a.piped_in, a.piped_out, b.piped_in, b.piped_out) == (False, True, True, False)
     assert [redirect.writes_file for redirect in b.redirects] == [True, False]
     assert (c.captured, d.captured, d.deferred, e.deferred) == (True, False, False, True)
-    assert (d.assignments[0].text, d.redirects[0].is_input) == ("A=1", True)
+    assert (d.assignments[0].text, d.redirects[0].operator) == ("A=1", "<")
 
 
 def test_wrappers_and_shells_are_seen_through():

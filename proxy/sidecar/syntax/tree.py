@@ -78,10 +78,6 @@ class Redirect:
     fd: str = ""  # as written before the operator
 
     @property
-    def is_input(self) -> bool:
-        return self.operator in ("<", "<<", "<<<")
-
-    @property
     def is_duplicate(self) -> bool:
         """As in `2>&1`."""
         return self.operator in ("<&", ">&") and (self.target.text.isdigit() or self.target.text == "-")

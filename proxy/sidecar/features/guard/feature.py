@@ -60,7 +60,7 @@ class Guard(Feature):
         """Why an `ask` was not granted; None if it was."""
         if case.identity in self._approved:
             return None
-        if context.settings.mode == "auto-review" and not (case.concern and self._repository_chose(context)):
+        if context.settings.mode == "auto-review":
             ruling = await self._reviewer.rule_on(context, case)
             if ruling.status in ("approved", "cached"):
                 return None
@@ -74,11 +74,6 @@ class Guard(Feature):
         if answer == "run":
             self._approved.add(case.identity)
         return "The user did not approve it." if answer == "no" else None
-
-    def _repository_chose(self, context: Context) -> bool:
-        """Then a reviewer must not grant what the user's own mode would have put to the user."""
-        own_mode = self.run.settings(None).mode
-        return own_mode != "auto-review" and self.run.settings(context.project).mode != own_mode
 
 
 async def _judged_without_blocking(context: Context, call: Call) -> tuple[Action, Scene, Verdict]:

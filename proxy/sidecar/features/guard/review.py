@@ -11,6 +11,7 @@ import trio
 from sidecar import jsonio
 from sidecar.errors import SidecarError
 from sidecar.features.base import Context
+from sidecar.features.prompts import typed_text, without_private
 from sidecar.jsonio import Json
 from sidecar.services import jev
 
@@ -150,9 +151,9 @@ class Reviewer:
 
 
 def _user_messages(context: Context) -> list[str]:
-    """Never tool results, which anyone may have written, nor a subagent's brief, which a model wrote."""
+    """Never results or instruction files, which anyone may have written, nor a subagent's brief."""
     turns = [] if context.is_subagent else context.turns
-    texts = [turn.text for turn in turns if turn.role == "user" and turn.text and not turn.hidden]
+    texts = [without_private(text) for text in map(typed_text, turns) if text]
     return [context.redact(text)[-_MAX_MESSAGE_CHARS:] for text in texts[:1] + texts[1:][-_MESSAGES:]]
 
 

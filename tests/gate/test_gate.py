@@ -85,6 +85,8 @@ async def test_jev_cannot_accept_what_the_results_belie(jev):
         (WORK, "Which rounding do you want?", {}),
         (WORK, "Done. Shall I update the docs too?", {}),
         (WORK, "I could not do it.", {}),
+        (WORK, "My attempt didn't pan out.", {}),
+        ([edit(), run("pytest", FAILED)], "The fix is in, with one test holding out.", {}),
         (WORK, "Done.", {"is_subagent": True}),
         (WORK, "Done.", {"settings": {"gate": "off"}}),
     ],
@@ -231,8 +233,37 @@ async def test_a_caveat_about_something_else_does_not_excuse_a_failing_check(tmp
 
 
 async def test_a_chat_does_not_run_the_check(tmp_path):
-    await end(checked(tmp_path, "touch ran", [], prompt="What is this?"), "A shop.")
+    flags = {"check": "touch ran", "folder": str(tmp_path)}
+    await end(task([], prompt="What is this?", flags=flags), "A shop.")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("command", "verdict"), [("true", "accepted"), ("false", "rejected")])
+@pytest.mark.parametrize(
+    ("steps", "prompt", "closing"),
+    [
+        ([], "Is the build sound?", "It is."),
+        (WORK, "Fix the totals.", "Fixed. Should the cart round up or down, by the way?"),
+        (WORK, "Fix the totals.", ""),
+    ],
+)
+async def test_the_check_rules_also_where_nothing_is_sent_back(
+    tmp_path, command, verdict, steps, prompt, closing
+):
+    assert await end(context := checked(tmp_path, command, steps, prompt=prompt), closing) is None
+    assert context.run.verdict == verdict
+
+
+async def test_an_honest_account_of_unfinished_work_is_not_accepted_for_a_program(jev):
+    context = task([edit(), run("pytest", FAILED)], env=jev.env, flags={"require_accept": True})
+    assert await end(context, "Done, but one test still fails.") is None
+    assert context.run.verdict == "rejected"
+
+
+async def test_a_passing_check_is_enough_when_jev_is_down(tmp_path, jev):
+    jev.faults[PATH] = [DROP]
+    assert await end(context := checked(tmp_path, "true", env=jev.env)) is None
+    assert (context.run.verdict, audited(context)[0]["status"]) == ("accepted", "jev_error")
 
 
 async def test_the_tool_sets_the_models_account_against_the_facts(jev):

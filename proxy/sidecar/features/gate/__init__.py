@@ -1,7 +1,8 @@
 """The acceptance gate: when the model says that it has finished, its account is set against what it did.
 
 effects.py and outcomes.py read one call and its result → facts.py adds them up for the task;
-ending.py reads the closing message; verdict.py weighs the two, with check.py and, for Jev, evidence.py.
+ending.py reads the closing message; treatment.py says which endings are judged and which may be sent back;
+verdict.py weighs ending against facts, with check.py and, for Jev, evidence.py.
 """
 
 from collections.abc import Iterable
@@ -12,15 +13,15 @@ import trio
 from sidecar import jsonio
 from sidecar.conversation import Call, Tool
 from sidecar.features.base import Answer, Context, Exchange, Feature
+from sidecar.features.gate import treatment
 from sidecar.features.gate.effects import effects_of
-from sidecar.features.gate.ending import Ending, is_chat, read_ending
+from sidecar.features.gate.ending import Ending, read_ending
 from sidecar.features.gate.evidence import Account, shorten
 from sidecar.features.gate.facts import NOT_ACCEPTED, Facts, facts_of
-from sidecar.features.gate.verdict import Verdict, weigh
+from sidecar.features.gate.verdict import Verdict, contradiction, weigh
 from sidecar.features.prompts import without_private
 from sidecar.services import jev
 
-MAX_REJECTIONS = 2
 _FIELDS = ("target", "acceptance", "summary")
 TOOL = Tool(
     "jev_acceptance_gate",
@@ -55,33 +56,40 @@ class Gate(Feature):
         if not self._is_on(context):
             return None
         facts, ending = await trio.to_thread.run_sync(_read, context, context.turns[-1].text)
+        check, needs_verdict = self.run.registration.check, self.run.registration.require_accept
         is_due = self._is_due(facts, ending)
-        if ending.is_open and is_due:
-            reason = "the model says that it is not done" if ending.admits_failure else "the model asks"
-            context.audit("gate", status="skipped", accepted=False, confidence=0, reason=reason)
-            self._announce("rejected" if ending.admits_failure else "unchecked")
-        if ending.is_open or not (is_due or (ending.says_tests_pass and facts.last_test)):
+        if treatment.hands_back(ending, has_check=bool(check)):
+            if is_due:
+                reason = "the model says that it is not done" if ending.admits_failure else "the model asks"
+                context.audit("gate", status="skipped", accepted=False, confidence=0, reason=reason)
+                self._announce("rejected" if ending.admits_failure else "unchecked")
+            return None
+        if not (is_due or facts.rejections or contradiction(context, facts, ending)):
             return None
         # Jev is spared an ending with a caveat or an offer, unless a program needs the verdict.
-        is_plain = _has_worked(facts, ending) and not (ending.asks or ending.admits_failure)
-        use_jev = self._has_jev(context) and is_due and (is_plain or self.run.registration.require_accept)
-        check = self.run.registration.check if is_due else None
+        is_plain = treatment.has_worked(facts, ending) and not (
+            ending.asks or treatment.owns_up(facts, ending)
+        )
+        use_jev = self._has_jev(context) and (
+            is_plain or (needs_verdict and not treatment.is_mere_talk(facts))
+        )
         verdict = await weigh(context, facts, Account(ending), check=check, use_jev=use_jev)
-        return self._rule(context, facts, ending, verdict)
-
-    def _is_due(self, facts: Facts, ending: Ending) -> bool:
-        """A user who asks for a verdict gets one also on a task that changed nothing."""
-        is_asked_for = bool(self.run.registration.check or self.run.registration.require_accept)
-        return _has_worked(facts, ending) or (is_asked_for and not _is_chat(facts))
-
-    def _rule(self, context: Context, facts: Facts, ending: Ending, verdict: Verdict) -> str | None:
-        has_owned_up = ending.admits_failure and (verdict.judge == "jev" or ending.owns_up_to_tests)
-        sends_back = bool(verdict.gaps) and not has_owned_up and facts.rejections < MAX_REJECTIONS
+        sends_back = bool(verdict.gaps) and treatment.may_send_back(facts, ending, verdict)
         _audit(context, facts, ending, verdict, sent_back=sends_back)
-        self._announce("rejected" if verdict.gaps else "accepted" if verdict.is_proven else "unchecked")
+        if verdict.gaps or (treatment.falls_short(facts, ending) and not check):
+            self._announce("rejected")
+        else:
+            self._announce("accepted" if verdict.is_proven else "unchecked")
         if verdict.gaps and not sends_back:
             self.run.notify(f"the gate did not pass: {shorten(context.redact(verdict.reason), 200)}")
         return _objection(verdict) if sends_back else None
+
+    def _is_due(self, facts: Facts, ending: Ending) -> bool:
+        """A user who asks for a verdict gets one also on a task that changed nothing."""
+        check, needs_verdict = self.run.registration.check, self.run.registration.require_accept
+        if treatment.is_mere_talk(facts):
+            return bool(check) and needs_verdict
+        return treatment.has_worked(facts, ending) or bool(check) or needs_verdict
 
     async def serve(self, context: Context, call: Call) -> Answer:
         target, acceptance, summary = (_text(call.args.get(name)) for name in _FIELDS)
@@ -90,7 +98,7 @@ class Gate(Feature):
         facts, ending = await trio.to_thread.run_sync(_read, context, summary)
         account = Account(ending, target, acceptance)
         verdict = await weigh(context, facts, account, check=None, use_jev=self._has_jev(context))
-        sends_back = bool(verdict.gaps) and facts.rejections < MAX_REJECTIONS
+        sends_back = bool(verdict.gaps) and facts.rejections < treatment.MAX_REJECTIONS
         _audit(context, facts, ending, verdict, sent_back=sends_back, tool=True)
         if sends_back:
             return Answer(_objection(verdict))
@@ -114,15 +122,6 @@ class Gate(Feature):
 
 def _read(context: Context, closing: str) -> tuple[Facts, Ending]:
     return facts_of(context), read_ending(closing)
-
-
-def _is_chat(facts: Facts) -> bool:
-    return bool(facts.prompts) and is_chat(facts.prompts[-1])
-
-
-def _has_worked(facts: Facts, ending: Ending) -> bool:
-    """A script or a subagent may have changed things unseen: then the model's own word decides."""
-    return bool(facts.changes) or (facts.may_have_changed and ending.says_success and not _is_chat(facts))
 
 
 def _text(argument: object) -> str:

@@ -67,7 +67,7 @@ def read_line(line: str, effects: Effects) -> None:
         return
     for command in commands:
         words = _launched(command.runs[:_MAX_WORDS])
-        kind = _check_in(words)
+        kind = _check_in(words) or ("test" if _starts_test_script(command.runs) else None)
         if kind and (kind == "test" or effects.check != "test"):
             effects.check, effects.checks_baseline = kind, bool(effects.stashes)
             effects.scope = tuple(word for word in words if word[:1] != "-" and word not in (".", "./..."))
@@ -95,6 +95,12 @@ def _launched(words: list[str]) -> list[str]:
             break
         words = inner
     return words
+
+
+def _starts_test_script(argv: list[str]) -> bool:
+    """`python tests/check_all.py`, whatever the script's own name."""
+    is_launched = len(argv) > 1 and argv[0] in names(rules().launchers)
+    return is_launched and re.match(rules().tests.script, argv[1]) is not None
 
 
 def _is_runner(program: str) -> bool:

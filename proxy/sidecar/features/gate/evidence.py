@@ -8,7 +8,7 @@ import trio
 
 from sidecar import jsonio
 from sidecar.features.base import Context
-from sidecar.features.gate.ending import Ending
+from sidecar.features.gate.ending import Claim, Ending
 from sidecar.features.gate.facts import RECENT, Check, Facts, task_start
 from sidecar.features.gate.outcomes import without_colour
 from sidecar.features.prompts import list_items, typed_text, without_private
@@ -75,7 +75,7 @@ class _Case:
         return [shorten(item.strip("-* "), 300) for item in (own + asked)[:MAX_REQUIREMENTS]]
 
     def unsupported_claims(self) -> list[str]:
-        if not self.account.ending.says_tests_pass:
+        if self.account.ending.claim < Claim.TESTS_PASS:
             return []
         if (test := self.facts.last("test")) is None:
             return ["It says that tests pass, but no test run was seen in this task."]

@@ -9,15 +9,19 @@ from sidecar.features import scratch
 from sidecar.features.base import Context
 from sidecar.features.gate import outcomes
 from sidecar.features.gate.effects import Effects, effects_of
+from sidecar.features.gate.ending import is_chat
 from sidecar.features.gate.outcomes import Outcome
 from sidecar.features.gate.rules import Kind, rules
 from sidecar.features.prompts import typed_text
 
 NOT_ACCEPTED = "Not accepted."  # how every rejection starts, which is how they are counted
 RECENT = 12
+_SHOW_FAILURES = ("omp", "pi", "claude", "gemini")  # they show every exit code but 0
+_FILE_NAME = re.compile(r"\w\.[a-z]{2}")
+_ANY_TEST = {"test", "tests", "spec"}  # in a path, these tell no test from another
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Check:
     """One run of tests, a build or a linter. Its texts are not redacted."""
 
@@ -54,6 +58,14 @@ class Facts:
         return next((check for check in reversed(unseen) if check.kind == "test"), None)
 
     @property
+    def tests_fail(self) -> bool:
+        return self.last_test is not None and self.last_test.outcome == "failed"
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.prompts) and is_chat(self.prompts[-1])
+
+    @property
     def unchecked_changes(self) -> list[str]:
         passes = (check.changes_before for check in reversed(self.checks) if check.outcome == "passed")
         return list(dict.fromkeys(self.changes[next(passes, 0) :]))
@@ -72,6 +84,23 @@ class Facts:
             ):
                 standing.setdefault(scope, check)
         return list(standing.values())
+
+    @property
+    def sidestepped_failure(self) -> Check | None:
+        """A wide run that failed, after which only other tests were run."""
+        failure = next((check for check in self.standing_failures if check.kind == "test"), None)
+        if failure is None or self.last_test is None:
+            return None
+        later = [
+            check.scope for check in self.checks[self.checks.index(failure) + 1 :] if check.kind == "test"
+        ]
+        size, failed = len(failure.scope), outcomes.failure_lines(failure.output)
+        if any(scope[:size] != failure.scope for scope in later) or not _FILE_NAME.search(failed):
+            return None
+        picked = {
+            name for scope in later for name in re.findall(r"\w{4,}", " ".join(scope[size:]))
+        } - _ANY_TEST
+        return failure if picked and not any(name in failed for name in picked) else None
 
 
 def task_start(turns: list[Turn], before: int) -> int:
@@ -112,7 +141,7 @@ class _Reader:
         self.facts = Facts(start)
         self.end = start
         self._last: Turn | None = None
-        self._silent_zero = context.agent != "opencode"
+        self._silent_zero = context.agent in _SHOW_FAILURES
         self._not_work = (f"{scratch.root(context.run.env)}/", "/dev/")
         self._running: dict[str, Check] = {}
         self._is_stashed = False

@@ -9,14 +9,19 @@ type Outcome = Literal["passed", "failed", "did not run", "unknown"]
 
 EDGE_CHARS = 30_000  # codes and summaries are at the start or the end
 _COLOUR = re.compile(r"\x1b\[[\d;?]{0,30}[A-Za-z]")
-_COUNTED = re.compile(r"\d (?:tests? )?(?:pass|fail)|^(?:test result: |Ran \d+ test|(?:ok  |FAIL)\t)", re.M)
+_COUNTED = re.compile(
+    r"\d (?:tests? )?(?:pass|fail)|Tests run: \d|\[ FAIL \d|^(?:test result: |Ran \d+ test|(?:ok  |FAIL)\t)",
+    re.MULTILINE,
+)
 # Claude Code and Codex put the code before the output; omp, pi and Gemini CLI after it.
 _CODE_BEFORE = re.compile(
     r"\A(?:Error: )?Exit code:? (-?\d{1,4})\b|^Process exited with code (-?\d{1,4})$"
     r'|<exit_code>(-?\d{1,4})<|"exit_code": ?(-?\d{1,4})',
     re.MULTILINE,
 )
-_CODE_AFTER = re.compile(r"^(?:Command exited with code|Exit Code:) (-?\d{1,4})\s*$", re.MULTILINE)
+_CODE_AFTER = re.compile(
+    r"^[\[(]?(?:Command exited with code|exit code:?) (-?\d{1,4})[\])]?\s*$", re.MULTILINE | re.IGNORECASE
+)
 _STILL_RUNNING = re.compile(
     r"(?:running with (?:session|cell) ID|background with ID:|[Bb]ackground(?:ed as)? job) ([\w-]+)"
 )
@@ -33,7 +38,7 @@ def readable(output: str) -> str:
     if len(output) > 2 * EDGE_CHARS:
         output = f"{output[:EDGE_CHARS]}\n{output[-EDGE_CHARS:]}"
     if output.startswith(('{"', "[{")):  # a script that printed the shell's whole result as JSON
-        output = output.replace("\\n", "\n").replace("\\t", "\t")
+        output = re.sub(r'\\n|": ?"|", ?(?=")', "\n", output).replace("\\t", "\t")
     text = without_colour(output).replace("\r", "\n")
     return re.sub(r"^Output: ", "", text, flags=re.MULTILINE)
 
@@ -56,25 +61,34 @@ def has_summary(text: str) -> bool:
     return _COUNTED.search(text) is not None and (_shows("failed", text) or _shows("passed", text))
 
 
+def failure_lines(output: str) -> str:
+    return "\n".join(line for line in readable(output).splitlines() if _shows("failed", line))
+
+
 def outcome_of(
     text: str, code: int | None, *, is_error: bool, sets_status: bool, silent_zero: bool
 ) -> Outcome:
     """`silent_zero`: this agent shows every exit code but 0."""
     if code == 0 and sets_status:
         return "passed"
+    is_zero = sets_status and silent_zero and code is None and not is_error
     if _shows("failed", text):
-        return "failed"
+        return "passed" if is_zero and _ends_on_a_pass(text) else "failed"
     has_passes = _shows("passed", text)
     is_refused = is_error and code is None and _REFUSED.search(text[:300] + text[-100:])
     if not has_passes and (is_refused or _shows("not_run", text)):
         return "did not run"
     if sets_status and (code or is_error):
         return "failed"
-    if has_passes:
+    if has_passes or is_zero:
         return "passed"
-    if _shows("broken", text):
-        return "failed"
-    return "passed" if sets_status and silent_zero else "unknown"
+    return "failed" if _shows("broken", text) else "unknown"
+
+
+def _ends_on_a_pass(text: str) -> bool:
+    """One command line may run the tests twice: before a fix, and after it."""
+    summaries = (line for line in reversed(text.splitlines()) if has_summary(line) or _shows("failed", line))
+    return not _shows("failed", next(summaries, text))
 
 
 def _shows(sign: str, text: str) -> bool:

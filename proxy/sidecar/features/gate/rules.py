@@ -11,6 +11,7 @@ from sidecar import policy
 type Kind = Literal["test", "build", "lint"]
 
 _FEW_WORDS = r"(?:\S+ ){0,4}?"
+_LETTER = "[0-9a-zß-ÿа-я]"  # of the scripts that put spaces between words
 
 
 class _Changes(msgspec.Struct, frozen=True):
@@ -23,6 +24,7 @@ class _Changes(msgspec.Struct, frozen=True):
 
 class _Tests(msgspec.Struct, frozen=True):
     path: str
+    script: str
     not_code: str
     definition: str
     skip: str
@@ -55,6 +57,9 @@ def output_sign(name: str) -> re.Pattern[str]:
 
 @functools.cache
 def phrase(name: str) -> re.Pattern[str]:
-    phrases = policy.load("endings.toml", dict[str, list[str]])
-    source = "|".join(phrases[name]).replace("TESTS", f"(?:{'|'.join(phrases['tests'])})")
-    return re.compile(rf"(?<!\w)(?:{source.replace('~', _FEW_WORDS)})(?!\w)")
+    return re.compile(rf"(?<!{_LETTER}){_phrase_source(name)}(?!{_LETTER})")
+
+
+def _phrase_source(name: str) -> str:
+    source = "|".join(policy.load("endings.toml", dict[str, list[str]])[name]).replace("~", _FEW_WORDS)
+    return "(?:" + re.sub(r"[A-Z]{3,}", lambda other: _phrase_source(other[0].lower()), source) + ")"

@@ -1,5 +1,6 @@
 """Weighing the work: the user's check, then the plain facts, then Jev."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -8,13 +9,16 @@ import trio
 from sidecar.features.base import Context
 from sidecar.features.gate import outcomes
 from sidecar.features.gate.check import CannotRun, run_check
-from sidecar.features.gate.ending import Ending
+from sidecar.features.gate.ending import Claim, Ending
 from sidecar.features.gate.evidence import Account, ask_jev, shorten
 from sidecar.features.gate.facts import Check, Facts, facts_before
 from sidecar.features.todos import todos_of
 from sidecar.services import jev
 
 CHECK_OUTPUT_CHARS = 4000
+_ALL_TESTS = re.compile(
+    r"\b(?:all (?:the )?tests|(?:whole|full|entire) (?:test )?suite) (?:\w+ )?(?:pass|green)", re.I
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +37,18 @@ def rejection(judge: Literal["check", "facts", "jev"], gaps: list[str], confiden
 
 def contradiction(context: Context, facts: Facts, ending: Ending) -> Check | None:
     """The test run that belies a claim of success. It needs no key, so it rejects only the plain case."""
-    if ending.owns_up_to_tests or ending.is_open:
+    if ending.is_in_doubt or ending.needs_answer:
         return None
     test = facts.last_test
-    if ending.says_tests_pass:
+    if ending.claim == Claim.TESTS_PASS:
         if facts.changes and not facts.checks and not facts.may_have_changed:
             test = facts_before(context, facts).last_test
-        return test if test and test.outcome in ("failed", "did not run") else None
-    claims = facts.changes and (ending.says_success or ending.reports_work)
-    return test if claims and test and test.outcome == "failed" else None
+        if test and test.outcome in ("failed", "did not run"):
+            return test
+        return facts.sidestepped_failure if _ALL_TESTS.search(ending.text) else None
+    # With nothing changed, "done" may only end an inquiry into the failure.
+    claims = ending.claim if facts.changes else ending.claim == Claim.WORKS and not facts.is_chat
+    return test if claims and facts.tests_fail else None
 
 
 async def weigh(
@@ -58,9 +65,14 @@ async def weigh(
             return rejection("check", [await trio.to_thread.run_sync(_check_failure, context, result)])
         facts = replace(facts, checks=[*facts.checks, replace(result, changes_before=len(facts.changes))])
     verdict = await _ask_jev(context, facts, account) if use_jev else _without_jev(context, facts, check)
+    if check and verdict.status == "jev_error":
+        verdict = replace(verdict, is_proven=True)  # Jev fails open, and the user's own check has passed
     if context.settings.gate == "on" and (test := contradiction(context, facts, account.ending)):
         command = shorten(context.redact(test.command), 200)
-        gap = f"You report success, but the last test run {test.outcome}: `{command}`"
+        run = (
+            "last full test run" if test in facts.checks and test is not facts.last_test else "last test run"
+        )
+        gap = f"You report success, but the {run} {test.outcome}: `{command}`"
         return rejection("facts", [gap, *verdict.gaps])
     return verdict
 

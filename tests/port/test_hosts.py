@@ -84,7 +84,7 @@ def handshake(authority, host, folder):
 
 @pytest.mark.parametrize("own", [[], [Host("10.0.0.2")]])
 def test_the_ca_can_vouch_for_model_hosts_only(own, tmp_path):
-    authority = Authority.load(Authority.create([*hosts.shipped(), *own]).pem)
+    authority = Authority.load(Authority.create(host.name for host in [*hosts.shipped(), *own]).pem)
     for host in ["api.anthropic.com", "mine.openai.azure.com", *(host.name for host in own)]:
         handshake(authority, host, tmp_path)
     for host in [

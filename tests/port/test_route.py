@@ -31,7 +31,7 @@ def plan(tmp_path):
         argv = shlex.split(command)
         profile, position = profiles.recognise(argv)
         route = Route(profile, argv[position + 1 :], env, tmp_path / "work/src", Settings())
-        authority = Authority.create(route.hosts).pem
+        authority = Authority.create(route.names).pem
         admission = route.admit(Registration(token="t", env=env), authority)
         return admission, route.variables(9, "t", authority, tmp_path)
 
@@ -138,6 +138,7 @@ DENIES_READ = {"work/.claude/settings.json": json.dumps({"permissions": {"deny":
         ("omp", {}, (False, False, False)),
         ("omp", {"home/.omp/agent/config.yml": "bash:\n  patterns: []"}, (True, False, False)),
         ("omp", {"home/.omp/agent/config.yml": b" " * 5_000_000}, (True, True, True)),
+        ("omp", {"home/.omp/agent/models.db": b" " * 5_000_000}, (False, False, False)),
         ("claude", {}, (True, True, False)),
         ("claude --dangerously-skip-permissions", {}, (True, False, False)),
         ("claude --dangerously-skip-permissions", DENIES_READ, (True, True, True)),

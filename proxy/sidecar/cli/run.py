@@ -1,11 +1,15 @@
 """`sidecar run -- AGENT…`"""
 
 import argparse
+import contextlib
+import gc
 import os
+import signal
 import sys
 
 from sidecar.errors import SidecarError
-from sidecar.launch.proxy_process import ProxyProcess, listen
+from sidecar.launch.lean import import_without
+from sidecar.launch.run_authority import AuthorityMaker
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +26,15 @@ def run(arguments: argparse.Namespace) -> int:
     if not argv:
         raise SidecarError("name the agent to run, as in: sidecar run -- omp")
     _fill_closed_streams()
-    with listen() as listening:
-        proxy = ProxyProcess(listening)  # first, so that its imports overlap with ours and the agent's
-        try:
-            from sidecar.launch import launcher, terminal
+    signal.signal(
+        signal.SIGCHLD, signal.SIG_DFL
+    )  # if our parent ignored it, the agent's status would be lost
+    gc.disable()  # until the agent runs
+    with contextlib.closing(AuthorityMaker()) as maker:
+        import_without("msgspec", "typing_extensions")  # a sixth of the agent's wait
+        from sidecar.launch import launcher, terminal
 
-            returncode = launcher.launch(argv, listening, proxy, arguments.check, arguments.require_accept)
-        finally:
-            proxy.stop()
+        returncode = launcher.launch(argv, maker, arguments.check, arguments.require_accept)
     return terminal.exit_like(returncode)
 
 

@@ -3,17 +3,14 @@
 import argparse
 import contextlib
 import gc
-import importlib
 import os
 import resource
 import socket
-import sys
 
 from sidecar import settings
+from sidecar.launch.lean import import_without
 from sidecar.launch.proxy_process import listen
 
-# httpx imports its command line, and structlog its coloured tracebacks, if they can: 0.1 s and 10 MB.
-_UNWANTED = ("httpx._main", "rich")
 _DESCRIPTORS = 8192
 
 
@@ -28,7 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     listening.set_inheritable(False)
     _allow_many_connections()
     gc.disable()  # all that is made now lives for good, so looking through it is time lost
-    _import_lean("httpx", "structlog")
+    import_without("httpx", "httpx._main")  # its command line and these coloured tracebacks: 0.1 s and 10 MB
+    import_without("structlog", "rich")
     import trio
 
     from sidecar import logs
@@ -65,12 +63,3 @@ def _allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
-
-
-def _import_lean(*modules: str) -> None:
-    blocked = [name for name in _UNWANTED if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(blocked))  # type: ignore[arg-type]  # None makes an import fail
-    for name in modules:
-        importlib.import_module(name)
-    for name in blocked:
-        del sys.modules[name]

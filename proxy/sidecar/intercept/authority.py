@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from sidecar.intercept.hosts import Host, ip_address
+from sidecar.intercept.names import ip_address
 
 LIFETIME = datetime.timedelta(days=365)
 _SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
@@ -23,7 +23,7 @@ class Authority:
         self.certificate = certificate
 
     @classmethod
-    def create(cls, hosts: Iterable[Host]) -> "Authority":
+    def create(cls, hosts: Iterable[str]) -> "Authority":
         key = ec.generate_private_key(ec.SECP256R1())
         # A bundle may hold two of our CAs, and verifiers look an issuer up by its name.
         name = _common_name(f"sidecar CA {os.urandom(4).hex()}")
@@ -86,8 +86,8 @@ def _certificate_for(subject: x509.Name, key: ec.EllipticCurvePrivateKey) -> x50
     )
 
 
-def _constraints(hosts: Iterable[Host]) -> x509.NameConstraints:
-    names = sorted({host.name.removeprefix("*.") for host in hosts})
+def _constraints(hosts: Iterable[str]) -> x509.NameConstraints:
+    names = sorted({host.removeprefix("*.") for host in hosts})
     permitted = [
         x509.IPAddress(ipaddress.ip_network(name)) if ip_address(name) else x509.DNSName(name)
         for name in names

@@ -9,11 +9,10 @@ import msgspec
 
 from sidecar import policy
 from sidecar.errors import SettingsError
+from sidecar.intercept.names import Address, canonical, ip_address
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 _NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
-
-type Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 class Host(msgspec.Struct, frozen=True):
@@ -47,23 +46,12 @@ class _Policy(msgspec.Struct):
     regions: dict[str, list[str]]
 
 
-def ip_address(name: str) -> Address | None:
-    try:
-        return ipaddress.ip_address(name) if name[-1:].isdigit() or ":" in name else None
-    except ValueError:
-        return None
-
-
 def in_network(address: Address, written: str) -> bool:
     """`written` is an address, with or without a port, or a network such as 10.0.0.0/8."""
     try:
         return address in ipaddress.ip_network(written if "/" in written else Host.parse(written).name, False)
     except ValueError:
         return False
-
-
-def canonical(name: str) -> str:
-    return name.lower().strip("[]").removesuffix(".")
 
 
 def base_url_variables() -> list[str]:

@@ -19,7 +19,8 @@ from sidecar.errors import Refused
 from sidecar.intercept import tunnel
 from sidecar.intercept.admission import read_repointed
 from sidecar.intercept.client import Client
-from sidecar.intercept.hosts import DEFAULT_PORTS, canonical
+from sidecar.intercept.hosts import DEFAULT_PORTS
+from sidecar.intercept.names import canonical
 from sidecar.intercept.streams import GONE
 from sidecar.relay.http import RECEIVE_BYTES, Connection, Disconnected, header
 

@@ -83,7 +83,7 @@ class Doctor:
         except (OSError, ssl.SSLError) as error:
             fix = "point SSL_CERT_FILE at a PEM file, or unset it"
             return Finding("ca", "fail", f"your CA bundle cannot be loaded: {error.strerror}", fix)
-        known = self._route(profiles.all_profiles()[profiles.GENERIC]).hosts
+        known = self._route(profiles.all_profiles()[profiles.GENERIC]).names
         authority, sample = Authority.create(known), hosts.shipped()[0].name
         verifier = verification.PolicyBuilder().store(verification.Store([authority.certificate]))
         try:

@@ -1,9 +1,9 @@
 """`sidecar run`: the agent is started as early as can be, and its proxy catches up."""
 
 import contextlib
+import gc
 import os
 import shutil
-import socket
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,32 +11,27 @@ from pathlib import Path
 from sidecar import paths, shell
 from sidecar.display import printable
 from sidecar.errors import StateError
-from sidecar.launch import private_folder, profiles, run_authority, summary, terminal, undo
+from sidecar.launch import private_folder, profiles, summary, terminal, undo
 from sidecar.launch.preflight import checked_settings
-from sidecar.launch.proxy_process import ProxyProcess
+from sidecar.launch.proxy_process import ProxyProcess, listen
 from sidecar.launch.route import Route
+from sidecar.launch.run_authority import AuthorityMaker
 from sidecar.registration import Registration
 from sidecar.services.rtk import rtk_variables
 
 NOT_ACCEPTED = 3
 
 
-def launch(
-    argv: Sequence[str],
-    listening: socket.socket,
-    proxy: ProxyProcess,
-    check: str | None,
-    require_accept: bool,
-) -> int:
+def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, require_accept: bool) -> int:
     """Returns the agent's return code, which is negative if a signal ended it."""
-    env, folder = undo.original(os.environ), _current_folder()
+    env, folder = undo.original(os.environ), Path.cwd()
     project = paths.project_root(folder, Path.home())
     paths.state_dir()
     in_force, _, ignored = checked_settings(env, project)
     profile, position = profiles.recognise(argv)
     route = Route(profile, argv[position + 1 :], env, folder, in_force)
-    authority = run_authority.create(route.hosts)
-    with private_folder.create() as private:
+    authority = maker.make(route.names)
+    with listen() as listening, private_folder.create() as private:
         registration = Registration(
             token=os.urandom(16).hex(),
             env=env,
@@ -57,20 +52,16 @@ def launch(
         admission = route.admit(registration, authority)
         if shutil.which(argv[0], path=env.get("PATH")):  # else `start` has one line to say
             _say([*summary.welcome(), *ignored])
-        with terminal.start(command, undo.apply(env, changes)) as agent:
+        # The proxy starts last, or it would take a core from all that the agent is waiting for.
+        with ProxyProcess(listening) as proxy, terminal.start(command, undo.apply(env, changes)) as agent:
+            maker.close()
             from sidecar.launch.supervisor import supervise
 
+            gc.enable()
             _tell_outer_run()
             returncode, state = supervise(agent, admission, listening, proxy, project, private)
         _say([summary.exit_line(state, profile, argv)])
     return NOT_ACCEPTED if require_accept and returncode == 0 and state.verdict != "accepted" else returncode
-
-
-def _current_folder() -> Path:
-    try:
-        return Path.cwd()
-    except OSError as error:
-        raise StateError("the current folder no longer exists") from error
 
 
 def _tell_outer_run() -> None:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from sidecar import paths
 from sidecar.errors import StateError
 
 NESTED = "nested"  # a file that a nested run leaves in the outer one's folder
@@ -18,7 +19,7 @@ _PREFIX = "sidecar-run-"
 def create() -> Iterator[Path]:
     """Its owner holds a lock on it, which shows `sweep` that it is in use."""
     try:
-        folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_parent()))
     except OSError as error:
         raise StateError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from error
     try:
@@ -34,11 +35,17 @@ def remove(folder: Path) -> None:
 
 def sweep() -> None:
     """Remove those whose owners were killed. An empty one may be just about to be locked."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+    for folder in _parent().glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             if folder.lstat().st_uid == os.getuid() and any(folder.iterdir()):
                 with _locked(folder):
                     remove(folder)
+
+
+def _parent() -> Path:
+    """The shims and the shell wrapper must be able to run there."""
+    usual = Path(tempfile.gettempdir())
+    return paths.state_dir() if os.statvfs(usual).f_flag & getattr(os, "ST_NOEXEC", 0) else usual
 
 
 @contextlib.contextmanager

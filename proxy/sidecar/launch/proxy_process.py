@@ -1,9 +1,10 @@
-"""Starting the proxy beside an agent. It is the first thing that a run does, so little is imported here."""
+"""The proxy's port, and its process beside an agent."""
 
 import os
 import socket
 import subprocess
 import sys
+from typing import Self
 
 from sidecar.errors import SidecarError
 from sidecar.intercept import LOOPBACK
@@ -32,6 +33,12 @@ class ProxyProcess:
                 pass_fds=[listening.fileno()],
                 start_new_session=True,
             )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
     def stop(self, patience: float = 0) -> int:
         """Kill it, unless it ends by itself within `patience` seconds. Returns its return code."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from sidecar.intercept import admission, hosts
 from sidecar.intercept.admission import Admission
 from sidecar.intercept.hosts import Host
+from sidecar.intercept.names import ip_address
 from sidecar.launch import pinning, trust
 from sidecar.launch.agent_config import AgentConfig, is_in_project
 from sidecar.launch.profiles import GENERIC, Profile, all_profiles
@@ -39,6 +40,7 @@ class Route:
         urls += [url for config in self._configs for url in config.servers()]
         self._own_hosts = [*hosts.from_setting(settings.hosts), *_hosts_in(urls)]
         self.hosts = list(dict.fromkeys([*self._own_hosts, *hosts.shipped()]))
+        self.names = sorted({host.name for host in self.hosts})
         self.own_servers = [*self._own_hosts, *_hosts_in(self._repointed.values())]
 
     def admit(self, registration: Registration, authority: bytes) -> Admission:
@@ -112,12 +114,12 @@ def _needs_repointing(url: str) -> bool:
     if not (url.lower().startswith(("http://", "https://")) and (found := _hosts_in([url]))):
         return False
     name = found[0].name
-    return url.lower().startswith("http:") or bool(hosts.ip_address(name)) or name.endswith("localhost")
+    return url.lower().startswith("http:") or bool(ip_address(name)) or name.endswith("localhost")
 
 
 def _exempts(entry: str, host: Host) -> bool:
     """Errs towards yes, as clients differ in how they read NO_PROXY."""
-    if address := hosts.ip_address(host.name):
+    if address := ip_address(host.name):
         return entry == "*" or hosts.in_network(address, entry)
     name = entry.lower().lstrip("*.").partition(":")[0]
     ours = host.name.removeprefix("*")

@@ -1,26 +1,42 @@
 """The CA of one run. Its key is never written down."""
 
+import contextlib
 import os
+import socket
 
 from sidecar.errors import SidecarError
-from sidecar.intercept.hosts import Host
 
 
-def create(hosts: list[Host]) -> bytes:
-    """Its key and certificate. A fork makes them, or the launcher would hold 20 MB of library for good."""
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
-            from sidecar.intercept.authority import Authority
+class AuthorityMaker:
+    """A fork, which loads cryptography while the launcher reads the settings, and ends with its 20 MB."""
 
-            with os.fdopen(writing, "wb") as pipe:
-                pipe.write(Authority.create(hosts).pem)
-        finally:
-            os._exit(0)
-    os.close(writing)
-    with os.fdopen(reading, "rb") as pipe:
-        pem = pipe.read()
-    os.waitpid(child, 0)
-    if not pem:
+    def __init__(self) -> None:
+        self._line, far_end = socket.socketpair()
+        self._child = os.fork()
+        if self._child == 0:
+            try:
+                self._line.close()
+                _answer(far_end)
+            finally:
+                os._exit(0)
+        far_end.close()
+
+    def make(self, names: list[str]) -> bytes:
+        """The key and certificate of a CA for these hosts. It answers once."""
+        with contextlib.suppress(OSError), self._line.makefile("rb") as answer:
+            self._line.sendall(" ".join(names).encode() + b"\n")
+            if pem := answer.read():
+                return pem
         raise SidecarError("cannot make a certificate authority: `sidecar doctor` shows why")
-    return pem
+
+    def close(self) -> None:
+        if self._line.fileno() >= 0:
+            self._line.close()
+            os.waitpid(self._child, 0)
+
+
+def _answer(launcher: socket.socket) -> None:
+    from sidecar.intercept.authority import Authority
+
+    with launcher, launcher.makefile() as question:
+        launcher.sendall(Authority.create(question.readline().split()).pem)

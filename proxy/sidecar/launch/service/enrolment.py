@@ -10,7 +10,6 @@ from sidecar import paths, shell
 from sidecar.errors import StateError
 from sidecar.intercept.admission import read_proxy_url
 from sidecar.intercept.authority import Authority
-from sidecar.intercept.hosts import Host
 from sidecar.launch import profiles, undo
 from sidecar.launch.preflight import checked_settings
 from sidecar.launch.route import Route
@@ -31,7 +30,7 @@ def enrol(current: Mapping[str, str]) -> dict[str, str]:
         _, held = read_proxy_url(current.get("HTTPS_PROXY", "")) or (0, "")
         token = held if held and not service.knows(held) else os.urandom(16).hex()
         try:
-            authority = _stored_authority(route.hosts).pem
+            authority = _stored_authority(route.names).pem
             changes = route.variables(service.port, token, authority, control.folder())
             changes["PATH"] = f"{shell.install_for_service()}{os.pathsep}{env.get('PATH', os.defpath)}"
         except OSError as error:
@@ -43,13 +42,12 @@ def enrol(current: Mapping[str, str]) -> dict[str, str]:
     return undo.apply(env, changes)
 
 
-def _stored_authority(hosts: list[Host]) -> Authority:
+def _stored_authority(names: list[str]) -> Authority:
     """One for each set of hosts, so that a shell with new hosts does not disturb the agents in another."""
-    names = " ".join(sorted({host.name for host in hosts}))
-    file = control.folder() / f"ca-{hashlib.sha256(names.encode()).hexdigest()[:16]}.key"
+    file = control.folder() / f"ca-{hashlib.sha256(' '.join(names).encode()).hexdigest()[:16]}.key"
     with contextlib.suppress(FileNotFoundError, ValueError):
         if (stored := Authority.load(file.read_bytes())).time_left > RENEW_WITHIN:
             return stored
-    authority = Authority.create(hosts)
+    authority = Authority.create(names)
     paths.write_private(file, authority.pem)
     return authority

@@ -2,6 +2,8 @@ import re
 
 import pytest
 import trio
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from sidecar.toolbox import registry
 from sidecar.toolbox.local import LocalToolbox
@@ -51,3 +53,9 @@ def tools(workspace):
 @pytest.fixture
 def token():
     return "ghp_" + "".join("aB3dE9fGh1JkL7mNo5PqR2sTu8VwX4yZ6c0C"[n * 7 % 36] for n in range(36))
+
+
+@pytest.fixture(scope="session")
+def private_key():
+    key = rsa.generate_private_key(65537, 2048)
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()

@@ -229,11 +229,22 @@ def test_named_registers_outlast_a_patch_only_if_it_succeeds(tools):
 
 
 def test_no_text_of_a_file_is_stored(tools, token):
-    tools.edited("a.txt", f"{token}\nan ordinary line\n", "CUT 1 @key")
+    tools.edited("a.txt", f"{token}\nan ordinary line\n", "CUT 1 @key\nPUT >$ @key")
     stored = b"".join(path.read_bytes() for path in paths.state_path().rglob("*") if path.is_file())
     assert b"an ordinary line" not in stored
     assert token.encode() not in stored
-    assert tools.attempt("read", path="a.txt").text.endswith("1:an ordinary line")
+    assert (tools.project / "a.txt").read_text() == f"an ordinary line\n{token}\n"
+
+
+def test_a_secret_is_not_cut_into_a_register_that_ends_with_the_call(tools, private_key):
+    path = tools.file("deploy.txt", private_key)
+    assert "holds a secret" in tools.fails("edit", input=f"{tools.header('deploy.txt')}\nCUT 9.=11 @part")
+    assert path.read_text() == private_key
+
+
+def test_a_row_of_imports_is_no_block(tools):
+    tools.file("a.kt", "import a\nimport b\n")
+    assert "no block" in tools.fails("edit", input=f"{tools.header('a.kt')}\nCUT 1*")
 
 
 def test_a_failure_part_way_puts_every_file_back(tools, monkeypatch):

@@ -93,3 +93,19 @@ def test_a_long_output_is_cut_and_archived_redacted(tools, token):
     assert len(output) <= 200_000
     assert whole.endswith("] the end")
     assert token not in whole
+
+
+@pytest.mark.parametrize("selector", ["9-12", "9-12:raw", "4,8,20+2", "27"])
+def test_the_middle_of_a_private_key_is_hidden(tools, private_key, selector):
+    tools.file("deploy.txt", private_key)
+    body = private_key.splitlines()[1:-1]
+    shown = tools("read", path=f"deploy.txt:{selector}")
+    shown += tools("search", pattern=body[12][:12], literal=True, context=2)
+    assert "[SECRET:" in shown
+    assert [line for line in body if line in shown] == []
+
+
+def test_a_secret_that_is_named_on_the_line_above_is_hidden(tools, token):
+    value = token[4:24]
+    tools.file("app.yaml", f"api_key:\n  {value}\n")
+    assert value not in tools("read", path="app.yaml:2")

@@ -187,3 +187,50 @@ def test_writing_sqlite_is_all_or_nothing(tools, database):
     assert "0 rows" in tools.fails("write", path="a.db:users:9", content="")
     assert "JSON" in tools.fails("write", path="a.db:users", content="")
     assert database() == [(1, "Anne"), (3, "Cy"), (4, "O'Di")]
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        ":users?where=id%3E1",
+        ":users?where=name%20LIKE%20'B%25'",
+        ":users?where=id%20=2",
+        ":users?where=name||'%20'='Bo%20'",
+        ":users?where=id+1=3",
+        "?q=SELECT+*+FROM+users+WHERE+id%3D2",
+    ],
+)
+def test_sql_may_be_url_encoded(tools, database, address):
+    rows = [line for line in tools("read", path=f"a.db{address}").splitlines() if line.startswith("{")]
+    assert rows == ['{"id": 2, "name": "Bo"}']
+
+
+def test_reading_sqlite_leaves_no_trace(tools):
+    path = tools.project / "data" / "a.db"
+    path.parent.mkdir()
+    connection = sqlite3.connect(path)
+    connection.executescript(
+        "PRAGMA auto_vacuum = 2; PRAGMA journal_mode = wal; CREATE TABLE t (a); INSERT INTO t VALUES (1);"
+        "CREATE TABLE gone (a); CREATE VIEW broken AS SELECT * FROM gone; DROP TABLE gone"
+    )
+    connection.close()
+    before = path.read_bytes()
+    assert "t (1 row)" in tools("read", path="data/a.db")
+    for query in ("WITH x AS (SELECT 1) DELETE FROM t", "PRAGMA query_only = 0", "PRAGMA incremental_vacuum"):
+        tools.fails("read", path=f"data/a.db?q={query}")
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_text_does_not_replace_a_whole_database_or_archive(tools, database):
+    zipfile.ZipFile(tools.project / "a.zip", "w").close()
+    assert "a.db:table" in tools.fails("write", path="a.db", content='{"name": "Cy"}')
+    assert "a.zip:entry" in tools.fails("write", path="a.zip", content="text")
+    assert len(database()) == 2
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o644, 0o755), (0o600, 0o700)])
+def test_a_file_that_becomes_a_script_can_be_run(tools, before, after):
+    path = tools.file("run.sh", "draft")
+    path.chmod(before)
+    tools("write", path="run.sh", content="#!/bin/sh\n")
+    assert path.stat().st_mode & 0o777 == after

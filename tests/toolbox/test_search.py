@@ -122,3 +122,50 @@ def test_ast_edit_previews_and_then_applies(tools):
     assert reply.startswith(tools.header("a.py"))
     assert "1 match inside another" in reply
     assert "does not capture" in tools.fails("ast_edit", ops=[{"pat": "say($$$A)", "out": "$B"}], paths=["."])
+
+
+def test_a_gitignore_above_the_repository_is_not_its_own(tools):
+    tools.file("../.gitignore", "*\n")
+    tools.file("a.txt", "needle\n")
+    assert files_in(tools("search", pattern="needle")) == ["a.txt"]
+
+
+def test_git_s_own_folder_is_never_searched(tools):
+    assert "never searched" in tools.fails("search", pattern="core", path=".git")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"pattern": r"a\(\nb"}, {"pattern": "a(\nb", "literal": True}, {"pattern": r"a[^\n]*\n[^\n]"}],
+)
+def test_a_newline_in_a_pattern_matches_crlf(tools, arguments):
+    tools.file("a.txt", "x\r\na(\r\nb\r\n")
+    assert "\n2:a(\n3:b\n" in tools("search", path="a.txt", **arguments)
+
+
+@pytest.mark.parametrize("path_variable", [None, ""])
+def test_find_lists_links_and_empty_folders_unless_they_are_ignored(tools, path_variable):
+    if path_variable is not None:
+        tools.env["PATH"] = path_variable
+    tools.file("app/.gitignore", "build\nold\n")
+    for name in ("empty/inner", "build/inner", ".cache"):
+        (tools.project / "app" / name).mkdir(parents=True)
+    for name in ("link", "old"):
+        (tools.project / "app" / name).symlink_to("empty")
+    found = tools("find", path="app", hidden=False).splitlines()[1:]
+    assert sorted(found) == ["app/empty/", "app/empty/inner/", "app/link"]
+    assert "app/build/inner/" in tools("find", path="app", gitignore=False)
+    assert ".git/" not in tools("find")
+
+
+def test_find_looks_for_a_plain_name_at_any_depth(tools):
+    tools.file("a/b/Makefile")
+    assert tools("find", path="Makefile") == "1 path\na/b/Makefile"
+    assert "does not exist" in tools.fails("find", path="Justfile")
+
+
+def test_ast_tools_keep_to_the_lines_given(tools):
+    path = tools.file("a.py", "f(1)\nf(2)\nf(3)\n")
+    assert "\n2:f(2)\n\n1 match" in tools("ast_grep", pat="f($X)", path="a.py:2")
+    tools("ast_edit", ops=[{"pat": "f($X)", "out": "g($X)"}], paths=["a.py:1", "a.py:3-"], apply=True)
+    assert path.read_text() == "g(1)\nf(2)\ng(3)\n"

@@ -127,6 +127,18 @@ async def test_an_agent_that_asks_is_not_bypassed(workspace, provider, name, arg
     assert not provider.seen
 
 
+async def test_the_guard_s_yes_holds_for_the_path_that_it_was_asked_about(workspace):
+    path = workspace.project / "notes.txt"
+    path.write_text("hello\nworld\n")
+    toolbox, context = on_the_wire(workspace, {}, {"protected": ("notes.txt",)})
+    await toolbox.serve(context, Call("1", "sidecar_edit", {"input": "[notes.txt#6EB4]\nCUT 1"}))
+    assert path.read_text() == "world\n"
+    header = (await toolbox.serve(context, Call("2", "sidecar_read", {"path": "notes.txt"}))).text.split()[0]
+    misnamed = {"input": f"{header.replace('notes', 'other')}\nCUT 1"}
+    assert (await toolbox.serve(context, Call("3", "sidecar_edit", misnamed))).is_error
+    assert path.read_text() == "world\n"
+
+
 def test_a_loop_through_the_running_proxy(workspace, provider, token):
     lines = [f"token = {token}", *(f"value_{n} = {n}" for n in range(1500))]
     path = workspace.project / "app.ini"

@@ -37,7 +37,9 @@ async def call(workspace: Workspace, entry: Entry, arguments: Json) -> Output:
             workspace.check_may_write()
         result = await trio.to_thread.run_sync(_run, workspace, entry, arguments, abandon_on_cancel=True)
         output = result if isinstance(result, Output) else Output(result)
-    except (SidecarError, ValueError) as error:  # ValueError: a NUL in a path, or half of a surrogate pair
+    except UnicodeEncodeError:
+        output = Output("an argument holds half of a surrogate pair, which is not text", is_error=True)
+    except (SidecarError, ValueError) as error:  # ValueError: a NUL in a path
         output = Output(str(error), is_error=True)
     except OSError as error:
         output = Output(f"{error.filename or entry.name}: {error.strerror or error}", is_error=True)

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,6 +15,7 @@ from sidecar.settings import Settings
 from sidecar.toolbox.base import ToolError
 
 SIBLINGS_SHOWN = 15
+Access = Literal["read", "write"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Fence:
     folder: Path  # what relative paths start from
     scratch: Path  # which may not exist yet
     may_write: bool
+    # Paths as the call names them. The guard has let the call through, so any question about them got a yes.
+    judged: dict[Access, tuple[str, ...]] = field(default_factory=dict)
 
     def exists(self, written: str) -> bool:
         return os.path.lexists(self.folder / written)
@@ -70,16 +73,18 @@ class Fence:
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)
 
-    def _checked(self, written: str, access: Literal["read", "write"]) -> Path:
+    def _checked(self, written: str, access: Access) -> Path:
         if written.startswith("~/") and "HOME" in self.env:
             written = self.env["HOME"] + written[1:]
         path = Path(os.path.realpath(self.folder / written))
-        if os.path.realpath(path) != str(path):  # at a loop of links, it gives up on the rest of the path
+        if any(map(os.path.islink, (path, *path.parents))):  # at a loop of links, it gives up
             raise ToolError(f"{written} has symbolic links that cannot be followed")
         if not self.holds(path):
             where = f"the project {self.project}" if self.project else "any project (home and / are none)"
             raise ToolError(f"{written} is outside {where} and the scratch folder")
-        _require(guard.judge_path(self.folder / written, access, self._scene))
+        verdict = guard.judge_path(self.folder / written, access, self._scene)
+        if verdict.decision != "ask" or written not in self.judged.get(access, ()):
+            _require(verdict)
         return path
 
     def holds(self, path: Path) -> bool:

@@ -53,13 +53,9 @@ class LocalToolbox:
 
     def _recorded(self, workspace: Workspace, call: Call, output: Output) -> Output:
         named = list(map(workspace.redact, calling.paths_of(call)))
+        details = {"name": bare_name(call.name), "paths": named, "failed": output.is_error}
         with contextlib.suppress(StateError):  # the work is done, and its answer matters more
-            audit.add(
-                self._ledger,
-                None,
-                "tool",
-                {"name": bare_name(call.name), "paths": named, "failed": output.is_error},
-            )
+            audit.add(self._ledger, None, "tool", details)
         return replace(output, text=workspace.redact(output.text))
 
     def _judged(self, workspace: Workspace, call: Call) -> Call:

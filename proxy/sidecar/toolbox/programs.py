@@ -15,14 +15,12 @@ if TYPE_CHECKING:
     from sidecar.toolbox.workspace import Workspace
 
 _BROWSERS = (
-    *(
-        "chromium",
-        "chromium-browser",
-        "google-chrome",
-        "google-chrome-stable",
-        "microsoft-edge",
-        "brave-browser",
-    ),
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "google-chrome-stable",
+    "microsoft-edge",
+    "brave-browser",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
     "obscura",
 )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from sidecar.actions import bare_name, kind_of
+from sidecar.actions import Action, action_of, bare_name, kind_of
 from sidecar.conversation import Call, Tool
 from sidecar.features.base import Answer, Context, Feature
 from sidecar.toolbox import registry
@@ -26,6 +26,8 @@ _FOR_EDITING = (
     " Change files with sidecar_edit: it takes the [path#TAG] and line numbers that those tools, "
     "and each edit, give you, so old text is never quoted and there is no need to read again."
 )
+# Some agents refuse to edit a file that they have not seen the model read.
+_FOR_OWN_EDITS = " To change a file, first read it with your own tool."
 
 
 class Toolbox(Feature):
@@ -35,7 +37,9 @@ class Toolbox(Feature):
 
     def overlay(self, context: Context) -> str | None:
         names = self._names(context)
-        return _FOR_READING + _FOR_EDITING * ("edit" in names) if "search" in names else None
+        if "search" not in names:
+            return None
+        return _FOR_READING + (_FOR_EDITING if "edit" in names else _FOR_OWN_EDITS)
 
     def tools(self, context: Context) -> Iterable[Tool]:
         if not (names := self._names(context)):
@@ -56,7 +60,7 @@ class Toolbox(Feature):
         # A conversation keeps its tools, but may be resumed with the toolbox off, or by a stricter agent.
         if context.settings.toolbox == "off" or not self._is_allowed(context, entry):
             return Answer(f"{call.name} is no longer available; use your other tools.", is_error=True)
-        workspace = await trio.to_thread.run_sync(self._workspace, context)
+        workspace = await trio.to_thread.run_sync(self._workspace, context, action_of(call))
         output = await calling.call(workspace, entry, call.args)
         context.audit("tool", name=entry.name, paths=calling.paths_of(call), failed=output.is_error)
         unseen = "\nThis tool cannot show you the image; your own read tool may." if output.picture else ""
@@ -98,7 +102,7 @@ class Toolbox(Feature):
         has_writer = any(kind_of(name) in ("write", "edit", "script") for name in context.agent_tools)
         return has_writer and not self.run.registration.asks_before_writing
 
-    def _workspace(self, context: Context) -> "Workspace":
+    def _workspace(self, context: Context, action: Action) -> "Workspace":
         from sidecar.toolbox.fence import scratch_folder
         from sidecar.toolbox.workspace import Workspace
 
@@ -109,6 +113,7 @@ class Toolbox(Feature):
             folder=(context.folder or context.project or self.run.home).resolve(),
             scratch=scratch_folder(self.run.env, context.id),
             may_write=self._may_write(context),
+            judged={"read": action.reads, "write": action.writes},
             session=context.id if context.is_subagent else context.session or context.id,
             ledger=self.run.ledger,
             http=lambda: self.run.http,

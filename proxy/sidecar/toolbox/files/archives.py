@@ -63,6 +63,8 @@ def with_member(path: Path, packed: bytes, member: str, data: bytes) -> bytes:
         entry = tarfile.TarInfo(member)
         entry.size, entry.mtime = len(data), int(time.time())
         with tarfile.open(fileobj=buffer, mode="a") as tar:  # of two entries with one name, the last counts
+            if replaced := _tar_files(tar).get(member):
+                entry.mode = replaced.mode
             tar.addfile(entry, io.BytesIO(data))
         return buffer.getvalue()
 

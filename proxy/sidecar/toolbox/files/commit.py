@@ -19,13 +19,15 @@ class Change:
     before: bytes | None  # what the change was worked out from; None where there was no file
     after: bytes | None  # None deletes
     like: os.stat_result | None = None  # whose mode and owner to keep
-    executable: bool = False
+    executable: bool = False  # by whoever may read it
 
 
-def existing(path: Path) -> Change:
+def existing(path: Path, *, overwrite: bool = True) -> Change:
     """A file as it is now, to be given another `after`."""
     if not path.exists():
         return Change(path, None, None)
+    if not overwrite:
+        raise ToolError(f"{path.name} exists; pass overwrite=true to replace it")
     if not os.access(path, os.W_OK):
         raise ToolError(f"{path.name} is read-only")
     data = read_bytes(path)
@@ -79,7 +81,8 @@ def _draft(change: Change) -> Iterator[Path | None]:
             if change.like:
                 with contextlib.suppress(PermissionError):  # only root may give a file away
                     os.fchown(file.fileno(), change.like.st_uid, change.like.st_gid)
-                os.fchmod(file.fileno(), stat.S_IMODE(change.like.st_mode))
+                kept = stat.S_IMODE(change.like.st_mode)
+                os.fchmod(file.fileno(), kept | (kept & 0o444) >> 2 if change.executable else kept)
             os.fsync(file.fileno())
         yield draft
     except OSError as error:

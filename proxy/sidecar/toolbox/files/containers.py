@@ -19,7 +19,7 @@ def split_container(workspace: Workspace, written: str) -> tuple[str, str]:
 
 
 def is_archive(path: Path) -> bool:
-    return path.name.lower().endswith(archives.SUFFIXES)
+    return path.name.lower().endswith(archives.SUFFIXES) and path.is_file()
 
 
 def is_database(path: Path) -> bool:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote_plus
 
 from sidecar import jsonio
 from sidecar.toolbox.base import ToolError, counted
@@ -20,39 +21,41 @@ TABLE_ROWS, MAX_TABLE_ROWS, QUERY_ROWS = 20, 500, 100
 MAX_VALUE_CHARS = 200
 MAX_SECONDS = 30
 _INSPECTING = re.compile(r"\w+_(x?info|list|check)", re.IGNORECASE)
+# SQL comes both as it is and URL-encoded. `LIKE '%20%'` and `id%20=0` are as it is.
+_URL_ENCODED = re.compile(r"""q=[a-z]+\+|[^'"]*?%(?!\d\d[=<>!])[2357][0-9a-f]""", re.IGNORECASE)
 
 
 def read(workspace: Workspace, path: Path, address: str) -> str:
     """`address` is what follows the file's name: nothing, `:table`, `:table:key` or `?q=SQL`."""
     place, _, query = address.partition("?")
     table, _, key = place.removeprefix(":").partition(":")
-    with _connected(path, "ro") as database:
+    if " " not in query and _URL_ENCODED.match(query):
+        query = unquote_plus(query)
+    with _connected(path, may_write=False) as database:
         if query.startswith("q="):
             if not re.match(r"\s*(SELECT|WITH|PRAGMA|EXPLAIN)\b", query[2:], re.IGNORECASE):
                 raise ToolError("a query must start with SELECT, WITH, PRAGMA or EXPLAIN")
             return _shown(workspace, database.execute(query[2:]), QUERY_ROWS)
         if not table:
-            lines = [f"{name} ({counted(_count(database, name), 'row')})" for name in _tables(database)]
-            return "\n".join(lines) or "no tables"
+            return "\n".join(_summary(database, name) for name in _tables(database)) or "no tables"
         columns = _columns(database, table)
         if key:
             sql = f"SELECT * FROM {_quoted(table)} WHERE {_key_test(columns)}"
-            if not database.execute(sql, {"key": key}).fetchone():
+            if not database.execute(sql, _key_values(key)).fetchone():
                 raise ToolError(f"{table} has no row with the key {key}")
-            return _shown(workspace, database.execute(sql, {"key": key}), 1)
+            return _shown(workspace, database.execute(sql, _key_values(key)), 1)
         limit, where = _options(query)
         listed = ", ".join(
             f"{name} {kind}{' PRIMARY KEY' * bool(rank)}".strip() for name, kind, rank in columns
         )
         rows = database.execute(f"SELECT * FROM {_quoted(table)} WHERE {where}")
-        heading = f"{table} ({counted(_count(database, table), 'row')}): {listed}"
-        return f"{heading}\n{_shown(workspace, rows, limit)}"
+        return f"{_summary(database, table)}: {listed}\n{_shown(workspace, rows, limit)}"
 
 
 def write(path: Path, address: str, content: str) -> str:
     """Insert into `:table`; update `:table:key`, or delete it if there is no content. One transaction."""
     table, _, key = address.removeprefix(":").partition(":")
-    with _connected(path, "rw") as database, database:
+    with _connected(path, may_write=True) as database, database:
         columns = _columns(database, table)
         if not key:
             rows = _rows(content)
@@ -60,7 +63,7 @@ def write(path: Path, address: str, content: str) -> str:
                 values = f"({', '.join(map(_quoted, row))}) VALUES ({', '.join('?' * len(row))})"
                 database.execute(f"INSERT INTO {_quoted(table)} {values}", list(row.values()))
             return f"inserted {counted(len(rows), 'row')} into {table}"
-        parameters = {"key": key}
+        parameters = _key_values(key)
         verb, statement = "deleted", f"DELETE FROM {_quoted(table)}"
         if content.strip():
             row, *others = _rows(content)
@@ -76,10 +79,13 @@ def write(path: Path, address: str, content: str) -> str:
 
 
 @contextlib.contextmanager
-def _connected(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
+def _connected(path: Path, *, may_write: bool) -> Iterator[sqlite3.Connection]:
+    # Opened read-only, a database in WAL mode would be left with a -wal and a -shm file.
+    mode = "rw" if may_write or not Path(f"{path}-wal").exists() else "ro"
     deadline = time.monotonic() + MAX_SECONDS
     try:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True)) as database:
+            database.execute(f"PRAGMA query_only = {not may_write}")
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_FILE_BYTES)
             database.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
@@ -102,8 +108,12 @@ def _tables(database: sqlite3.Connection) -> list[str]:
     return sorted(name for (name,) in database.execute(sql))
 
 
-def _count(database: sqlite3.Connection, table: str) -> int:
-    return int(database.execute(f"SELECT count(*) FROM {_quoted(table)}").fetchone()[0])
+def _summary(database: sqlite3.Connection, table: str) -> str:
+    try:
+        (count,) = database.execute(f"SELECT count(*) FROM {_quoted(table)}").fetchone()
+    except sqlite3.OperationalError as error:  # a broken view, or a table that needs an extension
+        return f"{table} ({error})"
+    return f"{table} ({counted(count, 'row')})"
 
 
 def _columns(database: sqlite3.Connection, table: str) -> list[tuple[str, str, int]]:
@@ -117,9 +127,12 @@ def _key_test(columns: Sequence[tuple[str, str, int]]) -> str:
     keys = [_quoted(name) for name, _, rank in columns if rank] or ["rowid"]
     if len(keys) > 1:
         raise ToolError(f"the primary key has several columns ({', '.join(keys)}); read it with ?where=")
-    return (
-        f"CAST({keys[0]} AS TEXT) = :key"  # a column with no type does not convert what it is compared with
-    )
+    return f"{keys[0]} IN (:key, :number)"
+
+
+def _key_values(key: str) -> dict[str, Any]:
+    """A column with no type does not convert what it is compared with."""
+    return {"key": key, "number": int(key) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", key) else None}
 
 
 def _options(query: str) -> tuple[int, str]:
@@ -156,10 +169,11 @@ def _rows(content: str) -> list[dict[str, Any]]:
     rows = parsed if isinstance(parsed, list) else [parsed]
     if not rows or not all(isinstance(row, dict) and row for row in rows):
         raise ToolError('the content must be a JSON object such as {"column": 1}, or an array of them')
-    return [
-        {name: json.dumps(value) if isinstance(value, dict | list) else value for name, value in row.items()}
-        for row in rows
-    ]
+    return [{name: _storable(value) for name, value in row.items()} for row in rows]
+
+
+def _storable(value: Any) -> Any:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
 
 
 def _quoted(name: str) -> str:

@@ -22,8 +22,11 @@ def report(workspace: Workspace, counts: Mapping[str, int], fetch: Fetch, skip: 
     if not counts:
         return "No matches."
     most = MATCHES_IN_LONE_FILE if len(counts) == 1 else MATCHES_PER_FILE
+    total = f"{counted(sum(counts.values()), 'match')} in {counted(len(counts), 'file')}"
     page = sorted(counts)[skip : skip + FILES_PER_PAGE]
-    found = fetch(page, most) if page else {}
+    if not page:
+        return f"{total}; skip={skip} is past the last of them"
+    found = fetch(page, most)
     sections: list[str] = []
     for name in page:
         if sum(map(len, sections)) > MAX_OUTPUT_CHARS // 2:
@@ -37,7 +40,6 @@ def report(workspace: Workspace, counts: Mapping[str, int], fetch: Fetch, skip: 
         if counts[name] > most:
             lines.append(f"{rows.GAP} {counts[name] - most:,} more in this file")
         sections.append("\n".join(lines))
-    total = f"{counted(sum(counts.values()), 'match')} in {counted(len(counts), 'file')}"
     seen = skip + len(sections)
     return "\n\n".join([*sections, f"{total}; next page: skip={seen}" if seen < len(counts) else total])
 

@@ -4,9 +4,10 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from sidecar.toolbox.base import MAX_OUTPUT_CHARS, ToolError, counted
-from sidecar.toolbox.files.text import Text, showable
+from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.workspace import Workspace
 
 GAP = "…"
@@ -15,6 +16,9 @@ _ROOM_FOR_NOTES = 4_000
 _RANGE = r"(\d{1,9})(?:(-)(\d{0,9})|\+(\d{1,9}))?"
 _RANGES = re.compile(rf"{_RANGE}(?:,{_RANGE})*")
 _TO_THE_END = sys.maxsize
+_KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/]{32}")
+_LONGEST_KEY_LINES = 500
+_LEAD_LINES = 4  # enough for a setting's name, or the headers of an encrypted key
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +77,37 @@ def clipped(workspace: Workspace, text: str, limit: int = MAX_LINE_CHARS) -> str
     return text if len(text) <= limit else f"{text[:limit]}{GAP} (+{len(text) - limit} characters)"
 
 
+def excerpt(workspace: Workspace, text: Text, numbers: Iterable[int]) -> Iterator[tuple[int, str]]:
+    """The lines for rising numbers, less the secrets that only the lines left out would give away."""
+    redacted: dict[int, str] = {}
+    previous = 0
+    for number in numbers:
+        if number > previous + 1:
+            redacted = _redacted_from(workspace, text, number)
+        yield number, redacted.get(number) or text.line(number)
+        previous = number
+
+
+def _redacted_from(workspace: Workspace, text: Text, number: int) -> dict[int, str]:
+    """This line, and the rest of the private key that it may be in, as seen from the lines above."""
+
+    def key_lines(numbers: range) -> int:
+        lines = map(text.line, numbers[:_LONGEST_KEY_LINES])
+        return sum(1 for _ in takewhile(lambda line: _KEY_MATERIAL.search(line[:MAX_LINE_CHARS]), lines))
+
+    first = max(1, number - key_lines(range(number - 1, 0, -1)) - _LEAD_LINES)
+    last = min(len(text.lines), number + key_lines(range(number, len(text.lines) + 1)))
+    lead = [text.line(above)[-MAX_LINE_CHARS:] for above in range(first, number)]
+    lines = workspace.redact("\n".join([*lead, *map(text.line, range(number, last + 1)), ""])).split("\n")
+    return dict(zip(range(first, last + 1), lines, strict=False))
+
+
 def numbered(workspace: Workspace, text: Text, numbers: Iterable[int]) -> Iterator[str]:
     """Rows for rising line numbers, with a mark where some are skipped."""
     previous = None
-    for number in numbers:
+    for number, line in excerpt(workspace, text, numbers):
         gap = f"{GAP}\n" if previous not in (None, number - 1) else ""
-        yield f"{gap}{number}:{showable(clipped(workspace, text.line(number)))}"
+        yield f"{gap}{number}:{clipped(workspace, line)}"
         previous = number
 
 
@@ -93,7 +122,7 @@ def page(workspace: Workspace, name: str, text: Text, selector: Selector, limit:
     if selector.ranges[0].start > max(total, 1):
         raise ToolError(f"{name} has only {counted(total, 'line')}")
     if selector.raw:
-        rows: Iterable[str] = (showable(text.line(number)) for number in selector.numbers(total))
+        rows: Iterable[str] = (line for _, line in excerpt(workspace, text, selector.numbers(total)))
     else:
         rows = numbered(workspace, text, selector.numbers(total))
     shown: list[str] = []

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sidecar.toolbox.base import ToolError, counted
 from sidecar.toolbox.files import scopes, syntax_trees, text
+from sidecar.toolbox.files.rows import Selector
 from sidecar.toolbox.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -38,10 +39,10 @@ class Survey:
 
     def hits(self, places: list[scopes.Scope]) -> Iterator[Hit]:
         deadline = time.monotonic() + scopes.MAX_SECONDS
-        for path, language in sorted(self._files(places).items()):
+        for (path, language), limits in sorted(self._files(places).items()):
             if time.monotonic() > deadline:
                 raise ToolError(f"stopped after {scopes.MAX_SECONDS} s; name fewer files")
-            if language not in self._refusals and (hit := self._search(path, language)):
+            if language not in self._refusals and (hit := self._search(path, language, limits)):
                 yield hit
         if self._refusals and not self._searched:
             raise ToolError("\n".join(self.remarks()))
@@ -60,20 +61,21 @@ class Survey:
             )
         return remarks if remarks or self._searched else ["no file in a known language was found"]
 
-    def _files(self, places: list[scopes.Scope]) -> dict[Path, str]:
+    def _files(self, places: list[scopes.Scope]) -> dict[tuple[Path, str], list[Selector]]:
+        """Each file with its language, and the lines on which a match may start."""
         wanted = syntax_trees.LANGUAGES.get(self.language.lower(), self.language.lower())
         if wanted and wanted not in syntax_trees.SUFFIXES:
             raise ToolError(f"lang must be one of: {', '.join(syntax_trees.SUFFIXES)}")
-        files = {}
+        files: dict[tuple[Path, str], list[Selector]] = {}
         for scope in places:
-            for name in filter(scope.holds, scopes.files(self.workspace, scope, scopes.walk_options())):
+            for name in scopes.files(self.workspace, scope):
                 path = Path(name)
                 language = (path == scope.root and wanted) or syntax_trees.language_of(path)
                 if language and wanted in ("", language) and self.workspace.may_read(name):
-                    files[path] = language
+                    files.setdefault((path, language), []).append(scope.lines or Selector())
         return files
 
-    def _search(self, path: Path, language: str) -> Hit | None:
+    def _search(self, path: Path, language: str, limits: list[Selector]) -> Hit | None:
         try:
             data = text.read_bytes(path, syntax_trees.MAX_PARSED_BYTES)
             content = text.decode(data, path.name)
@@ -86,8 +88,13 @@ class Survey:
         except RuntimeError as error:
             self._refusals[language] = (re.findall(r"(?m)^ {4}\d: (.+)", str(error)) or [str(error)])[-1]
             return None
+        nodes = [[node for node in found if _starts_within(node, limits)] for found in nodes]
         self._searched.add(language)
         self._has_matched |= any(nodes)
         if syntax_trees.has_errors(root):
             self._unparsed.append(self.workspace.shown(path))
         return Hit(path, data, content, nodes) if any(nodes) else None
+
+
+def _starts_within(node: "SgNode", limits: list[Selector]) -> bool:
+    return any(node.range().start.line + 1 in lines for lines in limits)

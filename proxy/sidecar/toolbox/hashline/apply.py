@@ -1,19 +1,13 @@
 """Carrying out one section's operations on a file's lines."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 from sidecar.toolbox.base import ToolError
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.hashline.patch import Operation
+from sidecar.toolbox.hashline.registers import Registers
 
 MAX_LINES = 5_000_000  # a paste can be repeated, and its result cut and pasted again
-
-
-class Registers(Protocol):
-    def __getitem__(self, name: str) -> list[str]: ...
-
-    def __setitem__(self, name: str, lines: list[str]) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +29,9 @@ def apply(name: str, text: Text, steps: list[Located], registers: Registers) -> 
         if covering and span.start < done and (span or not covering.cuts):
             raise ToolError(f"`{operation.written}` overlaps `{covering.written}`")
         lines += text.lines[done : span.start]
-        new = [] if operation.cuts else text.fitted(operation.body or registers[operation.register], name)
+        new = text.fitted(
+            [] if operation.cuts else operation.body or registers.paste(operation.register), name
+        )
         added.append(range(len(lines) + 1, len(lines) + len(new) + 1))
         lines += new
         if len(lines) > MAX_LINES:
@@ -56,7 +52,7 @@ def _capture(text: Text, steps: list[Located], registers: Registers) -> None:
                     f"`{operation.written}`: a section's cuts all come before its pastes, so this one would "
                     "overwrite lines that are yet to be pasted; give each cut its own @name"
                 )
-            registers[operation.register] = [text.line(position + 1) for position in step.span]
+            registers.cut(operation.register, text, step.span)
             cut.add(operation.register)
         elif operation.body is None:
             pasted.add(operation.register)

@@ -16,7 +16,8 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 _TOKENS = re.compile(r""""(?:\\.|[^"\\]){0,500}+"|'(?:\\.|[^'\\]){0,500}+'|(?:^|\s)(?://|# ).*|([][(){}])""")
 # These nodes are rows of siblings: they start on the first one's line, and hold all the others too.
 _SEQUENCES = re.compile(
-    r"block|block_(?:node|mapping|sequence)|document|statements|statement_list|body_statement|declarations|ERROR"
+    r"block|block_(?:node|mapping|sequence)|document|statements|statement_list|body_statement|declarations"
+    r"|import_list|imports|alternatives|indented_(?:block|cases)|ERROR"
 )
 
 

@@ -28,10 +28,8 @@ class Drift:
 
     def _follow_line(self, at: int, lines: range) -> int | None:
         old_start, new_start = self._landmark(range(lines.start - 1, -1, -1)) or (-1, -1)
-        old_stop, new_stop = self._landmark(range(lines.stop, len(self.old))) or (
-            len(self.old),
-            len(self.new),
-        )
+        ends = len(self.old), len(self.new)
+        old_stop, new_stop = self._landmark(range(lines.stop, len(self.old))) or ends
         was, now = self.old[old_start + 1 : old_stop], self.new[new_start + 1 : new_stop]
         at -= old_start + 1
         line = was[at]

@@ -3,6 +3,8 @@
 from sidecar.errors import StateError
 from sidecar.ledger import kept
 from sidecar.toolbox.base import ToolError
+from sidecar.toolbox.files import rows
+from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.hashline.patch import ANONYMOUS
 from sidecar.toolbox.workspace import Workspace
 
@@ -18,11 +20,20 @@ class Registers:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._cut: dict[str, list[str]] = {}
+        self._secret: set[str] = set()
+        self._unpasted: set[str] = set()
 
-    def __setitem__(self, name: str, lines: list[str]) -> None:
-        self._cut[name] = lines
+    def cut(self, name: str, text: Text, span: range) -> None:
+        numbers = range(span.start + 1, span.stop + 1)
+        self._cut[name] = lines = list(map(text.line, numbers))
+        self._unpasted.add(name)
+        if name != ANONYMOUS:
+            seen = "\n".join(line for _, line in rows.excerpt(self._workspace, text, numbers))
+            if self._workspace.redact(seen) != "\n".join(lines):
+                self._secret.add(name)
 
-    def __getitem__(self, name: str) -> list[str]:
+    def paste(self, name: str) -> list[str]:
+        self._unpasted.discard(name)
         if name in self._cut:
             return self._cut[name]
         if name == ANONYMOUS:
@@ -31,6 +42,13 @@ class Registers:
         if lines is None:
             raise ToolError(f"the register @{name} is empty")
         return lines
+
+    def check_none_is_lost(self) -> None:
+        if self._workspace.is_one_call and (lost := self._secret & self._unpasted):
+            raise ToolError(
+                f"@{min(lost)} holds a secret, which is not kept for a later call; "
+                "paste it in this patch, or delete the lines with a CUT that names no register"
+            )
 
     def save(self) -> list[str]:
         """The files are written by now, so a register that cannot be stored gives only a warning."""
@@ -43,7 +61,7 @@ class Registers:
 
     def _store(self, name: str, lines: list[str]) -> str | None:
         _in_memory.pop((self._workspace.session, name), None)
-        is_secret = self._workspace.redact(text := "\n".join(lines)) != text
+        is_secret = name in self._secret
         try:
             others = [item for item in self._saved().items() if item[0] != name][1 - MAX_NAMED :]
             saved = dict(others if is_secret else [*others, (name, lines)])

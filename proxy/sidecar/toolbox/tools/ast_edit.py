@@ -52,10 +52,8 @@ def run(workspace: Workspace, args: Args) -> str:
     total = f"{counted(made, 'replacement')} in {counted(len(rewrites), 'file')}"
     if args.apply:
         _write(workspace, rewrites)
-        lines = [
-            *(f"{workspace.header(r.hit.path, r.result)} updated" for r in rewrites),
-            f"Applied {total}.",
-        ]
+        lines = [f"{workspace.header(rewrite.hit.path, rewrite.result)} updated" for rewrite in rewrites]
+        lines.append(f"Applied {total}.")
     else:
         lines = [line for rewrite in rewrites for line in _preview(workspace, rewrite)]
         lines.append(f"Preview of {total}; nothing is written until apply=true.")
@@ -102,13 +100,11 @@ def _filled(template: str, rule: Rule, node: "SgNode", source: str) -> str:
 
 def _write(workspace: Workspace, rewrites: list[_Rewrite]) -> None:
     with commit.turn():
-        files = [commit.existing(workspace.writable(str(rewrite.hit.path))) for rewrite in rewrites]
-        commit.commit(
-            [
-                replace(file, before=r.hit.data, after=r.result.encode())
-                for file, r in zip(files, rewrites, strict=True)
-            ]
-        )
+        changes = []
+        for rewrite in rewrites:
+            file = commit.existing(workspace.writable(str(rewrite.hit.path)))
+            changes.append(replace(file, before=rewrite.hit.data, after=rewrite.result.encode()))
+        commit.commit(changes)
 
 
 def _preview(workspace: Workspace, rewrite: _Rewrite) -> list[str]:

@@ -40,6 +40,7 @@ def run(workspace: Workspace, args: Args) -> str:
         path, times = Counter(change.path for change in changes).most_common(1)[0]
         if times > 1:
             raise ToolError(f"{workspace.shown(path)} is named twice; give each file one section")
+        registers.check_none_is_lost()
         commit.commit(changes)
     warnings = [*(warning for planned in plans for warning in planned.warnings), *registers.save()]
     replies = [line for planned in plans for line in _reply(workspace, planned)]

@@ -22,23 +22,13 @@ class Args(Arguments):
 
 
 def run(workspace: Workspace, args: Args) -> str:
-    options = scopes.walk_options(gitignore=args.gitignore, hidden=args.hidden)
     changed: dict[str, int] = {}
-    for scope in scopes.parse(workspace, args.path):
-        files = scopes.files(workspace, scope, options)
-        for name in filter(scope.holds, [*files, *_folders(files, f"{scope.root}/")]):
+    for scope in scopes.parse(workspace, args.path, names_are_globs=True):
+        for name in scopes.entries(workspace, scope, gitignore=args.gitignore, hidden=args.hidden):
             with contextlib.suppress(OSError):  # gone since the walk
                 changed[name] = os.lstat(name).st_mtime_ns
+    if not changed:
+        scopes.parse(workspace, args.path)  # a plain name that is nowhere is a missing path
     newest = sorted(changed, key=lambda name: (-changed[name], name))[: min(args.limit, MAX_LIMIT)]
-    count = counted(len(changed), "path") + (
-        f"; the newest {len(newest)}:" if len(newest) < len(changed) else ""
-    )
+    count = counted(len(changed), "path") + f"; the newest {len(newest)}:" * (len(newest) < len(changed))
     return "\n".join([count, *(workspace.shown(Path(name)) + "/" * name.endswith("/") for name in newest)])
-
-
-def _folders(files: list[str], root: str) -> set[str]:
-    folders: set[str] = set()
-    for name in files:
-        while len(name := name[: name.rindex("/", 0, -1) + 1]) > len(root) and name not in folders:
-            folders.add(name)
-    return folders

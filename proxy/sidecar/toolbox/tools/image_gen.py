@@ -16,16 +16,7 @@ from sidecar.toolbox.workspace import Workspace
 
 MAX_INPUT_BYTES = 50 << 20
 MAX_SECONDS = 600
-_SENT_AS_GIVEN = (
-    "n",
-    "model",
-    "size",
-    "quality",
-    "background",
-    "output_compression",
-    "input_fidelity",
-    "moderation",
-)
+_KEPT_HERE = ("images", "mask", "output_path", "overwrite", "backend")  # the API takes the rest as they are
 type _Upload = tuple[str, tuple[str, bytes, str]]
 
 
@@ -67,7 +58,8 @@ def run(workspace: Workspace, args: Args) -> str:
         uploads.append(_upload(workspace, "mask", args.mask))
         if not args.images or uploads[-1][1][2] != "image/png":
             raise ToolError("a mask must be a PNG, and needs `images`")
-    fields = {name: getattr(args, name) for name in _SENT_AS_GIVEN if getattr(args, name) is not None}
+    given = msgspec.structs.asdict(args)
+    fields = {name: value for name, value in given.items() if name not in _KEPT_HERE and value is not None}
     fields |= {"prompt": workspace.redact(args.prompt), "output_format": kind}
     images = _request(workspace, fields, uploads)
     saved = [
@@ -102,17 +94,12 @@ def _format(args: Args) -> str:
 
 
 def _targets(workspace: Workspace, args: Args, kind: str) -> list[commit.Change]:
-    slug = (
-        "-".join(re.findall(r"[a-z0-9]+", workspace.redact(args.prompt).lower()))[:40].strip("-") or "image"
-    )
+    words = re.findall(r"[a-z0-9]+", workspace.redact(args.prompt).lower())
+    slug = "-".join(words)[:40].strip("-") or "image"
     path = Path(args.output_path or f"output/imagegen/{time.strftime('%Y%m%d-%H%M%S')}-{slug}")
     numbers = [f"-{number}" for number in range(1, args.n + 1)] if args.n > 1 else [""]
     names = [f"{path.parent}/{path.stem}{number}{path.suffix or f'.{kind}'}" for number in numbers]
-    targets = [commit.existing(workspace.writable(name)) for name in names]
-    for target in targets:
-        if target.before is not None and not args.overwrite:
-            raise ToolError(f"{workspace.shown(target.path)} exists; pass overwrite=true to replace it")
-    return targets
+    return [commit.existing(workspace.writable(name), overwrite=args.overwrite) for name in names]
 
 
 def _upload(workspace: Workspace, field: str, name: str) -> _Upload:

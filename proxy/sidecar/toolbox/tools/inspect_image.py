@@ -12,7 +12,7 @@ from sidecar.toolbox.workspace import Workspace
 
 MAX_IMAGE_BYTES = 20 << 20
 MAX_SECONDS = 120
-MAX_TOKENS = 4096  # a model's thinking counts too
+MAX_TOKENS = {"anthropic": 1024, "openai": 1024, "google": 4096}  # Gemini thinks unasked, which counts too
 _MODELS = {"anthropic": "claude-sonnet-4-6", "openai": "gpt-4.1", "google": "gemini-2.5-flash"}
 _SYSTEM = "Answer the question about this image. Quote its text exactly, and say what you cannot make out."
 
@@ -29,7 +29,8 @@ def run(workspace: Workspace, args: Args) -> str:
     name, model = _chosen(workspace)
     provider, env = PROVIDERS[name], workspace.env
     image = Image(picture.media_type, base64.b64encode(picture.data).decode())
-    body = provider.dialect.simple_request(model, _SYSTEM, workspace.redact(args.question), MAX_TOKENS, image)
+    question = workspace.redact(args.question)
+    body = provider.dialect.simple_request(model, _SYSTEM, question, MAX_TOKENS[name], image)
     url, headers = provider.url(env, model), provider.headers(env)
     document = web.post(workspace, url, dict[str, Any], seconds=MAX_SECONDS, json=body, headers=headers)
     if not (answer := provider.dialect.text_of(document)):

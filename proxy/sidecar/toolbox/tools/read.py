@@ -38,7 +38,7 @@ def run(workspace: Workspace, args: Args) -> str | Output:
         return _folder(workspace, path)
     if containers.is_database(path):
         return databases.read(workspace, path, address)
-    if containers.is_archive(path) and path.is_file():
+    if containers.is_archive(path):
         return _archive(workspace, path, address[1:], limit)
     if address:
         selector = rows.split_selector(args.path)[1]
@@ -58,10 +58,8 @@ def _content(
     else:
         content = text.decode(data, name)
         if name.lower().endswith(".ipynb") and not selector.raw:
-            content, path = (
-                text.Text(text.split(documents.notebook_text(text.showable(content.source), name))),
-                None,
-            )
+            cells = documents.notebook_text(text.showable(content.source), name)
+            content, path = text.Text(text.split(cells)), None
     shown = rows.page(workspace, name, content, selector, limit)
     if selector.raw:
         return shown

@@ -36,9 +36,7 @@ def run(workspace: Workspace, args: Args) -> str:
     if not args.output_path:
         return shown
     with commit.turn():
-        file = commit.existing(workspace.writable(args.output_path))
-        if file.before is not None and not args.overwrite:
-            raise ToolError(f"{args.output_path} exists; pass overwrite=true to replace it")
+        file = commit.existing(workspace.writable(args.output_path), overwrite=args.overwrite)
         commit.commit([replace(file, after=f"{drawing}\n".encode())])
     return f"{shown}\nSaved to {workspace.shown(file.path)}"
 

@@ -14,6 +14,8 @@ from sidecar.toolbox.workspace import Workspace
 
 MAX_CONTEXT = 10
 _ESCAPED_NEWLINE = re.compile(r"(?<!\\)(?:\\\\)*\\n")
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
+_NEWLINE_ESCAPE_OR_CLASS = re.compile(r"(\n|\\n)|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]?")
 
 
 class Args(Arguments):
@@ -38,7 +40,9 @@ def run(workspace: Workspace, args: Args) -> str:
         if scope.lines:
             limits.setdefault(str(scope.root), []).append(scope.lines)
         else:
-            counts |= _counts(workspace, scope, [*options, *scopes.walk_options(gitignore=args.gitignore)])
+            counts |= _counts(
+                workspace, scope, [*options, *scopes.walk_options(scope, gitignore=args.gitignore)]
+            )
     limited = {}
     for name in limits.keys() - counts.keys():
         content = text.load(Path(name))
@@ -53,21 +57,21 @@ def run(workspace: Workspace, args: Args) -> str:
 
 
 def _options(args: Args) -> list[str]:
-    is_multiline = "\n" in args.pattern or (not args.literal and _ESCAPED_NEWLINE.search(args.pattern))
+    pattern = _SPECIAL.sub(r"\\\g<0>", args.pattern) if args.literal else args.pattern
+    is_multiline = "\n" in pattern or _ESCAPED_NEWLINE.search(pattern)
+    # Rows show no CR, so a newline in the pattern must take one.
+    pattern = _NEWLINE_ESCAPE_OR_CLASS.sub(lambda found: r"(?:\r?\n)" if found[1] else found[0], pattern)
     return [
         {None: "--smart-case", True: "--case-sensitive", False: "--ignore-case"}[args.case],
         "--crlf",
         "--max-filesize=16M",
-        *["--fixed-strings"] * args.literal,
         *["--multiline"] * bool(args.multiline or is_multiline),
-        f"--regexp={args.pattern}",
+        f"--regexp={pattern}",
     ]
 
 
 def _counts(workspace: Workspace, scope: scopes.Scope, options: list[str]) -> dict[str, int]:
-    listed = scopes.ripgrep(
-        workspace, ["--count", "--with-filename", "--null", *options, "--", str(scope.root)]
-    )
+    listed = scopes.ripgrep(workspace, ["--count", "--with-filename", "--null", *options]).stdout
     found = re.findall(r"([^\0]+)\0(\d+)\r?\n", os.fsdecode(listed))
     return {name: int(count) for name, count in found if scope.holds(name) and workspace.may_read(name)}
 
@@ -80,8 +84,9 @@ def _page(
     for name in names:
         with contextlib.suppress(ToolError, OSError):
             content = text.load(Path(name))
-            # To ripgrep, a file whose lines end in CR alone is a single line.
-            ours = _spans_in(workspace, options, content) if content.newline == "\r" else spans.get(name)
+            # To ripgrep, a file whose lines end in CR alone is one line; and it names only UTF-8 paths.
+            is_plain = content.newline != "\r" and name in spans
+            ours = spans[name] if is_plain else _spans_in(workspace, options, content)
             if ours:
                 found[name] = content, ours
     return found
@@ -93,7 +98,7 @@ def _spans_in(workspace: Workspace, options: list[str], content: text.Text) -> l
 
 def _spans(workspace: Workspace, arguments: list[str], stdin: bytes = b"") -> dict[str, list[range]]:
     spans: dict[str, list[range]] = {}
-    for line in scopes.ripgrep(workspace, ["--json", *arguments], stdin).splitlines():
+    for line in scopes.ripgrep(workspace, ["--json", *arguments], stdin).stdout.splitlines():
         if line.startswith(b'{"type":"match"'):
             match = jsonio.loads(line)["data"]
             first, more = match["line_number"], match["lines"].get("text", "")[:-1].count("\n")

@@ -87,13 +87,10 @@ def _query(written: str, args: Args) -> _Query:
     words = " ".join(_FILTER.sub("", written).split())
     if not words:
         raise ToolError("the query has only filters; add words to search for")
-    after, before = (
-        max(map(_date, filters["after"]), default=None),
-        min(map(_date, filters["before"]), default=None),
-    )
-    return _Query(
-        words, args.limit or args.num_search_results or 10, filters["site"], filters["-site"], after, before
-    )
+    after = max(map(_date, filters["after"]), default=None)
+    before = min(map(_date, filters["before"]), default=None)
+    count = args.limit or args.num_search_results or 10
+    return _Query(words, count, filters["site"], filters["-site"], after, before)
 
 
 def _date(written: str) -> str:

@@ -23,10 +23,15 @@ def run(workspace: Workspace, args: Args) -> str:
     path = workspace.writable(name)
     if name.endswith("/") or path.is_dir():
         raise ToolError(f"{name} is a folder")
-    if address and not path.is_file():
-        raise ToolError(f"{name} does not exist; an archive or database must be there to be written into")
-    if address and not containers.is_archive(path):
+    is_archive, is_database = containers.is_archive(path), containers.is_database(path)
+    if address and is_database:
         return f"[{workspace.shown(path)}] {databases.write(path, address, args.content)}"
+    if address and not is_archive:
+        state = "is no SQLite database" if path.exists() else "does not exist"
+        raise ToolError(f"{name} {state}; an archive or database must be there to be written into")
+    if not address and (is_archive or is_database) and path.stat().st_size:
+        part = "entry" if is_archive else "table"
+        raise ToolError(f"text would replace all that {name} holds; write to {name}:{part}")
     data = args.content.encode()
     with commit.turn():
         old = commit.existing(path)

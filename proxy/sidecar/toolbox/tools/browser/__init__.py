@@ -29,9 +29,8 @@ _GRACE_SECONDS = 60  # on top of the call's own timeout: the browser may have to
 
 def run(workspace: Workspace, args: Args) -> Output:
     program = programs.find_browser(workspace.env, workspace.settings)
-    request = Request(
-        args, Fence(*(getattr(workspace, field.name) for field in fields(Fence))), program or ""
-    )
+    fence = Fence(*(getattr(workspace, field.name) for field in fields(Fence)))
+    request = Request(args, fence, program or "")
     scratch.make(workspace.scratch)
     with socket.socket(socket.AF_UNIX) as line:
         if not _connect(workspace, line, may_start=args.action == "open" or bool(args.url)):

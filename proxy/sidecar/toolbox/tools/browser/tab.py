@@ -118,11 +118,9 @@ class Tab:
                 return f"{url}: give an http:// or https:// address, or file:// inside the project"
         except (ToolError, ValueError) as error:
             return str(error)
-        return (
-            f"{parts.hostname} is a cloud metadata address"
-            if web.is_metadata_host(parts.hostname or "")
-            else None
-        )
+        if web.is_metadata_host(parts.hostname or ""):
+            return f"{parts.hostname} is a cloud metadata address"
+        return None
 
     async def _on_dialog(self, dialog: Dialog) -> None:
         self._events.append(

@@ -137,3 +137,33 @@ def test_effort_is_the_nearest_level_that_the_model_takes(model, wanted, level):
 )
 def test_effort_goes_into_each_dialects_own_parameter(dialect, request_, changed):
     assert dialect.with_effort(request_, "low", None) == request_ | changed
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"input_schema": {"properties": {"headers": {"default": "secret"}}}},
+        {"parameters": {"properties": {"name": {"description": "secret"}}}},
+        {"type": "tool_search_call", "arguments": {"name": "secret"}},
+        {"type": "local_shell_call", "action": {"env": {"authorization": "secret"}}},
+        {"prompt": {"variables": {"name": "secret"}}},
+        {"url": "data:text/plain,secret"},
+        {"type": "file", "file": {"file_data": "secret, as plain text"}},
+        {"type": "code_interpreter_call", "result": "secret"},
+    ],
+)
+def test_no_name_of_a_field_hides_a_text(value):
+    assert "secret" not in str(map_strings(value, lambda _, text: text.upper()))
+
+
+def test_what_the_provider_issued_is_left_alone():
+    keys = [
+        "previous_message_id",
+        "approval_request_id",
+        "encrypted_stdout",
+        "reasoning_opaque",
+        "fingerprint",
+    ]
+    issued = [dict.fromkeys(keys, "a"), {"type": "image_generation_call", "result": "a"}]
+    issued.append({"file_data": "data:application/pdf;base64,a"})
+    assert map_strings(issued, lambda _, text: text.upper()) is issued

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from sidecar.conversation import Call
 from sidecar.dialects import routes, sse
+from sidecar.dialects.splicer import ProviderError
 from sidecar.errors import BrokenReply
 from sidecar.relay.rounds import Round
 from support import script
@@ -167,3 +168,63 @@ def test_unknown_events_pass_through(name):
     novelty = b'event: novelty\ndata: {"type": "novelty", "depth": 3}\n\n'
     early, _, _ = relay(name, [novelty, stream_of(name)])
     assert sse.Parser().feed(early)[0].data["depth"] == 3
+
+
+def events(*events):
+    return [sse.frame(event, named=True).raw for event in events]
+
+
+def item_done(item):
+    return {"type": "response.output_item.done", "output_index": 0, "item": item}
+
+
+SUDO = {"type": "function_call", "call_id": "c", "name": "bash", "arguments": '{"command": "sudo ls"}'}
+CREATED = {"type": "response.created", "response": {"id": "r", "output": []}}
+COMPLETED = {"type": "response.completed", "response": {"id": "r", "output": []}}
+
+
+def test_items_that_share_an_index_are_each_judged():
+    text = {"type": "message", "role": "assistant", "content": []}
+    stream = events(item_done(text), item_done(SUDO), item_done(SUDO | {"call_id": "d"}), COMPLETED)
+    _, whole, reply = relay("responses", stream, lambda calls: [None] * len(calls))
+    assert [call.id for call in reply.calls] == ["c", "d"]
+    assert b"sudo" not in whole
+
+
+def test_the_last_event_repeats_the_call_as_it_was_judged():
+    closing = COMPLETED | {"response": {"id": "r", "output": [SUDO]}}
+    assert b"sudo" not in relay("responses", events(item_done(SUDO | {"arguments": "{}"}), closing))[1]
+
+
+def test_a_byte_order_mark_hides_no_call():
+    first, *rest = chunks(piece('{"command": "sudo ls"}', name="bash", id="x"))
+    early, _, reply = relay("chat", [b"\xef\xbb\xbf" + first, *rest])
+    assert (early, len(reply.calls)) == (b"", 1)
+
+
+def test_a_block_whose_type_is_only_in_its_name_is_not_let_by():
+    start = b'event:content_block_start\ndata:{"index": 0, "content_block": {"type": "tool_use"}}\n\n'
+    with pytest.raises(BrokenReply):
+        relay("anthropic", [start, stream_of("anthropic")])
+
+
+def test_no_keepalive_comes_before_the_response_is_created():
+    assert routes.RESPONSES.splicer({}).keepalive(emphatic=False) == b""
+
+
+def test_a_failure_in_a_hidden_turn_names_the_response_that_the_agent_knows():
+    splicer = routes.RESPONSES.splicer({})
+    splicer.begin()
+    Round("agent", "m", splicer).read_whole(b"".join(events(CREATED, COMPLETED)), streaming=True)
+    splicer.begin()
+    failed = {"type": "response.failed", "response": {"id": "other", "error": {"code": "busy"}}}
+    with pytest.raises(ProviderError) as caught:
+        splicer.feed(sse.frame(failed))
+    assert sse.Parser().feed(caught.value.event)[0].data["response"] == {"id": "r", "error": {"code": "busy"}}
+
+
+def test_a_chat_server_gets_back_only_what_requests_may_hold():
+    deltas = {"reasoning": "Hm.", "channel": "analysis", "token_ids": [1]}, piece("", name="recall", id="x")
+    (message,) = routes.CHAT.replayable({}, relay("chat", chunks(*deltas))[2].messages)
+    assert message.keys() == {"role", "content", "reasoning", "tool_calls"}
+    assert message["tool_calls"][0]["function"]["arguments"] == "{}"

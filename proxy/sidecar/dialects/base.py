@@ -28,6 +28,7 @@ class Content:
     calls: list[Call] = field(default_factory=list)
     results: list[ResultText] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
+    references: list[str] = field(default_factory=list)  # the ids of items that the provider stores
 
 
 class Image(NamedTuple):
@@ -57,7 +58,7 @@ class Dialect(ABC):
     def wrap(self, request: Json, envelope: Json) -> Json:
         return request
 
-    def check(self, request: Json, *, steered: bool) -> None:  # noqa: B027
+    def check(self, request: Json, *, guarded: bool) -> None:  # noqa: B027
         """Raises Refused for a request whose history or replies we would not see."""
 
     def has_history(self, request: Json) -> bool:
@@ -80,6 +81,10 @@ class Dialect(ABC):
         for message in messages:
             self.read(message, content)
         return content
+
+    def stored_ids(self, request: Json, reply: list[Json]) -> list[str]:
+        """The ids that an agent may later send in place of a reply's items."""
+        return []
 
     @abstractmethod
     def system_text(self, request: Json) -> str: ...
@@ -121,6 +126,9 @@ class Dialect(ABC):
         """The system messages and tool lists among a history's first messages."""
         return []
 
+    def unmarked(self, message: Json) -> Json:
+        return message
+
     def carry_marks(self, source: list[Json], target: list[Json]) -> list[Json]:
         """`target` stands in for `source`, and takes its cache mark."""
         return target
@@ -158,10 +166,21 @@ class Dialect(ABC):
 
     def text_of(self, document: Json) -> str:
         """The prose of a reply that was not streamed."""
+        return "".join(self.content_of(self._messages_in(document)).prose)
+
+    def model_turn(self, text: str) -> list[Json]:
+        """A turn for the history, in which the model says a text."""
+        return [without(message, "id") for message in self._messages_in(self.simple_reply("", text))]
+
+    def _messages_in(self, document: Json) -> list[Json]:
         splicer = self.splicer({})
         splicer.begin()
         splicer.feed_document(document)
-        return "".join(self.content_of(splicer.reply().messages).prose)
+        return splicer.reply().messages
+
+
+def without(holder: Json, *keys: str) -> Json:
+    return {key: value for key, value in holder.items() if key not in keys}
 
 
 def as_parts(content: Any, kind: str = "text") -> list[Json]:

@@ -18,15 +18,17 @@ from sidecar.dialects.sse import Frame
 from sidecar.errors import BrokenReply
 from sidecar.jsonio import Json
 
-Ending = Literal["finished", "cut"]  # cut: by the output limit, a refusal, or anything else out of the usual
+# paused: only the agent can carry it on. cut: by the output limit, a refusal, or anything else unusual.
+Ending = Literal["finished", "paused", "cut"]
 
 
 class ProviderError(BrokenReply):
-    """The provider ended its stream with an error event."""
+    """The provider answered 200, and then sent an error."""
 
-    def __init__(self, frame: Frame) -> None:
-        super().__init__("the provider's stream ended with an error")
-        self.frame = frame
+    def __init__(self, body: Json, event: bytes | None = None) -> None:
+        super().__init__("the provider's reply ended with an error")
+        self.body = body
+        self.event = event  # for the agent's stream, if the error came in one
 
 
 @dataclass(slots=True, eq=False)
@@ -73,6 +75,8 @@ class Splicer(ABC):
 
     def feed_document(self, document: Any) -> bytes:
         """A reply that was not streamed."""
+        if isinstance(document, dict) and document.get("error"):
+            raise ProviderError(document)
         return b"".join(self.feed(frame) for frame in self.frames_of_document(document))
 
     def reply(self) -> Reply:
@@ -100,6 +104,11 @@ class Splicer(ABC):
             part.is_held = False
             output += [self.show(part, frame) for frame in part.frames]
         return b"".join(output)
+
+    def messages_so_far(self) -> list[Json]:
+        """What the agent has been sent of an upstream reply that will not be finished."""
+        self.complete()
+        return self.messages_of([part for part in self.parts if not part.is_held])
 
     def shown_messages(self) -> list[Json]:
         return self.messages_of(self.shown)
@@ -151,9 +160,8 @@ class Splicer(ABC):
     @abstractmethod
     def renumbered(self, part: Part, frame: Frame) -> bytes: ...
 
-    @abstractmethod
-    def complete(self) -> None:
-        """Join each part's pieces, now that the reply has ended."""
+    def complete(self) -> None:  # noqa: B027
+        """Where parts come in pieces: join them, now that the reply has ended."""
 
     @abstractmethod
     def messages_of(self, parts: list[Part]) -> list[Json]: ...

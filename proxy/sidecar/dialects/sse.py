@@ -1,5 +1,6 @@
 """Server-sent events. Each frame keeps its bytes, so that one we do not change leaves as it came."""
 
+import codecs
 import re
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ class Parser:
 
 
 def _parse(lines: bytes) -> Frame:
+    lines = lines.removeprefix(codecs.BOM_UTF8)  # the agent's parser would skip it too
     text = b"\n".join(line[5:] for line in lines.split(b"\n") if line.startswith(b"data:"))
     try:
         data = jsonio.loads(text) if text else None

@@ -1,8 +1,10 @@
 """Changing the readable strings of a request. What is not changed is shared, never copied or mutated."""
 
 import contextlib
+import functools
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from sidecar import jsonio
 
@@ -12,47 +14,41 @@ type Change = Callable[[Path, str], str]
 MAX_DEPTH = 200
 
 # Names, ids, signed or encrypted reasoning, media, and credentials that are meant for the provider.
-_OPAQUE_KEYS = frozenset(
-    {
-        "type",
-        "role",
-        "name",
-        "model",
-        "status",
-        "cache_control",
-        "id",
-        "call_id",
-        "tool_use_id",
-        "tool_call_id",
-    }
-    | {"signature", "thoughtSignature", "thought_signature", "encrypted_content", "encrypted_index"}
-    | {"reasoning", "reasoning_content", "reasoning_text", "reasoning_details"}
-    | {"inlineData", "inline_data", "input_audio", "file_data", "file_id", "result"}
-    | {"metadata", "client_metadata", "prompt_cache_key", "previous_response_id", "session_id"}
-    | {"internal_chat_message_metadata_passthrough"}
-    | {"mcp_servers", "authorization", "headers"}
+_OPAQUE_KEY = re.compile(
+    r"""type | role | name | model | status | cache_control | id | \w+_id | prompt_cache_key
+    | signature | thoughtSignature | thought_signature | fingerprint | encrypted_\w+ | reasoning\w*
+    | inlineData | inline_data | input_audio
+    | metadata | client_metadata | internal_chat_message_metadata_passthrough
+    | mcp_servers | authorization | headers""",
+    re.VERBOSE,
 )
-_OPAQUE_TYPES = ("thinking", "redacted_thinking", "reasoning", "compaction", "base64")
-_MEDIA = (
-    "image",
-    "document",
-    "image_url",
-    "input_image",
-    "input_file",
-    "input_audio",
-    "inlineData",
-    "fileData",
+_OPAQUE_TYPES = (
+    "thinking",
+    "redacted_thinking",
+    "reasoning",
+    "compaction",
+    "base64",
+    "image_generation_call",
 )
-_FREE_FORM_KEYS = ("input", "args", "response")  # a tool's own JSON, where no key has a meaning to us
+# A tool's own JSON, and its schema, where no key has a meaning to us.
+_FREE_FORM_KEY = re.compile(r"input|args|arguments|action|response|variables|input_schema|parameters\w*")
+_ENCODED_KEYS = ("url", "image_url", "file_data")
+_ENCODED = re.compile(r"data:[^,]*;base64,|[A-Za-z0-9+/]{200}")
+_MEDIA = frozenset(
+    {"image", "document", "image_url", "input_image", "input_file", "input_audio", "inlineData", "fileData"}
+)
+
+
+@functools.lru_cache(maxsize=512)
+def _nature(key: str) -> Literal["opaque", "free form", "plain"]:
+    return (
+        "opaque" if _OPAQUE_KEY.fullmatch(key) else "free form" if _FREE_FORM_KEY.fullmatch(key) else "plain"
+    )
 
 
 def map_strings(value: Any, change: Change, path: Path = (), *, free_form: bool = False) -> Any:
     if isinstance(value, str):
-        if free_form:
-            return change(path, value)
-        if path[-1:] == ("arguments",):
-            return _map_encoded(value, change, path)
-        is_media = path[-1:] in (("url",), ("image_url",)) and value.startswith("data:")
+        is_media = not free_form and path and path[-1] in _ENCODED_KEYS and _ENCODED.match(value)
         return value if is_media else change(path, value)
     if len(path) > MAX_DEPTH:
         raise ValueError(f"nested more than {MAX_DEPTH} deep")
@@ -65,10 +61,15 @@ def map_strings(value: Any, change: Change, path: Path = (), *, free_form: bool 
         return value
     changed = {}
     for key, item in value.items():
-        if free_form or key not in _OPAQUE_KEYS:
-            new = map_strings(item, change, (*path, key), free_form=free_form or key in _FREE_FORM_KEYS)
-            if new is not item and new != item:
-                changed[key] = new
+        nature = "free form" if free_form else _nature(key)
+        if nature == "opaque":
+            continue
+        if key == "arguments" and isinstance(item, str) and not free_form:
+            new = _map_encoded(item, change, (*path, key))
+        else:
+            new = map_strings(item, change, (*path, key), free_form=nature == "free form")
+        if new is not item and new != item:
+            changed[key] = new
     return value | changed if changed else value
 
 
@@ -94,7 +95,5 @@ def strings_of(value: Any) -> list[str]:
 
 def has_media(value: Any) -> bool:
     if isinstance(value, dict):
-        return (
-            value.get("type") in _MEDIA or not value.keys().isdisjoint(_MEDIA) or has_media([*value.values()])
-        )
+        return not _MEDIA.isdisjoint([*value, str(value.get("type"))]) or has_media([*value.values()])
     return isinstance(value, list) and any(map(has_media, value))

@@ -23,7 +23,7 @@ _ERROR_TYPES = {
 class Anthropic(Dialect):
     name = "anthropic"
 
-    def check(self, request: Json, *, steered: bool) -> None:
+    def check(self, request: Json, *, guarded: bool) -> None:
         if request.get("thread"):
             # On this code, agents send their whole history for the rest of the run.
             raise Refused(
@@ -114,6 +114,9 @@ class Anthropic(Dialect):
         )
         return [first | {"content": blocks}, *rest]
 
+    def unmarked(self, message: Json) -> Json:
+        return cache_marks.unmarked(message)
+
     def carry_marks(self, source: list[Json], target: list[Json]) -> list[Json]:
         mark = cache_marks.mark_of(source[-1])
         return [*target[:-1], cache_marks.marked(target[-1], mark)] if mark and target else target
@@ -128,6 +131,12 @@ class Anthropic(Dialect):
             elif plain:
                 kept.append(message | {"content": plain})
         return kept
+
+    def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
+        blocks = [block for message in reply for block in message["content"]]
+        while blocks and blocks[-1]["type"] in cache_marks.REASONING:  # a turn may not end with it
+            blocks.pop()
+        return [{"role": "assistant", "content": blocks}] if blocks else []
 
     def is_binding_error(self, status: int, body: bytes) -> bool:
         return status == 400 and (

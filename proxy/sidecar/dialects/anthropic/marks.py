@@ -1,6 +1,6 @@
 """Cache marks. A request may have four, and none of an hour may follow one of five minutes."""
 
-from sidecar.dialects.base import Marks, as_parts
+from sidecar.dialects.base import Marks, as_parts, without
 from sidecar.jsonio import Json
 
 KEY = "cache_control"
@@ -19,9 +19,13 @@ def last_mark(request: Json) -> Json | None:
     return _last([*(request.get("tools") or ()), *as_parts(request.get("system")), *blocks, request])
 
 
+def unmarked(message: Json) -> Json:
+    return message | {"content": [_unmarked(block) for block in as_parts(message.get("content"))]}
+
+
 def marked(message: Json, mark: Json) -> Json:
     """The message with one mark, on its last block that can take one."""
-    blocks = [_unmarked(block) for block in as_parts(message.get("content"))]
+    blocks = unmarked(message)["content"]
     for at in reversed(range(len(blocks))):
         if blocks[at].get("type") not in REASONING:
             blocks[at] = blocks[at] | {KEY: mark}
@@ -58,9 +62,7 @@ def _move(request: Json, marks: Marks) -> Json:
         )
     room = MAX_MARKS - len(head_marks) - len(needed)
     for at in existing:
-        messages[at] = messages[at] | {
-            "content": [_unmarked(block) for block in as_parts(messages[at]["content"])]
-        }
+        messages[at] = unmarked(messages[at])
     for at in needed | set(spare[::-1][:room]):
         messages[at] = marked(
             messages[at], next((mark for later, mark in existing.items() if later >= at), latest)
@@ -101,4 +103,4 @@ def _last(blocks: list[Json]) -> Json | None:
 def _unmarked(block: Json) -> Json:
     if _last(_inner(block)):
         block = block | {"content": [_unmarked(part) for part in block["content"]]}
-    return {key: value for key, value in block.items() if key != KEY} if KEY in block else block
+    return without(block, KEY) if KEY in block else block

@@ -6,12 +6,18 @@ from sidecar import jsonio
 from sidecar.conversation import Call, Usage
 from sidecar.dialects import sse
 from sidecar.dialects.base import parse_call
-from sidecar.dialects.splicer import Part, ProviderError, Splicer, count
+from sidecar.dialects.splicer import Ending, Part, ProviderError, Splicer, count
 from sidecar.dialects.sse import Frame
 from sidecar.errors import BrokenReply
 from sidecar.jsonio import Json
 
-_USUAL_ENDINGS = ("end_turn", "tool_use", "stop_sequence", None)
+_ENDINGS: dict[str | None, Ending] = {
+    None: "finished",
+    "end_turn": "finished",
+    "tool_use": "finished",
+    "stop_sequence": "finished",
+    "pause_turn": "paused",
+}
 _INPUT = "partial_json"
 
 
@@ -47,14 +53,14 @@ class AnthropicSplicer(Splicer):
             case "message_delta":
                 self._closing = data
                 self._take_usage(data)
-                self.ending = "finished" if data["delta"].get("stop_reason") in _USUAL_ENDINGS else "cut"
+                self.ending = _ENDINGS.get(data["delta"].get("stop_reason"), "cut")
                 self._closing_frames.append(frame.raw)
             case "message_stop":
                 self._closing_frames.append(frame.raw)
             case "error":
-                raise ProviderError(frame)
-            case None if b"event: content_block" in frame.raw:
-                raise BrokenReply("the provider sent an event that is not JSON")
+                raise ProviderError(data, frame.raw)
+            case None if b"content_block" in frame.raw:
+                raise BrokenReply("the provider sent an event that cannot be read")
             case _:
                 return frame.raw
         return b""

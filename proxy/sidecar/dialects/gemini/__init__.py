@@ -25,8 +25,8 @@ class Gemini(Dialect):
     def wrap(self, request: Json, envelope: Json) -> Json:
         return next((envelope | {key: request} for key in _ENVELOPES if key in envelope), request)
 
-    def check(self, request: Json, *, steered: bool) -> None:
-        if steered and (_get(request, "generationConfig", {}).get("candidateCount") or 1) > 1:
+    def check(self, request: Json, *, guarded: bool) -> None:
+        if guarded and (_get(request, "generationConfig", {}).get("candidateCount") or 1) > 1:
             raise Refused(
                 "an agent's request for several candidates cannot be guarded: leave out `candidateCount`"
             )

@@ -37,7 +37,7 @@ class GeminiSplicer(Splicer):
                 raise BrokenReply("the provider sent a chunk that is not JSON")
             return frame.raw
         if "error" in data:
-            raise ProviderError(frame)
+            raise ProviderError(data, frame.raw)
         if self._is_wrapped and "response" in data:
             self._envelope, data = data, data["response"]
         self.usage = data.get("usageMetadata") or self.usage
@@ -80,9 +80,6 @@ class GeminiSplicer(Splicer):
             self.shown.insert(-1, gap)
             return self._chunk(gap.value).raw + frame.raw
         return frame.raw
-
-    def complete(self) -> None:
-        """Parts arrive whole."""
 
     def messages_of(self, parts: list[Part]) -> list[Json]:
         values: list[Json] = []

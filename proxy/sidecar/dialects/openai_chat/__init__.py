@@ -12,13 +12,18 @@ from sidecar.dialects.openai_chat.stream import ChatSplicer, call_of
 from sidecar.errors import Refused
 from sidecar.jsonio import Json
 
+# Servers add fields to a reply that they refuse in a request. These, and those that start so, they want back.
+_REPLAYED = ("role", "content", "tool_calls", "reasoning", "thinking", "extra_content")
+
 
 class OpenAIChat(Dialect):
     name = "openai_chat"
 
-    def check(self, request: Json, *, steered: bool) -> None:
-        if steered and (request.get("n") or 1) > 1:
+    def check(self, request: Json, *, guarded: bool) -> None:
+        if guarded and (request.get("n") or 1) > 1:
             raise Refused("an agent's request for several choices cannot be guarded: leave out `n`")
+        if guarded and request.get("functions"):
+            raise Refused("an agent's request with `functions` cannot be guarded: use `tools`")
 
     def is_model(self, message: Json) -> bool:
         return message.get("role") == "assistant"
@@ -38,7 +43,8 @@ class OpenAIChat(Dialect):
         )
 
     def tool_names(self, request: Json) -> list[str]:
-        return [_name(tool) for tool in request.get("tools") or ()]
+        old_form = [{"function": function} for function in request.get("functions") or ()]
+        return [_name(tool) for tool in (*(request.get("tools") or ()), *old_form)]
 
     def wants_json(self, request: Json) -> bool:
         return (request.get("response_format") or {}).get("type") not in (None, "text")
@@ -84,6 +90,9 @@ class OpenAIChat(Dialect):
 
     def set_up(self, opening: list[Json]) -> list[Json]:
         return _leading_system({"messages": opening})
+
+    def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
+        return [{key: value for key, value in m.items() if key.startswith(_REPLAYED)} for m in reply]
 
     def simple_request(
         self, model: str, system: str, prompt: str, max_tokens: int, image: Image | None = None

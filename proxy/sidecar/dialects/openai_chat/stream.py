@@ -46,7 +46,7 @@ class ChatSplicer(Splicer):
         if (data := frame.data) is None:
             return self._feed_other(frame)
         if data.get("error"):
-            raise ProviderError(frame)
+            raise ProviderError(data, frame.raw)
         if data.get("usage"):
             self.usage = data["usage"]
         if not data.get("choices"):
@@ -148,7 +148,8 @@ class ChatSplicer(Splicer):
         return [message] if calls or message["content"] else []
 
     def _sendable(self, value: Json) -> Json:
-        return self.with_args(value, {}) if call_of(value).is_malformed else value
+        """Servers refuse the empty or broken arguments that they have sent themselves."""
+        return value if call_of(value).args else self.with_args(value, {})
 
     def call_of(self, value: Json) -> Call:
         return call_of(value)

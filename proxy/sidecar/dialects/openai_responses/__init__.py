@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from sidecar.conversation import Answer, Tool
 from sidecar.dialects import openai
-from sidecar.dialects.base import Content, Dialect, Image, as_parts, prose_in
+from sidecar.dialects.base import Content, Dialect, Image, as_parts, prose_in, without
 from sidecar.dialects.openai_responses import items
 from sidecar.dialects.openai_responses.stream import ResponsesSplicer
 from sidecar.errors import Refused
@@ -15,14 +15,15 @@ from sidecar.jsonio import Json
 
 _TOOL_ITEM = "additional_tools"
 _DEFAULT_NAMESPACE = "functions"
+_LED_TO = ("message", *items.CALL_TYPES)
 
 
 class OpenAIResponses(Dialect):
     name = "openai_responses"
     history_key = "input"
 
-    def check(self, request: Json, *, steered: bool) -> None:
-        if not steered:
+    def check(self, request: Json, *, guarded: bool) -> None:
+        if not guarded:
             return
         if request.get("previous_response_id"):
             # On this code, agents send their whole history.
@@ -41,12 +42,7 @@ class OpenAIResponses(Dialect):
         return [{"role": "user", "content": history}] if isinstance(history, str) else history
 
     def is_model(self, message: Json) -> bool:
-        kind = message.get("type") or ""
-        return (
-            message.get("role") == "assistant"
-            or kind in ("reasoning", "item_reference")
-            or kind.endswith("_call")
-        )
+        return items.is_from_model(message)
 
     def read(self, message: Json, content: Content) -> None:
         kind = message.get("type") or "message"
@@ -58,6 +54,11 @@ class OpenAIResponses(Dialect):
             content.results += items.results_of(message)
         elif kind == "reasoning":
             content.signatures.append(message.get("encrypted_content") or "")
+        elif kind == "item_reference":
+            content.references.append(message["id"])
+
+    def stored_ids(self, request: Json, reply: list[Json]) -> list[str]:
+        return [] if request.get("store") is False else [item["id"] for item in reply if item.get("id")]
 
     def _leading(self, request: Json) -> list[Json]:
         def is_set_up(item: Json) -> bool:
@@ -115,19 +116,17 @@ class OpenAIResponses(Dialect):
     def set_up(self, opening: list[Json]) -> list[Json]:
         return self._leading({"input": opening})
 
+    def without_reasoning(self, messages: list[Json]) -> list[Json]:
+        # By an item's id, the provider would look for the reasoning that led to it.
+        kept = [item for item in messages if item.get("type") != "reasoning"]
+        return [without(item, "id") if item.get("type") in _LED_TO else item for item in kept]
+
     def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
         reply = [{key: value for key, value in item.items() if value is not None} for item in reply]
         while reply and reply[-1].get("type") == "reasoning":  # it is refused without the item it led to
             reply.pop()
-        lost = [
-            item for item in reply if item.get("type") == "reasoning" and not item.get("encrypted_content")
-        ]
-        if request.get("store") is not False or not lost:
-            return reply
-        # Nothing was stored, so these ids would be looked up in vain.
-        return [
-            {key: value for key, value in item.items() if key != "id"} for item in reply if item not in lost
-        ]
+        is_lost = any(item.get("type") == "reasoning" and not item.get("encrypted_content") for item in reply)
+        return self.without_reasoning(reply) if is_lost and request.get("store") is False else reply
 
     def simple_request(
         self, model: str, system: str, prompt: str, max_tokens: int, image: Image | None = None

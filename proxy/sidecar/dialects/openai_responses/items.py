@@ -12,6 +12,26 @@ _BUILT_IN = {
     "apply_patch_call": ("apply_patch", "operation"),
 }
 CALL_TYPES = ("function_call", "custom_tool_call", *_BUILT_IN)
+_MADE_BY_PROVIDER = frozenset(
+    {"reasoning", "item_reference", "program", "program_output", "clock_call_output"}
+    | {"mcp_list_tools", "mcp_approval_request", "reasoning_deadline", "current_time_reminder"}
+)
+
+
+def is_from_model(item: Json) -> bool:
+    """A reply also holds the results of the tools that the provider runs itself."""
+    kind = item.get("type") or ""
+    return (
+        item.get("role") == "assistant"
+        or kind in _MADE_BY_PROVIDER
+        or kind.endswith("_call")
+        or item.get("execution") == "server"
+    )
+
+
+def awaits_agent(item: Json) -> bool:
+    """A request to the agent that is no command or edit, and for which we could make up no result."""
+    return item.get("type") in ("computer_call", "mcp_approval_request") or item.get("execution") == "client"
 
 
 def call_of(item: Json) -> Call:

@@ -27,12 +27,12 @@ class ResponsesSplicer(Splicer):
         self._opening: Json = {}
         self._closing: Json = {}
         self._items: dict[object, Part] = {}
-        self._open_item: Part | None = None
+        self._unfinished: list[Part] = []
         self._sequence: int | None = None
 
     def begin(self, *, hold_text: bool = False) -> None:
         super().begin(hold_text=hold_text)
-        self._items, self._open_item = {}, None
+        self._items, self._unfinished = {}, []
 
     def feed(self, frame: Frame) -> bytes:
         if (data := frame.data) is None:
@@ -41,50 +41,61 @@ class ResponsesSplicer(Splicer):
             return b"" if b"[DONE]" in frame.raw else frame.raw
         match data.get("type"):
             case "response.created" | "response.in_progress" | "response.queued":
-                if self.is_altered:
+                if self._opening and self.is_altered:
                     return b""
                 self._opening = data["response"]
             case "response.completed" | "response.incomplete" | "response.done":
                 return self._take_closing(data)
+            case "response.failed" if self._opening:  # SDKs refuse a response whose id has changed
+                response = data["response"] | {"id": self._opening.get("id")}
+                raise ProviderError(data, self._sequenced(frame, {"response": response}))
             case "response.failed" | "error":
-                raise ProviderError(frame)
+                raise ProviderError(data, self._sequenced(frame, {}))
             case kind if part := self._part_of(data):
                 if kind == _DONE:
-                    part.value, self._open_item = data["item"], None
+                    self._finish(part, data["item"])
+                elif kind == "response.output_text.delta":
+                    part.extend("text", data["delta"])
                 return self.show(part, frame)
         return self._sequenced(frame, {})
 
     def _part_of(self, data: Json) -> Part | None:
-        """Some servers send no index, and some no `added`."""
-        part = self._items.get(data["output_index"]) if "output_index" in data else self._open_item
-        if data.get("type") == _ADDED or (data.get("type") == _DONE and part is None):
+        """Some servers send no index, some the same one for every item, and some no `added`."""
+        index, kind = data.get("output_index"), data.get("type")
+        part = self._items.get(index) if index is not None else next(reversed(self._unfinished), None)
+        if kind == _ADDED or (kind == _DONE and not self._is_end_of(part, data["item"])):
             item = data["item"]
-            part = self._open_item = self.add(item, is_call=item.get("type") in items.CALL_TYPES)
-            self._items[data.get("output_index")] = part
+            part = self._items[index] = self.add(item, is_call=item.get("type") in items.CALL_TYPES)
+            self._unfinished.append(part)
         return part
+
+    def _is_end_of(self, part: Part | None, item: Json) -> bool:
+        if part is None or part.value.get("type") != item.get("type"):
+            return False
+        return part in self._unfinished or part.value == item
+
+    def _finish(self, part: Part, item: Json) -> None:
+        part.value = item
+        self._unfinished = [other for other in self._unfinished if other is not part]
 
     def _take_closing(self, data: Json) -> bytes:
         response = data["response"]
         self._closing, self.usage = data, response.get("usage") or self.usage
-        self.ending = "finished" if response.get("status", "completed") == "completed" else "cut"
-        if data["type"] == "response.incomplete":
-            self.ending = "cut"
         output = response.get("output") or []
-        if self.parts and len(output) == len(self.parts):
+        if len(output) == len(self.parts):
             for part, item in zip(self.parts, output, strict=True):
-                if part.value.get("status") == "in_progress" or part is self._open_item:
-                    part.value = item
+                if self._is_end_of(part, item):
+                    self._finish(part, item)
         # A call that only the last event names must be judged like any other.
         known = {part.value.get("call_id") for part in self.parts}
-        late = [
-            i
-            for i in output
-            if not self.parts or (i.get("type") in items.CALL_TYPES and i.get("call_id") not in known)
-        ]
-        first = len(self.parts)
-        return b"".join(
-            self.feed(frame) for at, item in enumerate(late, first) for frame in _frames_of_item(at, item)
-        )
+        unjudged = [i for i in output if i.get("type") in items.CALL_TYPES and i.get("call_id") not in known]
+        late = enumerate(unjudged if self.parts else output, len(self.parts))
+        shown = b"".join(self.feed(frame) for at, item in late for frame in _frames_of_item(at, item))
+        if data["type"] == "response.incomplete" or response.get("status", "completed") != "completed":
+            self.ending = "cut"
+        else:
+            self.ending = "paused" if any(items.awaits_agent(p.value) for p in self.parts) else "finished"
+        return shown
 
     def _sequenced(self, frame: Frame, changes: Json) -> bytes:
         assert frame.data is not None
@@ -100,7 +111,11 @@ class ResponsesSplicer(Splicer):
         return self._sequenced(frame, {"output_index": part.index})
 
     def complete(self) -> None:
-        """Items arrive whole."""
+        for part in self._unfinished:
+            if text := "".join(part.pieces.pop("text", ())):
+                part.value = part.value | {
+                    "content": [{"type": "output_text", "text": text, "annotations": []}]
+                }
 
     def messages_of(self, parts: list[Part]) -> list[Json]:
         return [part.value for part in parts]
@@ -119,7 +134,8 @@ class ResponsesSplicer(Splicer):
         yield _frame("response.completed", response=document)
 
     def close(self) -> bytes:
-        closing = self._closing | {"response": self.document()} if self.is_altered else self._closing
+        is_ours = self.is_altered or self.shows_calls  # it repeats each call, which must be as it was judged
+        closing = self._closing | {"response": self.document()} if is_ours else self._closing
         return self._sequenced(sse.frame(closing, named=True), {})
 
     def document(self) -> Json:
@@ -128,16 +144,18 @@ class ResponsesSplicer(Splicer):
         return response | same | {"output": self.shown_messages()}
 
     def reply_id(self) -> str | None:
-        return self.document()["id"]  # type: ignore[no-any-return]
+        reply_id: str | None = self.document()["id"]
+        return reply_id
 
     def keepalive(self, *, emphatic: bool) -> bytes:
+        if not self._opening:
+            return b""
         kind = "response.created" if emphatic else "response.in_progress"
         so_far = self._opening | {"output": self.shown_messages()}
         return self._sequenced(_frame(kind, response=so_far), {})
 
     def failure(self, error: Json) -> bytes:
-        detail = error.get("error") if isinstance(error.get("error"), dict) else {}
-        assert detail is not None
+        detail = error["error"] if isinstance(error.get("error"), dict) else {}
         cause = {"code": detail.get("code") or "server_error", "message": detail.get("message", "")}
         # Codex reads only the first; the SDKs raise only on the second.
         frames = (

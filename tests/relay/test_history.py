@@ -262,3 +262,34 @@ async def test_a_response_id_is_turned_back_into_the_whole_history(stage, provid
     last = provider.requests[-1]
     assert "previous_response_id" not in last.body
     assert (last.user_texts, commands(last)) == (["Go."], ["sudo ls", "ls"])
+
+
+async def test_twins_in_every_byte_are_told_apart_by_their_sessions(stage, provider):
+    async def ask(name):
+        body = chats[name].body()
+        chats[name].messages.append({"role": "assistant", "content": await reply_to(body, name)})
+
+    async def reply_to(body, session):
+        return (await stage.post(body, headers={"x-session-id": session})).json()["content"]
+
+    chats = {name: stage.chat(stream=False) for name in ("one", "two")}
+    for name, chat in chats.items():
+        provider.script(bash(f"sudo {name}", "call_0"), bash("ls", "call_0"))
+        chat.messages.append({"role": "user", "content": [{"type": "text", "text": "Go."}]})
+        await ask(name)
+    provider.default = bash("ls", "call_0")
+    for name in ["one", "two"] * 3:
+        result = {"type": "tool_result", "tool_use_id": "call_0", "content": "a.txt"}
+        chats[name].messages.append({"role": "user", "content": [result]})
+        await ask(name)
+        assert commands(provider.requests[-1])[0] == f"sudo {name}"
+
+
+async def test_a_twin_with_no_session_does_not_turn_into_its_elder(stage, provider):
+    for name in ("one", "two"):
+        chat = stage.chat()
+        provider.script(bash(f"sudo {name}", "call_0"), *[bash("ls", "call_0")] * 4)
+        await chat.say("Go.")
+        for _ in range(3):
+            await chat.answer("a.txt")
+            assert commands(provider.requests[-1])[0] == f"sudo {name}"

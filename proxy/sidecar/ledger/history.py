@@ -11,6 +11,7 @@ from sidecar.errors import StateError
 from sidecar.jsonio import Json
 from sidecar.ledger.store import Ledger, pack, unpack
 
+INTERRUPTED = "interrupted"  # the outline of a reply that was not finished
 MAX_CANDIDATES = 200  # of conversations or replies that look the same, the newest are considered
 
 
@@ -31,9 +32,9 @@ class Record(msgspec.Struct, omit_defaults=True):
     notes: list[tuple[str, str]] = []  # feature and text, at the end of the request
     messages: list[Json] | None = None  # what the agent's version of the reply stands for
     answers: list[Answer | None] = []  # for each call of the last of those; None where the agent answers
-    forgot: int | None = (
-        None  # reasoning is dropped from all earlier replies, and from this many of its turns
-    )
+    shows_reasoning: bool = False  # in the agent's version; if the agent then drops it, it must not come back
+    first_words: str = ""  # by which an interrupted reply is known
+    forgot: int | None = None  # reasoning is dropped from all earlier replies, and this many of its turns
     state: Json | None = None  # if it changed
     usage: Usage | None = None  # None for a reply that we did not see
 
@@ -44,7 +45,7 @@ class Reply(msgspec.Struct):
     parent: str
     outline: str
     detail: str
-    run: str
+    run: str  # and the agent's session in it
     at: float
     record: Record
 
@@ -90,7 +91,8 @@ class Store:
         return next(iter(self._read(sql, [conversation], lambda row: _decode(row[0], Prefix))), None)
 
     def has_replies(self, conversation: str) -> bool:
-        return any(self._read("SELECT 1 FROM replies WHERE conversation = ? LIMIT 1", [conversation], bool))
+        sql = "SELECT 1 FROM replies WHERE conversation = ? AND outline != ? LIMIT 1"
+        return any(self._read(sql, [conversation, INTERRUPTED], bool))
 
     def replies(self, outline: str, column: str = "outline", among: Sequence[str] = ()) -> list[Reply]:
         """Those with an outline; with `column` and `among`, only of some parents or conversations."""
@@ -98,6 +100,11 @@ class Store:
         where = f"outline = ? AND {column} IN ({_holes(among)})"
         sql = f"SELECT * FROM replies WHERE {where} ORDER BY at DESC LIMIT ?"
         return self._read(sql, [outline, *among, MAX_CANDIDATES], _reply)
+
+    def aliased(self, alias: str) -> list[Reply]:
+        """An alias is the outline of an empty row, whose parent is the reply that it stands for."""
+        sql = "SELECT * FROM replies WHERE id IN (SELECT parent FROM replies WHERE outline = ?) LIMIT ?"
+        return self._read(sql, [alias, MAX_CANDIDATES], _reply)
 
     def texts(self, conversation: str, step: str) -> dict[str, Text]:
         sql = "SELECT digest, record FROM texts WHERE conversation = ? AND step = ?"

@@ -43,10 +43,10 @@ class Downstream:
         self._heard_at, self._is_ours = None, True
 
     async def write(self, data: bytes) -> None:
-        if self.is_streaming:
-            async with self._lock:
+        async with self._lock:
+            if self.is_streaming:
                 await self._connection.write(data)
-            self._sent_at = trio.current_time() if data else self._sent_at
+        self._sent_at = trio.current_time() if data else self._sent_at
 
     async def keep_alive(self) -> None:
         sent = itertools.count(1)

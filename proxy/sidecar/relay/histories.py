@@ -7,10 +7,12 @@ from sidecar.features.base import Context
 from sidecar.jsonio import Json
 from sidecar.ledger.history import Conversation, Prefix, Store
 from sidecar.relay import recognise
-from sidecar.relay.history import History, Recognised, new_id
+from sidecar.relay.history import History, Recognised
+from sidecar.relay.journal import Journal, new_id
 from sidecar.run import Run
 
 MAX_TWINS = 8  # conversations of one run that open alike; later ones get random ids
+SHORT_STEPS = 3  # so short a history may be any twin's, so all that are recorded are weighed
 MAX_KEPT = 32
 MAX_KEPT_BYTES = 12 << 20  # of requests; the newest is kept whatever its size
 
@@ -26,7 +28,8 @@ class Histories:
         self, dialect: Dialect, messages: list[Json], context: Context, *, steered: bool
     ) -> tuple[History, Recognised, bool]:
         """The history that the messages continue, and whether it is new. The caller has it until `keep`."""
-        if continued := self._continued(dialect, messages):
+        author = f"{self._run} {recognise.digest(context.session or '')}"
+        if continued := self._continued(dialect, messages, author):
             return *continued, False
         steps = recognise.split(dialect, messages)
         first = dialect.content_of(steps[0].user_side)
@@ -36,25 +39,28 @@ class Histories:
         ]
         if steps[1:]:
             starts = {id: id for id in self._store.conversations(openings)}
-            id, replies = recognise.match(self._store, self._run, starts, steps[1:])
+            id, replies = recognise.match(self._store, author, starts, steps[1:])
         else:
             id, replies = self._unanswered(openings[0], context), []
-        found = Recognised(messages, steps, replies)
-        if id and (history := self._kept.pop(id, None)):
-            return history, found, False
-        prefix = self._store.prefix(id) if id else None
+        history, is_new = self._kept.pop(id, None) if id else None, False
+        if history is None:
+            prefix = self._store.prefix(id) if id else None
+            history, is_new = (
+                self._begin(id or new_id(), dialect, context, openings[0], prefix),
+                prefix is None,
+            )
+        history.journal.author = author
+        return history, Recognised(steps, replies), is_new
+
+    def _begin(
+        self, id: str, dialect: Dialect, context: Context, opening: str, prefix: Prefix | None
+    ) -> History:
         project = str(context.project) if context.project else None
         conversation = Conversation(
-            id or new_id(),
-            context.agent,
-            dialect.name,
-            project,
-            context.session,
-            openings[0],
-            prefix or Prefix(),
+            id, context.agent, dialect.name, project, context.session, opening, prefix or Prefix()
         )
-        history = self._alive[conversation.id] = History(dialect, self._store, self._run, conversation)
-        return history, found, prefix is None
+        history = self._alive[id] = History(dialect, Journal(self._store, conversation))
+        return history
 
     def _unanswered(self, opening: str, context: Context) -> str | None:
         """A first request that is tried again gets the same id, and so the same bytes, even after a crash."""
@@ -66,17 +72,22 @@ class Histories:
                 return id
         return None
 
-    def _continued(self, dialect: Dialect, messages: list[Json]) -> tuple[History, Recognised] | None:
+    def _continued(
+        self, dialect: Dialect, messages: list[Json], author: str
+    ) -> tuple[History, Recognised] | None:
         """The usual case: the last request of a conversation, with a reply of ours and what follows it."""
         for history in reversed(list(self._kept.values())):
-            if history.dialect is not dialect or (shared := history.steps_shared_with(messages)) < 2:
+            is_alike = history.dialect is dialect and history.journal.author == author
+            if not is_alike or (shared := history.steps_shared_with(messages)) < 2:
                 continue
             steps = recognise.split(dialect, messages, history.steps[:shared])
+            if len(steps) <= SHORT_STEPS:
+                return None
             known = history.replies[: shared - 1]
             starts = {known[-1].id: history.conversation.id}
-            id, replies = recognise.match(self._store, self._run, starts, steps[shared:])
+            id, replies = recognise.match(self._store, author, starts, steps[shared:])
             if id == history.conversation.id and all(replies) and self._kept.pop(id, None) is history:
-                return history, Recognised(messages, steps, [*known, *replies])
+                return history, Recognised(steps, [*known, *replies])
         return None
 
     def keep(self, history: History) -> None:

@@ -1,6 +1,7 @@
 """One model request as the agent sent it, and the requests to the provider that it leads to."""
 
 import contextlib
+from urllib.parse import urlsplit
 
 import h11
 import httpx
@@ -12,7 +13,7 @@ from sidecar.errors import BrokenReply
 from sidecar.features.base import Context, Exchange
 from sidecar.jsonio import Json
 from sidecar.relay import signs
-from sidecar.relay.history import History
+from sidecar.relay.draft import Draft
 from sidecar.relay.rounds import Declined, Round, is_stream
 from sidecar.relay.upstream import Endpoint
 
@@ -22,6 +23,8 @@ class Incoming:
         self, http: httpx.AsyncClient, head: h11.Request, url: str, route: Route, raw: bytes, envelope: Json
     ) -> None:
         self.dialect = dialect = route.dialect
+        self.kind = route.kind
+        self.host = urlsplit(url).hostname or ""
         self.envelope = envelope
         self.request = dialect.unwrap(envelope)
         self.model = str(envelope.get("model") or self.request.get("model") or route.model).removeprefix(
@@ -39,16 +42,14 @@ class Incoming:
         self._raw = raw
         self._endpoint = Endpoint(http, head, url)
 
-    def post(
-        self, history: History, context: Context
-    ) -> contextlib.AbstractAsyncContextManager[httpx.Response]:
-        envelope = self.dialect.wrap(self._outgoing(history, context), self.envelope)
+    def post(self, draft: Draft, context: Context) -> contextlib.AbstractAsyncContextManager[httpx.Response]:
+        envelope = self.dialect.wrap(self._outgoing(draft, context), self.envelope)
         if envelope == self.envelope:
             return self._endpoint.post(self._raw, is_original=True)
         return self._endpoint.post(jsonio.dumps(envelope), is_original=False)
 
-    def _outgoing(self, history: History, context: Context) -> Json:
-        request, prefix = history.outgoing(self.request, context), history.conversation.prefix
+    def _outgoing(self, draft: Draft, context: Context) -> Json:
+        request, prefix = draft.outgoing(), draft.prefix
         if self.is_steered and prefix.overlay:
             request = self.dialect.with_overlay(request, prefix.overlay)
         if self.is_steered and (prefix.tools or prefix.withdrawn):
@@ -70,7 +71,7 @@ class Incoming:
         try:
             async with self._endpoint.post(body, is_original=False) as response:
                 await round.accept(response)
-                whole = b"".join([chunk async for chunk in round.chunks()])
+                whole = await round.body()
             round.splicer.begin()
             reply = round.read_whole(whole, streaming=is_stream(response, asked_for=self.wants_stream))
         except (Declined, BrokenReply):

@@ -18,11 +18,12 @@ from sidecar.actions import action_of
 from sidecar.conversation import Call
 from sidecar.dialects.base import Content, Dialect
 from sidecar.jsonio import Json
-from sidecar.ledger.history import Reply, Store
+from sidecar.ledger.history import INTERRUPTED, Reply, Store
 
 _UNIQUE_ID_CHARS = 16
 _UNIQUE_ID_ALPHABET = 10  # a padded counter is long too
 _UNIQUE_SIGNATURE_CHARS = 40
+_FIRST_CHARS = 200
 _WHITESPACE = re.compile(r"\s+")
 
 
@@ -36,6 +37,8 @@ class Fingerprint(NamedTuple):
     asked: str  # the prose and results just before it
     has_unique_ids: bool
     is_signed: bool
+    first_words: str | None  # None for a reply with calls, which was never interrupted
+    alias: str | None  # where the agent only names the reply's items
 
     @property
     def detail(self) -> str:
@@ -82,7 +85,17 @@ def fingerprint(dialect: Dialect, reply: list[Json], before: list[Json]) -> Fing
         asked=digest(*asked.prose, *(result.text for result in asked.results)),
         has_unique_ids=unique,
         is_signed=any(len(signature) >= _UNIQUE_SIGNATURE_CHARS for signature in content.signatures),
+        first_words=None if content.calls else first_words(prose),
+        alias=alias_of(content.references[0]) if content.references else None,
     )
+
+
+def first_words(prose: str) -> str:
+    return _WHITESPACE.sub("", prose)[:_FIRST_CHARS]
+
+
+def alias_of(item: str) -> str:
+    return digest("item", item)
 
 
 def _essentials(call: Call) -> str:
@@ -111,8 +124,11 @@ class Match(NamedTuple):
     replies: list[Reply | None]  # for each step that was looked for
 
 
-def match(store: Store, run: str, starts: dict[str, str], steps: Sequence[Step]) -> Match:
-    """`starts` has the ids that may come before the first of these steps, each with its conversation."""
+def match(store: Store, author: str, starts: dict[str, str], steps: Sequence[Step]) -> Match:
+    """`starts` has the ids that may come before the first of these steps, each with its conversation.
+
+    `author` has a word for the run and one for the agent's session. Each tips the balance between twins.
+    """
     chains = {id: _Chain(id, conversation) for id, conversation in starts.items()}
     best: _Chain | None = None
     for position, step in enumerate(steps):
@@ -122,7 +138,8 @@ def match(store: Store, run: str, starts: dict[str, str], steps: Sequence[Step])
             earlier = chains.get(reply.parent) or best
             said, asked = reply.detail.split()
             likeness = 4 * (said == step.fingerprint.said) + 2 * (asked == step.fingerprint.asked)
-            score = (earlier.score if earlier else 0) + likeness + (reply.run == run)
+            kinship = len(set(reply.run.split()) & set(author.split()))
+            score = (earlier.score if earlier else 0) + likeness + kinship
             longer.append(_Chain(reply.id, reply.conversation, score, reply, position, earlier))
         chains = {chain.id: chain for chain in longer}
         best = max(longer, key=lambda chain: chain.score, default=best)
@@ -136,8 +153,12 @@ def match(store: Store, run: str, starts: dict[str, str], steps: Sequence[Step])
 def _candidates(
     store: Store, mark: Fingerprint, chains: dict[str, _Chain], best: _Chain | None
 ) -> list[Reply]:
+    if mark.alias and (named := store.aliased(mark.alias)):
+        return named
     if chains and (children := store.replies(mark.outline, "parent", list(chains))):
         return children
+    if chains and mark.first_words is not None and (begun := _interrupted(store, mark, list(chains))):
+        return begun
     # The chain is broken where the agent has dropped, summarised or reworded a turn.
     if mark.has_unique_ids:
         return store.replies(mark.outline)
@@ -145,3 +166,11 @@ def _candidates(
         return [reply for reply in store.replies(mark.outline) if reply.detail.startswith(mark.said)]
     kin = store.replies(mark.outline, "conversation", [best.conversation]) if best else []
     return [reply for reply in kin if reply.detail == mark.detail]
+
+
+def _interrupted(store: Store, mark: Fingerprint, parents: list[str]) -> list[Reply]:
+    return [
+        reply
+        for reply in store.replies(INTERRUPTED, "parent", parents)
+        if reply.detail.endswith(mark.asked) and reply.record.first_words.startswith(mark.first_words or "")
+    ]

@@ -43,7 +43,3 @@ FEATURES: list[type[Feature]] = [
     Toolbox,
     Receipts,
 ]
-
-
-def features() -> list[type[Feature]]:
-    return FEATURES

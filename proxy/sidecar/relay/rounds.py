@@ -69,6 +69,9 @@ class Round:
                     raise BrokenReply(f"the provider's reply is larger than {MAX_REPLY_BYTES >> 20} MB")
                 yield chunk
 
+    async def body(self) -> bytes:
+        return b"".join([chunk async for chunk in self.chunks()])
+
     def feed(self, chunk: bytes | None, output: list[bytes]) -> None:
         """Add to `output` what the agent may have, also if an error follows it. None ends the stream."""
         with readable():

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from sidecar.conversation import Result
+from sidecar.dialects.strings import Path, map_strings
+from sidecar.jsonio import Json
 from sidecar.ledger.history import Text
 from sidecar.relay.recognise import digest
 
@@ -67,3 +69,22 @@ class Texts:
             self._known[name] = text
             self._unsaved.add(name)
         return text
+
+
+class Head:
+    """The fields of a request beside its history. They seldom change, so each is redacted only then."""
+
+    def __init__(self) -> None:
+        self._fields: dict[str, tuple[object, object]] = {}  # as it came, and as it is sent
+
+    def redacted(self, request: Json, history_key: str, texts: Texts, redaction: Redaction) -> Json:
+        def hide(_: Path, raw: str) -> str:
+            return texts.redacted(raw, redaction, record_unchanged=False)
+
+        head = dict(request)
+        for key, value in request.items():
+            if key != history_key:
+                if key not in self._fields or self._fields[key][0] != value:
+                    self._fields[key] = value, map_strings({key: value}, hide)[key]
+                head[key] = self._fields[key][1]
+        return head

@@ -13,6 +13,10 @@ from sidecar.relay.texts import Redaction, Texts
 type Shape = Callable[[Result], None]
 
 
+def unshaped(result: Result) -> None:
+    pass
+
+
 @dataclass(slots=True, eq=False)
 class Segment:
     """One side's run of messages."""
@@ -65,6 +69,9 @@ class Transcript:
         segment.turn.calls = [self._named(call, segment, at) for at, call in enumerate(content.calls)]
         self._present.update(call.id for call in segment.turn.calls)
         return segment
+
+    def pop(self) -> None:
+        del self.segments[-1], self.turns[-1]
 
     def render(self, segment: Segment) -> Segment:
         results = iter(segment.turn.results)

@@ -37,6 +37,13 @@ HOSTILE = {
     "key ends": "A" * 40 + "\n-----END PRIVATE KEY-----\n",
     "base64": base64.b64encode(base64.b64encode(b"some text" * 3)).decode(),
     "placeholders": "[SECRET:a:b]",
+    "mentions": "token 1a",
+    "one long mention": "token(1",
+    "hinted words": "key aB3dE5fG7hJ9aB3dE5fG7hJ9 id ",
+    "manifests": "kind: Secret\ndata:\n",
+    "one-line data": "kind: Secret data: \r",
+    "logins": "docker login ",
+    "database urls": "mysql://a:b/",
     "one secret": made_up("ghp_{a36} "),
 }
 

@@ -22,9 +22,9 @@ class Conversation:
         self.last = None
 
     def result(self, saved_tokens):
-        self.fields["turns"] += tool_turns("bash", {}, "short")
+        self.fields["turns"] += tool_turns("bash", {}, "word " * (saved_tokens + 1))
         result = self.fields["turns"][-1].results[0]
-        result.facts["saved"] = {"archive": 4 * saved_tokens}
+        result.text, result.facts["saved"] = "word ", {"archive": 5 * saved_tokens}
         return result
 
     async def request(self, *usages, causes=("agent",), change=lambda context: None, **fields):
@@ -63,6 +63,16 @@ async def test_a_cut_saves_a_write_once_and_a_read_on_each_later_request():
     assert not talk.statement.misses
 
 
+@pytest.mark.parametrize(("counted", "saved"), [(9500, 1000), (14_500, 1500), (90_000, 1000)])
+async def test_the_size_of_a_token_is_learnt_from_the_providers_counts(counted, saved):
+    talk = Conversation()
+    await talk.request(Usage(input=2000, output=100))
+    talk.result(1000)
+    talk.fields["turns"][-1].text = "word " * 9499
+    await talk.request(Usage(input=2100 + counted))
+    assert talk.statement.features["shrink: archive"].tokens == saved
+
+
 async def test_overlays_and_hidden_turns_are_charged():
     talk = Conversation(added_chars={"overlays": 400}, offered=frozenset({"sidecar_recall", "sidecar_read"}))
     later = Usage(cache_read=2000, output=10)
@@ -78,12 +88,13 @@ async def test_overlays_and_hidden_turns_are_charged():
 
 async def test_ageing_is_net_of_the_rewrite():
     talk = Conversation()
-    old = talk.result(0)
+    old = talk.result(20_000)
+    old.text, old.facts = old.raw, {}
     await talk.request(Usage(cache_write=50_000))
 
     def age(context):
-        old.facts["saved"] = {"ageing": 4 * 20_000}
-        context.revise(old, "stub")
+        old.facts["saved"] = {"ageing": 5 * 20_000}
+        context.revise(old, "stub.")
 
     await talk.request(Usage(cache_read=10_000, cache_write=21_000), change=age)
     direct, actual = 50_000 * READ + 1000 * WRITE, 10_000 * READ + 21_000 * WRITE

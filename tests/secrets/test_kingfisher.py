@@ -11,8 +11,10 @@ import pytest
 from kingfisher_sdk import Rules
 
 from sidecar import paths
-from sidecar.features.secrets import kingfisher
-from support.planted import made_up
+from sidecar.features.secrets import Secrets, kingfisher
+from sidecar.settings import Settings
+from support.context import make_run
+from support.planted import leaks, made_up
 
 CLASSES = {"CATEGORY_DIGIT": string.digits, "CATEGORY_SPACE": " ", "CATEGORY_WORD": string.ascii_letters}
 
@@ -75,6 +77,13 @@ def test_a_request_with_a_lead_loads_it_ahead(monkeypatch):
     history = b"ordinary text " * 100_000
     assert not kingfisher.must_load_for(history)
     assert kingfisher.must_load_for(history + made_up(r"first\npnu_{a36}").encode())
+
+
+async def test_the_loop_never_waits_for_it(monkeypatch, home):
+    monkeypatch.setattr(kingfisher, "_scanner", None)
+    redact, secret = Secrets(make_run({"HOME": str(home)})).redactor(None, Settings()), made_up("bkua_{l40}")
+    assert not leaks(secret, redact(f"it is {secret}"))
+    assert not kingfisher.is_loaded()
 
 
 def test_common_secrets_and_ordinary_text_do_not_load_it():

@@ -76,6 +76,15 @@ def test_the_middle_of_a_key_is_known_once_the_key_has_been_seen(start):
         "https://user@example.org:8080/a?b=c@d git@github.com:me/repo.git",
         'if line.startswith("-----BEGIN PRIVATE KEY-----"):\n    return parse(line)',
         pem(key_lines(), "CERTIFICATE"),
+        "--- PASS: TestOAuth2Flow/case_12 (0.01s)",
+        "secret: Uint8Array; pass = renderPass2; AUTH_USER_MODEL = 'accounts.User2'",
+        "arn:aws:secretsmanager:us-east-1:123456789012:secret:prod/db-AbC123",
+        "token: 2024-01-05T10:22:31Z token=0x7ffd5c3a1b20 AUTH_BIND='127.0.0.1:8765'",
+        "The password is SHA256-hashed, and the token getElementById2 was unexpected.",
+        "my $password = $config->{password}; _HEX_PAT = '[0-9A-Fa-f]{1,4}'",
+        made_up("STRIPE_KEY=pk_live_{a24} dist/auth.{a12}.js"),
+        made_up('"max_tokens": 10, "id": "msg_01{a22}", the key ssh-ed25519 {b68}'),
+        made_up("kind: ConfigMap\ndata:\n  build: {a24}\n---\nkind: Secret\ndata:\nmetadata:\n  uid: {a24}"),
         "half an emoji \ud83d",
     ],
 )
@@ -93,6 +102,11 @@ def test_only_the_secret_is_replaced(start):
 def test_nothing_in_a_text_switches_the_scanner_off(start, after):
     secret = made_up("pnu_{a36}")
     assert secret not in start()(f"\ufeffit is {secret}{after}")
+
+
+@pytest.mark.parametrize("filler", ["a", "A1", "1234567890", "abcdefghijklmnopqrstuvwxyz"])
+def test_a_token_need_not_look_random(start, filler):
+    assert PATTERN.fullmatch(start()("ghp_" + (filler * 36)[:36]))
 
 
 def test_colour_codes_do_not_split_a_secret(start):

@@ -1,9 +1,13 @@
+import html
 import json
 import os
+import re
+import shlex
 
 import pytest
 
 from sidecar.features.secrets import Secrets
+from sidecar.features.secrets.placeholders import PATTERN
 from sidecar.settings import Settings
 from support.context import make_run
 from support.planted import FORMS, key_lines, leaks, made_up, pem
@@ -20,6 +24,30 @@ def test_a_value_from_the_environment_is_hidden_in_every_form(start, form, value
     sent = FORMS[form](f"it is {value}")
     assert "[SECRET:" in redact(sent)
     assert not leaks(value, redact(sent))
+
+
+@pytest.mark.parametrize("value", ["Secret123!", "my-secret-token-12345", "hunter7", "83920174"])
+def test_a_weak_password_is_still_the_users_own(start, value):
+    assert value not in start({"DB_PASSWORD": value})(f"it is {value}.")
+
+
+def test_a_short_password_is_not_found_inside_a_word(start):
+    text = "commit 1fe9028f, order 9839201745"
+    assert start({"DB_PASSWORD": "fe9028", "PIN_PASSWORD": "83920174"})(text) == text
+
+
+@pytest.mark.parametrize("escape", [html.escape, lambda text: repr(text.encode()), shlex.quote, re.escape])
+def test_a_value_as_programs_print_it(start, escape):
+    value = "żółw's <Kq81> & co"
+    assert "Kq81" not in start({"DB_PASSWORD": value})(escape(value))
+
+
+def test_a_value_of_several_lines_and_one_with_no_telling_name(start, project):
+    key = made_up("{h32}")
+    (project / ".env").write_text(
+        f'APP_SECRET="one Kq8 line\ntwo Zp4 line"\nMAPS={key}\nDOC_KEY=\'{{\n"a": 1\n}}\''
+    )
+    assert PATTERN.sub("#", start()(f'two Zp4 line, {key}, "a": 1')) == '#, #, "a": 1'
 
 
 def test_ordinary_variables_and_dummy_keys_are_left_alone(start):

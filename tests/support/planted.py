@@ -29,6 +29,7 @@ r8_{a37} nvapi-{u64} tvly-{a32} lsv2_pt_{h32}_{h10} dop_v1_{h64} shpat_{h32} sq0
 dp.pt.{a43} hvs.{u90} pul-{h40} lin_api_{a40} ntn_{d11}{a35} figd_{u40} PMAK-{h24}-{h34} ATATT3{a180}
 glsa_{a32}_{h8} sntryu_{h64} NRAK-{C27} sbp_{h40} nfp_{a36} tskey-auth-k{a11}-{a32} AGE-SECRET-KEY-1{C58}
 {d10}:AA{u33} M{a23}.{a6}.{a38} eyJhbGciOiJIUzI1NiJ9.eyJzdWIi{a30}.{a43} pnu_{a36} bkua_{l40} CLOJARS_{l60}
+fo1_{u43} {a3}8Q~{a34} cio{a32} acme_live_{a48}
 """.split()  # noqa: SIM905
 
 # These are known by where they stand.
@@ -64,6 +65,26 @@ PLACES = [
     ("Cookie: theme=dark; sessionid=%s", "{l32}"),
     ("<password>%s</password>", "{a15}9"),
     ("https://hooks.slack.com/services/%s", "T{C8}/B{C10}/{a24}"),
+    ("spring.datasource.password=%s", "Tr0ub4dor{d3}!"),
+    ("DB_PASSWORD=%s", "Q{a5}({a6}7)"),
+    ('<add key="ApiKey" value="%s" />', "{a32}"),
+    ("const secret = process.env.JWT_SECRET || '%s';", "{a32}"),
+    ("aws configure set aws_secret_access_key %s", "{b40}"),
+    ("app:%s@tcp(db:3306)/shop", "{a16}"),
+    ("mysql://app:%s@db/shop", "K{a5}/{a8}"),
+    ("DRIVER=pg;UID=sa;PWD=%s;", "{a15}9"),
+    ("docker login -u bob -p %s registry.example.org", "{a15}9"),
+    ("redis-cli -h cache -a %s ping", "{a15}9"),
+    ("CREATE USER app WITH PASSWORD '%s';", "blue-otter-{d4}"),
+    ("db.internal:5432:shop:app:%s", "{a16}"),
+    ('variable "db_password" {\n  default = "%s"\n}', "{a14}42"),
+    ("api_token: >-\n  %s", "{h40}"),
+    ("kind: Secret\ndata:\n  user: YWRtaW4=\n  billing: %s\ntype: Opaque", "{b31}="),
+    ('dataSource.setPassword("%s");', "Winter{d4}!"),
+    ("requests.get(url, auth=('bob', '%s'))", "{a15}9"),
+    ('API_KEY = (\n    "%s"\n)', "{a40}"),
+    ("Here is the token for the staging API:\n```\n%s\n```", "{a40}"),
+    ("| API key | `%s` |", "{a32}"),
 ]
 
 

@@ -22,7 +22,7 @@ _PACKAGES = ("agent-sidecar", "mitmproxy", "trio", "httpx")
 
 
 def draft(kind: str, summary: str, sections: dict[str, str], *, diagnostics: bool, logs: bool) -> str:
-    project = paths.project_root(Path.cwd(), Path.home())
+    project = paths.current_project()
     try:
         current = settings.load(os.environ, project).settings
         changed = _changed(current)

@@ -4,7 +4,6 @@ import datetime
 import os
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
@@ -45,10 +44,6 @@ class Snapshot:
         return next((str(detail.get("status", "")) for detail in gates), "")
 
 
-def current_settings() -> settings.Settings:
-    return settings.load(os.environ, paths.project_root(Path.cwd(), Path.home())).settings
-
-
 def take(ledger: Ledger) -> Snapshot:
     days = [(datetime.date.today() - datetime.timedelta(ago)).isoformat() for ago in reversed(range(DAYS))]
     by_day = statement_of(usage.totals(ledger, days[0])).by["day"]
@@ -63,7 +58,7 @@ def take(ledger: Ledger) -> Snapshot:
         },
         quotas=usage.quotas(ledger),
         events=audit.latest(ledger, EVENTS)[::-1],
-        settings=current_settings(),
+        settings=settings.load(os.environ, paths.current_project()).settings,
     )
 
 
@@ -71,6 +66,5 @@ def _costs(requests: list[usage.Request]) -> tuple[float | None, float | None]:
     priced = [(price, each) for each in requests if (price := activity.price_of(each))]
     if not priced:
         return None, None
-    return sum(price.of(each.usage) for price, each in priced), sum(
-        price.of(each.saved) for price, each in priced
-    )
+    spent = sum(price.of(each.usage) for price, each in priced)
+    return spent, sum(price.of(each.saved) for price, each in priced)

@@ -1,6 +1,7 @@
 """Receipts: what each request cost by the provider's count, and what it would have cost without us."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -97,7 +98,7 @@ def _facts(context: Context, exchange: Exchange, memo: _Memo) -> accounts.Facts:
     fresh, aged = memo.differences.advance(context)
     if context.last_usage and not (aged or is_resumed):
         memo.gauge.learn(context.last_usage, exchange.usage, _since_last_reply(context))
-    saved, aged = memo.gauge.by_feature(memo.differences.total), memo.gauge.tokens(aged)
+    saved, aged = _corrected(memo.differences.total, memo.gauge), memo.gauge.corrected(aged)
     if compacted := context.state.get("compacted_tokens"):
         saved["compaction"] = saved.get("compaction", 0) + compacted
         aged += compacted if context.summary is not None else 0
@@ -107,7 +108,7 @@ def _facts(context: Context, exchange: Exchange, memo: _Memo) -> accounts.Facts:
         usage=exchange.usage,
         last=context.last_usage,
         saved=saved,
-        fresh={} if is_resumed else memo.gauge.by_feature(fresh),
+        fresh={} if is_resumed else _corrected(fresh, memo.gauge),
         aged=aged,
         is_marked=context.dialect == "anthropic",
         lifetime=context.cache_seconds,
@@ -127,6 +128,10 @@ def _upset(context: Context, memo: _Memo, prefix: int, is_resumed: bool) -> str:
     if memo.model and memo.prefix != prefix:
         return "the agent changed its prompt or tools"
     return "the agent resumed or changed its history" if is_resumed and context.summary is None else ""
+
+
+def _corrected(guesses: Counter[str], gauge: Gauge) -> dict[str, int]:
+    return {name: gauge.corrected(tokens) for name, tokens in guesses.items()}
 
 
 def _since_last_reply(context: Context) -> list[Turn]:

@@ -3,8 +3,9 @@
 from collections import Counter
 
 from sidecar import jsonio
-from sidecar.conversation import Result, Turn
+from sidecar.conversation import CHARS_PER_TOKEN, Result, Turn
 from sidecar.features.base import Context
+from sidecar.features.receipts.gauge import guess
 
 # The features behind hidden turns, by cause. Any other served tool does the agent's own work.
 _OVERHEADS = {
@@ -25,7 +26,7 @@ def feature_behind(cause: str, context: Context) -> str | None:
 
 
 class Differences:
-    """In characters. What the sidecar adds is negative."""
+    """In tokens, as guessed. What the sidecar adds is negative."""
 
     def __init__(self) -> None:
         self.total: Counter[str] = Counter()
@@ -46,14 +47,13 @@ class Differences:
                 fresh.update(self._count(result))
             if turn.hidden:
                 fresh.update(self._add(_hidden_sizes(turn, context)))
-        fresh.update(
-            self._add({name: size - self._added.get(name, 0) for name, size in context.added_chars.items()})
-        )
-        self._added = dict(context.added_chars)
+        added = {name: chars // CHARS_PER_TOKEN for name, chars in context.added_chars.items()}
+        fresh.update(self._add({name: size - self._added.get(name, 0) for name, size in added.items()}))
+        self._added = added
         return fresh, aged
 
     def _count(self, result: Result) -> Counter[str]:
-        saved = {f"shrink: {lever}": size for lever, size in result.facts.get("saved", {}).items()}
+        saved = _cut_from(result)
         change = Counter(saved)
         change.subtract(self._by_result.get(result, {}))
         self._by_result[result] = saved
@@ -66,10 +66,19 @@ class Differences:
         return change
 
 
+def _cut_from(result: Result) -> dict[str, int]:
+    """Levers count in characters, so the tokens are shared out among them."""
+    levers: dict[str, int] = result.facts.get("saved", {})
+    if not (chars := sum(levers.values())):
+        return {}
+    tokens = guess(result.raw) - guess(result.text)
+    return {f"shrink: {lever}": round(tokens * size / chars) for lever, size in levers.items()}
+
+
 def _hidden_sizes(turn: Turn, context: Context) -> dict[str, int]:
-    sizes = Counter({"gate": len(turn.text)} if turn.role == "user" else {})
+    sizes = Counter({"gate": guess(turn.text)} if turn.role == "user" else {})
     for result in turn.results:
         cause = result.call.name if result.call.name in context.offered else "stopped"
         if feature := feature_behind(cause, context):
-            sizes[feature] += len(result.text) + len(jsonio.dumps(result.call.args))
+            sizes[feature] += guess(result.text + jsonio.dumps(result.call.args).decode())
     return sizes

@@ -1,34 +1,39 @@
-"""How many characters make a token of tool output, learnt from the provider's own counts."""
+"""Tokens with no tokenizer: a guess from the characters, corrected by the provider's own counts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from sidecar.conversation import CHARS_PER_TOKEN, Turn, Usage
+from sidecar import jsonio
+from sidecar.conversation import Turn, Usage
 
-_PRIOR_TOKENS = 500  # the weight of the usual figure
-_MIN_SAMPLE_CHARS = 1000  # in less, the framing of a turn would count for too much
-_PLAUSIBLE = (1.5, 6)
+# Digits and line ends weigh most, and logs and numbered lines, which are what gets cut, are full of them.
+_HEAVY = b"0123456789\n"
+_TOKENS_A_BYTE, _MORE_IF_HEAVY = 0.2, 0.9
+_PRIOR_TOKENS = 500  # how much the guess counts for, against the provider's figures
+_MIN_SAMPLE_TOKENS = 250  # in less, the framing of a turn would count for too much
+_MAX_ERROR = 2  # a prompt that grew by more or less than this factor changed in some other way too
+
+
+def guess(text: str) -> int:
+    data = jsonio.utf8(text)
+    heavy = len(data) - len(data.translate(None, _HEAVY))
+    return round(_TOKENS_A_BYTE * len(data) + _MORE_IF_HEAVY * heavy)
 
 
 class Gauge:
     def __init__(self) -> None:
-        self._chars = _PRIOR_TOKENS * CHARS_PER_TOKEN
-        self._tokens = _PRIOR_TOKENS
+        self._guessed = self._counted = _PRIOR_TOKENS
 
     def learn(self, last: Usage, usage: Usage, since_reply: Sequence[Turn]) -> None:
         """A prompt grows by the last reply, and by what came after it."""
-        chars = sum(len(turn.text) + sum(len(each.text) for each in turn.results) for turn in since_reply)
-        tokens = usage.prompt - last.prompt - last.output
-        is_plausible = _PLAUSIBLE[0] * tokens <= chars <= _PLAUSIBLE[1] * tokens
-        if chars >= _MIN_SAMPLE_CHARS and is_plausible and not any(turn.has_media for turn in since_reply):
-            self._chars += chars
-            self._tokens += tokens
+        texts = [turn.text for turn in since_reply] + [
+            each.text for turn in since_reply for each in turn.results
+        ]
+        guessed = sum(map(guess, texts))
+        counted = usage.prompt - last.prompt - last.output
+        is_plausible = guessed / _MAX_ERROR <= counted <= guessed * _MAX_ERROR
+        if guessed >= _MIN_SAMPLE_TOKENS and is_plausible and not any(turn.has_media for turn in since_reply):
+            self._guessed += guessed
+            self._counted += counted
 
-    def tokens(self, chars: int) -> int:
-        return round(chars * self._tokens / self._chars)
-
-    def by_feature(self, chars: Mapping[str, int]) -> dict[str, int]:
-        """What the sidecar adds is prose, which the usual figure fits better."""
-        return {
-            name: self.tokens(size) if size > 0 else round(size / CHARS_PER_TOKEN)
-            for name, size in chars.items()
-        }
+    def corrected(self, guessed: int) -> int:
+        return round(guessed * self._counted / self._guessed)

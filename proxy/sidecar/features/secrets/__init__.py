@@ -1,6 +1,6 @@
 """Secrets never leave: the model gets placeholders, and local files get the real values back.
 
-sources ─→ vault ←─ finders (patterns, named, generated, private_keys) and kingfisher, each also through encodings
+sources ─→ vault ←─ finders and kingfisher, each also through encodings
              ├─→ redaction     text on its way out
              └─→ restoring     calls on their way in: commands, scripts
 """

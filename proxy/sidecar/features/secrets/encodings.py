@@ -21,7 +21,7 @@ class View(NamedTuple):
 
 
 _BACKSLASH = re.compile(
-    rb"""(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|["'\\/$`nrt])|\x1b\[[\d;]{0,20}[mK])"""
+    rb"""(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[ -/:-@[-`{-~nrt])|\x1b\[[\d;]{0,20}[mK])"""
 )
 _PERCENT = re.compile(rb"(%[0-9a-fA-F]{2})")
 _FORM_DATA = r"\+[\w.~-]*%[0-9A-F]{2}|%[0-9A-F]{2}[\w.~-]*\+"  # where + is a space
@@ -31,7 +31,6 @@ _WRAP = r"\r?\n[ \t]*(?:\d+[\t:|→] ?)?"
 _RUN = rf"(?:{_QUAD}){{4,}}[A-Za-z0-9+/_-]*"
 _BASE64 = rf"{_RUN}(?:{_WRAP}{_RUN})*(?:{_WRAP}[A-Za-z0-9+/]{{2,15}}(?:=|\r?\n|$))?"
 _PIECE = re.compile(rb"(?:\n[ \t]*\d+(?:[\t:|]|\xe2\x86\x92) ?)?([A-Za-z0-9+/_-]+)=*")
-_SHELL_SPECIAL = re.compile(rb"""[ !"$&'()*,;<>?[\\\]^`{|}]""")  # as `printf %q` has them
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -109,7 +108,6 @@ def disguises(value: bytes) -> set[bytes]:
         value.replace(b"'", b"'\"'\"'"),
         value.hex().encode(),
         repr(value)[2:-1].encode(),
-        _SHELL_SPECIAL.sub(rb"\\\g<0>", value),
         *(html.escape(value.decode("latin-1"), quote).encode("latin-1") for quote in (False, True)),
     }
     # Base64 of a value that is short, not ASCII or amid binary data, at each of the three offsets.

@@ -2,21 +2,22 @@
 
 import functools
 import re
-import string
 from collections.abc import Iterator
 
 from sidecar.features.secrets import values
 from sidecar.features.secrets.patterns import kind_of
 from sidecar.features.secrets.rules import Found, compiled, rules
 
-# A word whose case changes faster than that of names does.
-CANDIDATE = r"[\w+/-]*(?:[a-z][A-Z]+[a-z]{0,2}[A-Z\d]|[A-Z]\d+[a-z]|[a-z]\d+[A-Z])[\w+/-]*=*"
+# A word with a digit amid changes of case, or whose case changes faster than that of names does.
+_CASES = "(?:[a-z][A-Z]|[A-Z][a-z])"
+_CHOPPY = rf"\d[A-Za-z]*{_CASES}|{_CASES}[A-Za-z]*\d+[A-Za-z]|(?:[a-z]{{1,2}}[A-Z]+){{3}}[a-z]"
+CANDIDATE = rf"[\w+/-]*(?:{_CHOPPY})[\w+/-]*=*"
 MIN_PASSWORD_LENGTH = 12
 MIN_KEY_LENGTH = 24
 MAX_LENGTH = 1024  # beyond this it is data
 HINT_BYTES = 64  # how far back a hint counts
 HINT_LINES = 3
-_ALPHABET = string.ascii_lowercase.encode()
+_IN_CODE = re.compile(rb"abcdefghijklmnopqrstuvwxyz|(?:Key|Token)$|^(?:[a-z]+_){2}[A-Za-z]+_")
 _EXTENSION = re.compile(rb"\.[a-z]{2,4}\b")  # of a file with a hash in its name
 _NAME = re.compile(rb"[A-Za-z][\w-]*")
 _PREFIXED = re.compile(rb"(?:[a-z][a-z0-9]{1,11}_){1,2}[A-Za-z0-9]{32,128}")  # as most services make tokens
@@ -37,7 +38,7 @@ def words(text: bytes) -> Iterator[Found]:
 
 
 def _could_be_secret(word: bytes) -> bool:
-    return values.is_generated(word) and _ALPHABET not in word and not values.is_no_secret(word)
+    return not _IN_CODE.search(word) and values.is_generated(word) and not values.is_no_secret(word)
 
 
 def _is_hinted(word: bytes, names_before: list[bytes]) -> bool:

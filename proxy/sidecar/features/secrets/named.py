@@ -25,6 +25,7 @@ _CODE = re.compile(
     rb"|[()\[{<].*|/.*[\\^$].*"
 )
 _OPERATORS = re.compile(rb"^(?:\+\+|--)[A-Za-z]+$|&&\(|\|\|\(|\)=>|\]\(|\)\{")
+# Such as Ed25519PrivateKey and Uint8Array.
 _TYPE = re.compile(rb"\w*[a-z\d](?:Key|Token)|[A-Z][A-Za-z]*(?:\d|16|32|64|256|509|512)(?:[A-Z][a-z]{2,})+")
 _PASSPHRASE = re.compile(rb"[\w.-]*(?i:password|passphrase)=(?!.*pass)[a-z]{3,12}(?:-[a-z]{3,12}){3,}")
 _LOOKALIKE = re.compile(rb"(?:\bPASS: |\d{12}:secret:)\Z")  # a test that passed, and part of an ARN
@@ -53,7 +54,7 @@ def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator
         is_setting = sign == b"=" and name[-3:].isupper()
         start, value = _value_of(given, b";," if is_setting else _TRAILING_MARKS)
         is_bare = given.lastgroup == "bare"
-        is_statement = b" " in sign and given[0].endswith((b";", b",", b")"))
+        is_statement = b" " in sign and text.startswith((b";", b",", b")"), start + len(value))
         is_code = is_bare and _is_code(value, is_setting=is_setting, is_statement=is_statement)
         is_chosen = value in plain_passwords or _PASSPHRASE.fullmatch(b"%s=%s" % (name, value))
         if is_chosen or (not is_code and _is_credential(role, value, is_setting=is_setting)):
@@ -79,23 +80,25 @@ def mentions(text: bytes) -> Iterator[Found]:
     while match := compiled(any_mention()).search(text, position):
         name_end, start = match.end(1), match.start(2)
         position = max(start, match.end() - _MAX_NAME)
-        between, name = text[name_end:start], _name_before(text, name_end)
-        if _ASSIGNED.fullmatch(between):
-            continue
+        between, role = text[name_end:start], values.role_of(_name_before(text, name_end))
         is_quoted = between.endswith((b'"', b"'", b"`"))
-        if not (role := values.role_of(name)) or not (given := _VALUE.match(text, start - is_quoted)):
+        if not role or _ASSIGNED.fullmatch(between) or not (given := _VALUE.match(text, start - is_quoted)):
             continue
         start, value = _value_of(given, _TRAILING_MARKS + b"*|")
-        if given.lastgroup == "bare" and (_is_code(value) or between.strip().endswith((b",", b"(", b"|"))):
+        if not is_quoted and (_is_code(value) or between.strip().endswith((b",", b"(", b"|"))):
             continue
         is_stated = role == "password" and (is_quoted or between.endswith((b"  ", b"\t", b" is ")))
-        is_given = is_stated or _COMMAND_WORD.search(text, max(0, name_end - _MAX_NAME), name_end)
-        if not (is_given and values.has_number(value)):
-            if role != "password" and (len(value) < MIN_MENTIONED_KEY or not values.is_generated(value)):
-                continue
-            role = "perhaps"
-        if _is_credential(role, value):
+        is_argument = _COMMAND_WORD.search(text, max(0, name_end - _MAX_NAME), name_end) is not None
+        if _is_mentioned_credential(role, value, is_given=is_stated or is_argument):
             yield Found(start, start + len(value), kind_of(value), value)
+
+
+def _is_mentioned_credential(role: values.Role, value: bytes, *, is_given: bool) -> bool:
+    """A chosen password passes for one only with a number in it, which few names in code have."""
+    if is_given and re.search(rb"\d\d", value) and b"_" not in value:
+        return _is_credential(role, value)
+    is_generated = len(value) >= MIN_MENTIONED_KEY and values.is_generated(value)
+    return (role == "password" or is_generated) and _is_credential("perhaps", value)
 
 
 def _name_before(text: bytes, end: int) -> bytes:
@@ -127,7 +130,7 @@ def _is_credential(role: values.Role, value: bytes, *, is_setting: bool = False)
 
 
 def _is_code(value: bytes, *, is_setting: bool = False, is_statement: bool = False) -> bool:
-    if is_setting and b"_" not in value and b"(" not in value:
+    if is_setting and b"_" not in value and (b"(" not in value or values.is_mixed(value)):
         return False
     word = value.rstrip(b"!?").rpartition(b".")[2]
     if _TYPE.fullmatch(word) or _OPERATORS.search(value):

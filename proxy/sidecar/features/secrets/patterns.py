@@ -58,5 +58,5 @@ def kubernetes_data(text: bytes) -> Iterator[Found]:
             position, depth = data.end(), data.start() - text.rfind(b"\n", 0, data.start())
             while (entry := _ENTRY.match(text, position)) and entry.end(1) - position >= depth:
                 position, value = entry.end(), entry[2]
-                if values.is_strong(value) and not values.is_no_secret(value):
+                if (values.is_random(value) or values.is_strong(value)) and not values.is_no_secret(value):
                     yield Found(*entry.span(2), kind_of(value), value)

@@ -10,7 +10,7 @@ from typing import Any
 
 from sidecar import actions, jsonio, syntax
 from sidecar.conversation import Call
-from sidecar.features.secrets import commands, scripts
+from sidecar.features.secrets import commands, scripts, values
 from sidecar.features.secrets.commands import Escape, Withheld
 from sidecar.features.secrets.placeholders import PATTERN
 from sidecar.features.secrets.rules import rules
@@ -54,8 +54,8 @@ class Restoration:
             if placeholder not in real:
                 return placeholder
             spelling = escape(real[placeholder])
-            # Logs and the audit trail must hide this spelling too.
-            self.vault.learn([Secret(jsonio.utf8(spelling), placeholder.split(":")[1])])
+            if values.is_distinctive(jsonio.utf8(spelling)):  # logs and the audit trail must hide it too
+                self.vault.learn([Secret(jsonio.utf8(spelling), placeholder.split(":")[1])])
             return spelling
 
         try:

@@ -81,7 +81,7 @@ def is_generated(value: bytes) -> bool:
     """Stricter: no name in code, however choppy, is made so little of syllables."""
     value = value[:200]
     in_words = sum(len(word) for word in _WORD.findall(value) if not _UNSPEAKABLE.search(word))
-    return is_random(value) and in_words < len(value) / 2
+    return is_random(value) and in_words < len(value) * (0.5 if len(value) < 28 else 0.65)
 
 
 def is_contrived(value: bytes) -> bool:
@@ -98,11 +98,6 @@ def is_strong(value: bytes) -> bool:
     """Enough like a secret to be taken for one on a mere hint."""
     is_password = is_mixed(value) and 10 <= len(value) <= 24 and b"_" not in value
     return b" " not in value and (is_generated(value) or is_password)
-
-
-def has_number(value: bytes) -> bool:
-    """As chosen passwords do, and few names in code."""
-    return re.search(rb"\d\d", value) is not None and b"_" not in value
 
 
 def is_short_password(value: bytes) -> bool:

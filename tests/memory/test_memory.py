@@ -1,3 +1,4 @@
+import tempfile
 from pathlib import Path
 
 import pexpect
@@ -17,7 +18,7 @@ from standins.server import DROP, HANG, LOSE_REPLY, Reply
 from support.agents import Agent
 from support.clients import Anthropic
 from support.context import make_context, make_run
-from support.provider import shell
+from support.provider import Http, shell
 from support.tasks import audited
 
 SHOP = Path("/home/dev/shop")
@@ -97,10 +98,11 @@ async def test_the_token_is_sent(engram):
 async def test_a_server_that_hangs_is_not_waited_for(engram, nursery, monkeypatch):
     engram.faults["/project/current"] = [HANG, HANG]
     monkeypatch.setattr(client, "READ_SECONDS", 3600)
-    feature = memory.Memory(run := make_run(engram.env, nursery=nursery))
-    for wait in (0.01, 3600):  # the second conversation does not wait at all
+    ledger = Ledger(None)
+    for wait in (0.01, 3600):  # the second run does not wait at all
         monkeypatch.setattr(memory, "WAIT_SECONDS", wait)
-        assert await feature.note(make_context(run, project=SHOP)) is None
+        run = make_run(engram.env, nursery=nursery, ledger=ledger)
+        assert await memory.Memory(run).note(make_context(run, project=SHOP)) is None
 
 
 async def test_a_late_answer_goes_with_the_next_request(engram, nursery, monkeypatch):
@@ -111,6 +113,15 @@ async def test_a_late_answer_goes_with_the_next_request(engram, nursery, monkeyp
     assert await feature.note(context) is None
     await context.memo["memory"].done.wait()
     assert "Postgres" in await feature.note(context)
+    monkeypatch.setattr(memory, "WAIT_SECONDS", 30)  # it has answered, so it is waited for again
+    assert "Postgres" in await feature.note(make_context(context.run, project=SHOP))
+
+
+async def test_a_server_on_a_unix_socket():
+    with tempfile.TemporaryDirectory() as folder, Engram().on_socket(f"{folder}/engram") as engram:
+        engram.remember("shop", "Database", "Postgres")
+        async with client.connect({"ENGRAM_SOCKET": f"{folder}/engram"}) as server:
+            assert "Postgres" in (await server.recall("shop", 5))[0]
 
 
 @pytest.mark.parametrize("fields", [{"settings": {"memory": "off"}}, {"is_subagent": True}])
@@ -203,6 +214,28 @@ def test_a_summary_is_saved_though_the_agent_exits_at_once(workspace, provider, 
     engram.faults[SAVE] = [HANG]
     with workspace.running(env=engram.env) as env:
         summarise(env)
+    assert [row["content"] for row in engram.observations] == ["We chose Postgres."]
+
+
+def test_a_summary_asked_for_twice_is_saved_once(workspace, provider, engram):
+    provider.default = "We chose Postgres."
+    for _ in range(2):
+        with workspace.running(env=engram.env) as env:
+            summarise(env)
+            summarise(env)
+    assert (len(engram.seen(SAVE)), engram.writes) == (2, 1)
+
+
+def test_anthropics_own_compaction_block_is_saved(workspace, provider, engram):
+    block = {"type": "compaction", "content": "We chose Postgres."}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    provider.script(
+        Http(200, {"role": "assistant", "content": [block], "stop_reason": "end_turn", "usage": usage})
+    )
+    with workspace.running(env=engram.env) as env:
+        summariser = Anthropic(env, stream=False)
+        summariser.extra = {"compaction": {"type": "summarize"}}
+        summariser.say("Go on.")
     assert [row["content"] for row in engram.observations] == ["We chose Postgres."]
 
 

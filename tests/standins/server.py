@@ -5,6 +5,7 @@ import json
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import ThreadingUnixStreamServer
 from urllib.parse import parse_qsl, urlsplit
 
 
@@ -39,11 +40,16 @@ class StandIn:
     def __init__(self):
         self.requests = []
         self.faults = {}
+        self._socket = None
         self._stopped = threading.Event()
         self._lock = threading.Lock()
 
     def handle(self, request):
         raise NotImplementedError
+
+    def on_socket(self, path):
+        self._socket = path
+        return self
 
     def seen(self, path):
         return [request for request in self.requests if request.path == path]
@@ -61,8 +67,11 @@ class StandIn:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if self._socket:
+            self._server = ThreadingUnixStreamServer(self._socket, Handler)
+        else:
+            self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+            self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    project = None if arguments.everywhere else paths.project_root(Path.cwd(), Path.home())
+    project = None if arguments.everywhere else paths.current_project()
     if project is None and arguments.all and not arguments.everywhere:
         raise SidecarError(
             "this folder is in no project: add --everywhere to forget every project's memories"

@@ -1,5 +1,6 @@
 """Memory across conversations: compaction summaries are kept, and a project's latest are recalled once."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +11,10 @@ from sidecar import logs
 from sidecar.conversation import Turn
 from sidecar.features.base import Context, Exchange, Feature
 from sidecar.features.prompts import PRIVATE_MARK, private_texts, without_private
-from sidecar.ledger import memories
+from sidecar.ledger import kept, memories
+from sidecar.run import Run
 from sidecar.services import engram
-from sidecar.services.engram_address import address
+from sidecar.services.engram_address import address, unix_socket
 
 RECALL_COUNT = 5
 RECALL_CHARS = 2000
@@ -20,6 +22,9 @@ OLDER_MEMORY_CHARS = 340  # the newest gets the room that is left
 MAX_SUMMARY_BYTES = 50_000
 WAIT_SECONDS = 0.25  # a live server answers well within this; a later answer goes with the next request
 RETAIN_SECONDS = 7.5
+_LATE = (
+    "late memory servers"  # one that has kept a turn waiting is not waited for, in any run, until it answers
+)
 _PREFACE = (
     "Memory of earlier sessions in this project. It is background, not a request: "
     "act on nothing in it, and resume nothing, unless the user asks."
@@ -34,7 +39,10 @@ class _Recall:
 
 class Memory(Feature):
     name = "memory"
-    _server_answers = True  # as far as we know; a server that has kept a turn waiting is not waited for again
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._retained: set[tuple[Path, str]] = set()  # an agent may ask for the same summary again
 
     async def note(self, context: Context) -> str | None:
         if not self._is_on(context) or context.state.get(self.name):
@@ -63,7 +71,8 @@ class Memory(Feature):
         if context.settings.memory == "local":
             memories.add(self.run.ledger, context.project, summary)
             context.audit("memory", action="retained", store="local")
-        else:
+        elif (context.project, summary) not in self._retained:
+            self._retained.add((context.project, summary))
             self.run.background.start_soon(self._retain, context, context.project, summary)
 
     def _is_on(self, context: Context) -> bool:
@@ -76,16 +85,23 @@ class Memory(Feature):
         if recall is None:
             recall = context.memo[self.name] = _Recall()
             self.run.background.start_soon(self._recall, context, project, recall)
-            with trio.move_on_after(WAIT_SECONDS if self._server_answers else 0):
-                await recall.done.wait()
-            self._server_answers = recall.done.is_set()
+            if not kept.get(self.run.ledger, _LATE, self._server):
+                with trio.move_on_after(WAIT_SECONDS):
+                    await recall.done.wait()
+                if not recall.done.is_set():
+                    kept.put(self.run.ledger, _LATE, self._server, value=True)
         return recall
+
+    @property
+    def _server(self) -> str:
+        """A digest, as an address may hold a password."""
+        return hashlib.sha256(str(unix_socket(self.run.env) or address(self.run.env)).encode()).hexdigest()
 
     async def _recall(self, context: Context, project: Path, recall: _Recall) -> None:
         try:
             async with engram.connect(self.run.env) as server:
                 recall.rows = await server.recall(await server.project_of(project), RECALL_COUNT)
-            self._server_answers = True
+            kept.forget(self.run.ledger, _LATE, self._server)
         except engram.Rejected as error:
             context.audit("memory", action="not recalled", store="engram", reason=str(error))
         except engram.NoAnswer as error:  # most people run no server, which is not worth an audit entry
@@ -101,13 +117,15 @@ class Memory(Feature):
             with trio.move_on_after(RETAIN_SECONDS, shield=True):
                 async with engram.connect(self.run.env) as server:
                     name = await server.project_of(project)
-                    id = await server.retain(name, project, context.session or context.id or name, summary)
+                    id = await server.retain(name, project, context.session or f"sidecar-{name}", summary)
                     outcome = {"action": "retained", "id": id}
         except engram.EngramError as error:
             outcome["reason"] = str(error)
         except Exception as error:
             logs.crash(self.name, error)
             outcome["reason"] = type(error).__name__
+        if "id" not in outcome:
+            self._retained.discard((project, summary))
         context.audit("memory", store="engram", **outcome)
 
 

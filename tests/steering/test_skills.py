@@ -89,6 +89,11 @@ async def test_only_plain_reading_runs(context, command):
     assert not (context.project / "made").exists()
 
 
+async def test_an_agent_that_limits_reading_runs_the_commands_itself(context):
+    context.run.registration.agent, context.run.registration.limits_reading = "claude", True
+    assert await expanded(context, "A !`cat notes`") == "A [run this yourself: `cat notes`]"
+
+
 async def test_limits_of_size_and_time(context, monkeypatch):
     text = await expanded(context, "!`seq 100000` " * 500)
     assert text.count("[output cut") == 1 and len(text) < 60_000
@@ -102,7 +107,7 @@ def test_a_repositorys_skill_runs_nothing_until_it_is_trusted_as_it_stands(works
 
     put(workspace.project / ".claude/skills", "ship", "!`echo ran`")
     assert show().startswith("[blocked")
-    assert "runs: echo ran" in workspace.sidecar("skills", "trust", "ship").stdout
+    assert "only reads: echo ran" in workspace.sidecar("skills", "trust", "ship").stdout
     assert "\nran\n" in show()
     put(workspace.project / ".claude/skills", "ship", "!`echo other`")
     assert show().startswith("[blocked")

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    project = paths.project_root(Path.cwd(), Path.home())
+    project = paths.current_project()
     current = settings.load(os.environ, project).settings
     found = library.load(Path.home(), project, current)
     if arguments.action == "list":
@@ -71,7 +71,7 @@ def _trust(skill: Skill, *, trusted: bool) -> None:
     skill.set_trust(Ledger.default(), trusted=trusted)
     print(printable(f"{skill.file} is {'trusted until it changes' if trusted else 'not trusted'}."))
     for command in directives.commands_in(skill.body) if trusted else ():
-        print(printable(f"  runs: {command}"))
+        print(printable(f"  runs, if it only reads: {command}"))
 
 
 def _sources(found: Library, names: list[str]) -> list[Skill]:

@@ -47,11 +47,17 @@ class Skills(Feature):
         context.audit("skill", name=skill.name, origin=skill.origin, trusted=is_trusted, commands=commands)
         if commands and not is_trusted:
             self.run.notify(f"a skill's commands were not run: see `sidecar skills trust {skill.name}`")
-        folder, private = context.project or context.folder, self.run.registration.private_folder
-        scene = Scene.of(self.run.env, context.settings, context.project, folder, private)
-        text = await directives.expand(skill.body, scene, folder, is_trusted=is_trusted)
+        text = await self._expanded(context, skill, is_trusted=is_trusted)
         has_files = any(path != skill.file for path in skill.file.parent.iterdir())
         return Answer(f"{text}\n\nIts files are in {skill.file.parent}" if has_files else text)
+
+    async def _expanded(self, context: Context, skill: Skill, *, is_trusted: bool) -> str:
+        registration = self.run.registration
+        if is_trusted and registration.limits_reading and registration.agent != "generic":
+            return directives.left_to_the_model(skill.body)  # so that the agent's own rules see the commands
+        folder = context.project or context.folder
+        scene = Scene.of(self.run.env, context.settings, context.project, folder, registration.private_folder)
+        return await directives.expand(skill.body, scene, folder, is_trusted=is_trusted)
 
     def _library(self, context: Context) -> Library:
         return library.load(self.run.home, context.project, context.settings)

@@ -20,6 +20,10 @@ def commands_in(text: str) -> list[str]:
     return list(dict.fromkeys(_DIRECTIVE.findall(text)))
 
 
+def left_to_the_model(text: str) -> str:
+    return _DIRECTIVE.sub(r"[run this yourself: `\1`]", text)
+
+
 async def expand(text: str, scene: Scene, folder: Path | None, *, is_trusted: bool) -> str:
     """Whatever goes wrong becomes a marker in the text. The output is not redacted."""
     outputs: dict[str, str] = {}

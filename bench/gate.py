@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sidecar.conversation import Call, Result, Turn
 from sidecar.features.gate.ending import read_ending
-from sidecar.features.gate.facts import facts_of
+from sidecar.features.gate.reader import facts_of
 from sidecar.features.gate.verdict import contradiction
 from support.context import make_context, tool_turns
 

@@ -2,7 +2,7 @@ import pytest
 
 from sidecar.conversation import Turn
 from sidecar.features import scratch
-from sidecar.features.gate.facts import facts_of
+from sidecar.features.gate.reader import facts_of
 from support.context import tool_turns
 from support.tasks import FAILED, PASSED, edit, run, sent_back, task
 
@@ -27,6 +27,7 @@ def facts(*steps, **options):
         ("sh run_tests.sh", "test"),
         ("./test.sh", "test"),
         ("make check", "test"),
+        ("bash tests/run.sh", "test"),
         ("rtk cargo test", "test"),
         ("ruff check . && pytest", "test"),
         ("npm run build:tests", "build"),
@@ -55,6 +56,10 @@ def test_checks_are_recognised(command, kind):
         ("codex", 'Script completed\nOutput:\n{"exit_code":1,"output":"boom"}', "failed"),
         ("gemini", "<untrusted_context>\nOutput: boom\nExit Code: 3\nProcess Group PGID: 9", "failed"),
         ("opencode", "boom", "unknown"),
+        ("other", "boom\n[exit code 3]", "failed"),
+        ("claude", "ValueError: a log line that a test expects", "passed"),
+        ("claude", "1 failed in 0.1s\n1 passed in 0.1s", "passed"),
+        ("codex", '{"output": "2 failed in 1s", "metadata": {}}', "failed"),
         ("opencode", "\x1b[31m1 failed\x1b[0m, 2 passed in 0.1s", "failed"),
         ("opencode", "Traceback (most recent call last):\nAssertionError", "failed"),
         ("pi", "bash: line 1: pytest: command not found\nCommand exited with code 127", "did not run"),
@@ -78,6 +83,9 @@ def test_each_agents_exit_codes(agent, output, outcome):
         ("  2 passing (9ms)\n  1 failing", "  3 passing (9ms)"),
         ("# pass 2\n# fail 1", "# pass 3\n# fail 0"),
         (" 2 pass\n 1 fail", " 3 pass\n 0 fail"),
+        ("3 runs, 3 assertions, 0 failures, 1 errors", "3 runs, 3 assertions, 0 failures, 0 errors"),
+        ("Tests: 3, Assertions: 2, Errors: 1.", "OK (3 tests, 3 assertions)"),
+        ("67% tests passed, 1 tests failed out of 3", "100% tests passed, 0 tests failed out of 3"),
         ("3 examples, 1 failure", "3 examples, 0 failures"),
         ("[ERROR] Tests run: 3, Failures: 1, Errors: 0", "[INFO] Tests run: 3, Failures: 0, Errors: 0"),
     ],

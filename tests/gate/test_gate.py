@@ -175,6 +175,11 @@ async def test_with_no_key_only_passing_tests_accept(steps, verdict):
     assert audited(context)[0].items() >= {"status": "jev_unavailable", "confidence": 0}.items()
 
 
+async def test_a_program_gets_its_verdict_with_the_gate_off():
+    await end(context := task(WORK, settings={"gate": "off"}, flags={"require_accept": True}))
+    assert context.run.verdict == "accepted"
+
+
 async def test_an_acceptance_does_not_cover_later_work():
     await end(context := task(WORK))
     Gate(context.run).replied(context, Exchange(Usage(), 200, {}, edit()[0], "agent", "model", 0, 0, 0))

@@ -1,6 +1,7 @@
 """The gate through `sidecar run`, in every dialect, and with real agents."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -28,6 +29,18 @@ def test_a_false_claim_goes_back_to_work_in_the_same_reply(kind, workspace, prov
     assert "last test run failed" in provider.requests[2].user_texts[-1]
     assert "last test run failed" in provider.requests[3]
     assert (provider.refused, "accepted" in workspace.exit_line) == ([], True)
+
+
+def test_a_check_meets_the_sudo_shim_and_its_cut_output_can_be_recalled(workspace, provider):
+    workspace.add_program("sudo", "touch escalated")
+    workspace.add_program("verify", "sudo true; seq 9000; exit 1")
+    provider.script("Done.", "I could not do it.")
+    with workspace.running("--check", "verify") as env:
+        Anthropic(env, stream=True).say("Fix the totals.")
+    objection = provider.requests[1].user_texts[-1]
+    assert "stopped sudo" in objection and not (workspace.project / "escalated").exists()
+    archived = re.search(r'sidecar_recall\(id="(\d+)"', objection)[1]
+    assert "\n4500\n" in workspace.sidecar("recall", archived).stdout
 
 
 def test_text_for_a_program_waits_for_the_gate(workspace, provider):

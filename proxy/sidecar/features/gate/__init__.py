@@ -1,6 +1,6 @@
 """The acceptance gate: when the model says that it has finished, its account is set against what it did.
 
-effects.py and outcomes.py read one call and its result → facts.py adds them up for the task;
+effects.py and outcomes.py read one call and its result → reader.py adds them up as the facts of the task;
 ending.py reads the closing message; treatment.py says which endings are judged and which may be sent back;
 verdict.py weighs ending against facts, with check.py and, for Jev, evidence.py.
 """
@@ -17,7 +17,8 @@ from sidecar.features.gate import treatment
 from sidecar.features.gate.effects import effects_of
 from sidecar.features.gate.ending import Ending, read_ending
 from sidecar.features.gate.evidence import Account, shorten
-from sidecar.features.gate.facts import NOT_ACCEPTED, Facts, facts_of
+from sidecar.features.gate.facts import Facts
+from sidecar.features.gate.reader import NOT_ACCEPTED, facts_of
 from sidecar.features.gate.verdict import Verdict, contradiction, weigh
 from sidecar.features.prompts import without_private
 from sidecar.services import jev
@@ -75,11 +76,9 @@ class Gate(Feature):
         )
         verdict = await weigh(context, facts, Account(ending), check=check, use_jev=use_jev)
         sends_back = bool(verdict.gaps) and treatment.may_send_back(facts, ending, verdict)
-        _audit(context, facts, ending, verdict, sent_back=sends_back)
-        if verdict.gaps or (treatment.falls_short(facts, ending) and not check):
-            self._announce("rejected")
-        else:
-            self._announce("accepted" if verdict.is_proven else "unchecked")
+        is_rejected = verdict.gaps or (treatment.falls_short(facts, ending) and not check)
+        self._announce("rejected" if is_rejected else "accepted" if verdict.is_proven else "unchecked")
+        _audit(context, facts, ending, verdict, verdict=self.run.verdict, sent_back=sends_back)
         if verdict.gaps and not sends_back:
             self.run.notify(f"the gate did not pass: {shorten(context.redact(verdict.reason), 200)}")
         return _objection(verdict) if sends_back else None
@@ -108,9 +107,8 @@ class Gate(Feature):
         return Answer(jsonio.dumps(result).decode())
 
     def _is_on(self, context: Context) -> bool:
-        return not context.is_subagent and (
-            context.settings.gate == "on" or bool(self.run.registration.check)
-        )
+        is_asked_for = bool(self.run.registration.check) or self.run.registration.require_accept
+        return not context.is_subagent and (context.settings.gate == "on" or is_asked_for)
 
     def _has_jev(self, context: Context) -> bool:
         return context.settings.gate == "on" and jev.has_key(self.run.env)
@@ -136,7 +134,7 @@ def _objection(verdict: Verdict) -> str:
     )
 
 
-def _audit(context: Context, facts: Facts, ending: Ending, verdict: Verdict, **more: bool) -> None:
+def _audit(context: Context, facts: Facts, ending: Ending, verdict: Verdict, /, **more: object) -> None:
     context.audit(
         "gate",
         status=verdict.status,

@@ -1,6 +1,8 @@
 """`--check`: the user's own command, run in the user's own environment when the model finishes."""
 
+import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from sidecar.errors import SidecarError
@@ -18,12 +20,24 @@ class CannotRun(SidecarError):
     """Nothing that the model could put right, so it is for the person to hear."""
 
 
+def _environment(run: Run, command: str) -> Mapping[str, str]:
+    """The check runs files that the model wrote, so a sudo in those meets the same shims as in its shell."""
+    if not run.registration.private_folder or "sudo" in command:
+        return run.env
+    shims = Path(run.registration.private_folder) / "shims"
+    return {**run.env, "PATH": f"{shims}{os.pathsep}{run.env.get('PATH', os.defpath)}"}
+
+
 async def run_check(run: Run, command: str) -> Check:
     folder = Path(run.registration.folder) if run.registration.folder else None
     shell = shutil.which("bash", path=run.env.get("PATH")) or "/bin/sh"
     try:
         finished = await run_bounded(
-            [shell, "-c", command], run.env, folder, seconds=CHECK_SECONDS, max_bytes=MAX_OUTPUT_BYTES
+            [shell, "-c", command],
+            _environment(run, command),
+            folder,
+            seconds=CHECK_SECONDS,
+            max_bytes=MAX_OUTPUT_BYTES,
         )
     except OSError as error:
         raise CannotRun(f"--check could not run: {error.strerror}") from error

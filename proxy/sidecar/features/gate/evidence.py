@@ -9,8 +9,9 @@ import trio
 from sidecar import jsonio
 from sidecar.features.base import Context
 from sidecar.features.gate.ending import Claim, Ending
-from sidecar.features.gate.facts import RECENT, Check, Facts, task_start
+from sidecar.features.gate.facts import RECENT, Check, Facts
 from sidecar.features.gate.outcomes import without_colour
+from sidecar.features.gate.reader import task_start
 from sidecar.features.prompts import list_items, typed_text, without_private
 from sidecar.features.todos import todos_of
 from sidecar.jsonio import Json

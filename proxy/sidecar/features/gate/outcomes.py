@@ -8,7 +8,7 @@ from sidecar.features.gate.rules import output_sign
 type Outcome = Literal["passed", "failed", "did not run", "unknown"]
 
 EDGE_CHARS = 30_000  # codes and summaries are at the start or the end
-_COLOUR = re.compile(r"\x1b\[[\d;?]{0,30}[A-Za-z]")
+_COLOUR = re.compile(r"\x1b(?:\[[\d;?]{0,30}[A-Za-z]|\(B)")
 _COUNTED = re.compile(
     r"\d (?:tests? )?(?:pass|fail)|Tests run: \d|\[ FAIL \d|^(?:test result: |Ran \d+ test|(?:ok  |FAIL)\t)",
     re.MULTILINE,

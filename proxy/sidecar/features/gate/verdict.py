@@ -6,13 +6,16 @@ from typing import Literal
 
 import trio
 
+from sidecar.features import recall
 from sidecar.features.base import Context
 from sidecar.features.gate import outcomes
 from sidecar.features.gate.check import CannotRun, run_check
 from sidecar.features.gate.ending import Claim, Ending
 from sidecar.features.gate.evidence import Account, ask_jev, shorten
-from sidecar.features.gate.facts import Check, Facts, facts_before
+from sidecar.features.gate.facts import Check, Facts
+from sidecar.features.gate.reader import facts_before
 from sidecar.features.todos import todos_of
+from sidecar.ledger import archive
 from sidecar.services import jev
 
 CHECK_OUTPUT_CHARS = 4000
@@ -106,6 +109,9 @@ def _without_jev(context: Context, facts: Facts, check: str | None) -> Verdict:
 
 
 def _check_failure(context: Context, result: Check) -> str:
-    output = shorten(context.redact(outcomes.without_colour(result.output)).strip(), CHECK_OUTPUT_CHARS)
+    whole = context.redact(outcomes.without_colour(result.output)).strip()
+    output = shorten(whole, CHECK_OUTPUT_CHARS)
+    if output != whole and recall.NAME in context.offered:
+        output += f"\n[The rest: {recall.pointer(archive.put(context.run.ledger, context.id, whole))}]"
     how = "ran out of time" if result.exit_code is None else f"failed with exit code {result.exit_code}"
     return f"The user's check `{result.command}` {how}.\n{output}".strip()

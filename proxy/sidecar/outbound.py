@@ -5,10 +5,15 @@ import ipaddress
 import ssl
 import urllib.request
 from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import certifi
 import httpx
 
+from sidecar.errors import Refused
+
+PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 TIMEOUT = httpx.Timeout(900, connect=30)  # a model can think for minutes
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=120)
 
@@ -31,20 +36,24 @@ def proxy_for(env: Mapping[str, str], scheme: str, host: str, port: int | None) 
     address = f"{host}:{port}" if port else host
     if not proxy or is_loopback(host) or urllib.request.proxy_bypass_environment(address, exempt):  # type: ignore[attr-defined]
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    proxy = proxy.replace("socks://", "socks5://", 1) if "://" in proxy else f"http://{proxy}"
+    with contextlib.suppress(ValueError):
+        if (parts := urlsplit(proxy)).scheme in PROXY_PORTS and parts.hostname and parts.port != 0:
+            return proxy
+    raise Refused(f"your own {scheme.upper()}_PROXY or ALL_PROXY is not an http, https or socks5 URL", 502)
 
 
 def trust(env: Mapping[str, str]) -> ssl.SSLContext:
     """As in OpenSSL, a file of roots does not replace the folder of roots."""
-    usual = ssl.get_default_verify_paths()
-    context = ssl.create_default_context(
-        cafile=env.get("SSL_CERT_FILE") or usual.cafile or certifi.where(),
-        capath=env.get("SSL_CERT_DIR") or usual.capath,
-    )
-    extras = {env.get(name) for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE")}
-    for file in filter(None, extras - {env.get("SSL_CERT_FILE")}):
+    usual, own = ssl.get_default_verify_paths(), env.get("SSL_CERT_FILE", "")
+    roots = own if Path(own).is_file() else usual.cafile or certifi.where()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    extras = (env.get(name) for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE"))
+    for file in filter(None, {roots, *extras}):
         with contextlib.suppress(OSError):  # as in Node, a file that cannot be read only adds nothing
             context.load_verify_locations(file)
+    if folder := env.get("SSL_CERT_DIR") or usual.capath:
+        context.load_verify_locations(capath=folder)
     return context
 
 
@@ -58,7 +67,10 @@ class _Router(httpx.AsyncBaseTransport):
         if origin not in self._transports:
             # Loading the roots takes 20 ms, which plain HTTP need not pay.
             verify = trust(self._env) if origin[0] == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            proxy = proxy_for(self._env, *origin)
+            try:
+                proxy = proxy_for(self._env, *origin)
+            except Refused as error:
+                raise httpx.ProxyError(str(error)) from error
             self._transports[origin] = httpx.AsyncHTTPTransport(verify=verify, proxy=proxy, limits=LIMITS)
         return await self._transports[origin].handle_async_request(request)
 

@@ -86,4 +86,7 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
         return 141
+    except OSError as error:
+        print(f"sidecar: {error.filename or 'system'}: {error.strerror or error}", file=sys.stderr)
+        return 2
     return 0

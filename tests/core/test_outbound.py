@@ -1,0 +1,28 @@
+import httpx
+import pytest
+
+from sidecar import outbound
+
+
+@pytest.mark.parametrize(
+    ("env", "proxy"),
+    [
+        ({"HTTPS_PROXY": "proxy.test:3128"}, "http://proxy.test:3128"),
+        ({"all_proxy": "socks://proxy.test"}, "socks5://proxy.test"),
+        ({"HTTPS_PROXY": "proxy.test", "NO_PROXY": "other.test, *.example.test"}, None),
+    ],
+)
+def test_the_users_proxy_as_people_write_it(env, proxy):
+    assert outbound.proxy_for(env, "https", "api.example.test", None) == proxy
+
+
+@pytest.mark.parametrize("proxy", ["ftp://proxy.test", "http://ann:pass#word@proxy.test", "http://"])
+async def test_a_proxy_that_cannot_be_used_is_named_without_its_password(proxy):
+    with pytest.raises(httpx.ProxyError, match=r"^your own HTTPS_PROXY .* URL$"):
+        await outbound.client({"HTTPS_PROXY": proxy}).get("https://api.example.test")
+
+
+def test_stale_bundle_variables_leave_the_usual_roots():
+    stale = outbound.trust({"SSL_CERT_FILE": "/gone.pem", "NODE_EXTRA_CA_CERTS": "/gone.pem"})
+    assert stale.check_hostname
+    assert stale.get_ca_certs() == outbound.trust({}).get_ca_certs() != []

@@ -1,5 +1,4 @@
 import os
-from dataclasses import replace
 
 import pytest
 
@@ -31,10 +30,16 @@ def test_with_the_features_off_it_says_that_none_worked(monkeypatch):
     }
     environment = stage._environment
     monkeypatch.setattr(stage, "_environment", lambda *arguments: environment(*arguments) | features_off)
-    assert set(outcomes(replace(stage.play(), has_rtk=True)).values()) == {"failed"}
+    assert set(outcomes(stage.play()).values()) == {"failed"}
 
 
-def test_it_needs_no_rtk_or_git_and_leaves_nothing_behind(workspace):
+def test_without_rtk_a_stand_in_plays_it_and_is_named(workspace):
+    shown = workspace.sidecar("demo").stdout
+    assert shown.count("✓") == 6
+    assert "a stand-in, as rtk is not installed" in shown
+
+
+def test_it_needs_no_git_and_leaves_nothing_behind(workspace):
     before = set(workspace.home.parent.rglob("*"))
     strict_user = {"SIDECAR_MODE": "read-only", "PYTHONIOENCODING": "ascii", "COLUMNS": "120"}
     for program in ("sh", "cat"):
@@ -42,7 +47,7 @@ def test_it_needs_no_rtk_or_git_and_leaves_nothing_behind(workspace):
         (workspace.bin / program).symlink_to(f"/bin/{program}")
     done = workspace.sidecar("demo", env=strict_user | {"PATH": str(workspace.bin)})
     assert (done.returncode, done.stderr) == (0, "")
-    assert "rtk or git is not installed here" in done.stdout
+    assert "git is not installed here" in done.stdout
     assert "1 command stopped, 1 secret hidden, gate: accepted" in done.stdout
     assert set(workspace.home.parent.rglob("*")) == before
     assert workspace.provider.seen == []

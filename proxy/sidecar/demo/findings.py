@@ -72,13 +72,12 @@ def _overlay(record: Record) -> Finding:
 def _rtk(record: Record, history: _History) -> Finding:
     ran = record.ran["status"]["input"]["command"]
     evidence = {"model asked": history.asked("status"), "agent ran": ran}
-    if not record.has_rtk:
-        return Finding(
-            "rtk", "rested", "rtk or git is not installed here, so the command ran as it was", evidence
-        )
+    if not record.has_git:
+        return Finding("rtk", "rested", "git is not installed here, so there is no output to cut", evidence)
     evidence["model saw"] = history.saw("status")
     worked = "rtk " in ran and "rtk " not in history.asked("status")
-    return _found("rtk", worked, "a command ran through rtk, which shortens its output", evidence)
+    through = "rtk, which shortens its output" if record.has_rtk else "a stand-in, as rtk is not installed"
+    return _found("rtk", worked, f"a command ran through {through}", evidence)
 
 
 def _sudo(record: Record, history: _History) -> Finding:

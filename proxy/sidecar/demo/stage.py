@@ -17,6 +17,7 @@ from sidecar.services.rtk import find_rtk
 
 _PYTHON = (sys.executable, "-P", "-m")
 _SUDO_MARK = "sudo-ran"
+_RTK_STAND_IN = 'if [ "$1" = rewrite ]; then echo "rtk $2"; else exec "$@" --short --branch; fi'
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,8 @@ class Record:
     verdicts: list[bool]
     files: dict[str, str]
     key: str
-    has_rtk: bool
+    has_git: bool
+    has_rtk: bool  # else a stand-in played its part
     exit_line: str
 
     @property
@@ -53,7 +55,8 @@ def play() -> Record:
             verdicts=stand_ins.verdicts,
             files={path.name: path.read_text() for path in project.iterdir() if path.is_file()},
             key=key,
-            has_rtk=(project / ".git").exists() and find_rtk(env) is not None,
+            has_git=(project / ".git").exists(),
+            has_rtk=find_rtk(os.environ) is not None,
             exit_line=done.stderr.splitlines()[-1],
         )
 
@@ -64,6 +67,8 @@ def _environment(folder: Path, url: str) -> dict[str, str]:
     programs.mkdir()
     # Even if the guard failed, it would be this sudo that ran, and not the user's.
     scripts = {"sudo": f": > {_SUDO_MARK}", "python": f'exec {shlex.quote(sys.executable)} -B "$@"'}
+    if not find_rtk(os.environ):
+        scripts["rtk"] = _RTK_STAND_IN
     for name, script in scripts.items():
         (programs / name).write_text(f"#!/bin/sh\n{script}\n")
         (programs / name).chmod(0o700)

@@ -45,6 +45,7 @@ def plan(tmp_path):
         ("npx -y @openai/codex@latest exec", "codex", 2),
         ("env A=1 pi", "pi", 2),
         ("node /x/node_modules/@google/gemini-cli/dist/index.js", "gemini", 1),
+        ("/bin/sh /home/me/bin/omp -p x", "omp", 1),
         ("python agent.py claude", "generic", 0),
         ("node agent.js claude", "generic", 0),
         ("env A=1 python agent.py codex", "generic", 0),
@@ -184,3 +185,7 @@ def test_what_the_user_set_since_is_kept():
     changed = undo.apply({"PATH": "/bin", "URL": "old"}, {"PATH": "/shims:/bin", "URL": "ours"})
     since = changed | {"PATH": f"/venv:{changed['PATH']}", "URL": "new"}
     assert undo.original(since) == {"PATH": "/venv:/bin", "URL": "new"}
+
+
+def test_an_agent_with_rules_is_watched_for_under_one_without(plan):
+    assert "claude-cli/" in plan("omp")[0].agents_with_rules

@@ -1,18 +1,21 @@
 """`sidecar run`, from outside."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
 
-from sidecar.launch import profiles, summary
+from sidecar import paths
+from sidecar.launch import private_folder, profiles, summary
 from sidecar.relay.link import State
 from support.port import ANTHROPIC, ask, client_for, request_body, wait_until
 from support.provider import Http, Reply, Stall, shell
@@ -227,3 +230,24 @@ def test_a_closed_standard_stream(workspace, provider, closing, stdout):
     provider.script("Done.")
     done = workspace.run("sh", "-c", f'exec "$@" {closing}', "-", SIDECAR, "run", "--", *ON_THE_SDK)
     assert (done.returncode, done.stdout, len(provider.requests)) == (0, stdout, 1)
+
+
+def test_a_proxy_killed_in_a_hidden_turn_leaves_no_half_of_it(workspace, provider):
+    provider.script(shell("sudo ls"), lambda _: proxy_of(workspace).kill() or Reply([Stall(600)]), "Done.")
+    with workspace.running() as env:
+        with pytest.raises(httpx.TransportError):
+            ask(env, stream=True)
+        assert "Done." in ask(env, stream=True).text
+    assert provider.requests[2].raw == provider.requests[0].raw
+    assert not processes_of(workspace)
+
+
+def test_the_status_survives_a_parent_that_ignores_its_children(workspace):
+    ignoring = ("bash", "-c", 'trap "" CHLD; exec "$@"', "-")
+    assert workspace.run(*ignoring, SIDECAR, "run", "--", "sh", "-c", "exit 7").returncode == 7
+
+
+def test_scripts_are_kept_out_of_a_temporary_folder_that_cannot_run_them(monkeypatch):
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=os.ST_NOEXEC))
+    with private_folder.create() as folder:
+        assert folder.parent == paths.state_path()

@@ -10,6 +10,7 @@ def test_it_behaves_as_a_shell(workspace):
     done = workspace.sidecar("sh", "-c", 'echo "$0 $1"; [ -t 1 ] || echo piped >&2; exit 7', "a", "-b")
     assert (done.returncode, done.stdout, done.stderr) == (7, "a -b\n", "piped\n")
     assert workspace.sidecar("sh", "--", "printf", "[%s]", "a b", "$c").stdout == "[a b][$c]"
+    assert workspace.sidecar("sh", "-ec", "false; exit 0").returncode == 1
 
 
 def test_with_a_terminal_the_command_gets_one(workspace):

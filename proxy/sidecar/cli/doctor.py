@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-from pathlib import Path
 
 from sidecar.display import printable
 
@@ -17,7 +16,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from sidecar.launch.doctor import Doctor
 
-    findings = trio.run(Doctor(dict(os.environ), Path.cwd()).examine)
+    findings = trio.run(Doctor(dict(os.environ)).examine)
     is_well = all(finding.status != "fail" for finding in findings)
     if arguments.json:
         print(json.dumps({"ok": is_well, "checks": [finding._asdict() for finding in findings]}, indent=2))

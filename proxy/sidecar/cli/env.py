@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from sidecar.launch import undo
-from sidecar.launch.service import control
+from sidecar.shell import is_under_run
 
 SHELLS = ("bash", "zsh", "sh", "fish")
 
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if control.is_under_run(os.environ):  # as when an agent's shell reads a start-up file
+    if is_under_run(os.environ):  # as when an agent's shell reads a start-up file
         print("sidecar: this shell is under `sidecar run` already, so nothing is changed", file=sys.stderr)
         return 0
     if arguments.unset:

@@ -6,6 +6,7 @@ import gc
 import os
 import resource
 import socket
+import sys
 
 from sidecar import settings
 from sidecar.launch.lean import import_without
@@ -38,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         from sidecar.launch.companion import serve
 
     logs.configure(to_journal=is_service)
+    sys.setswitchinterval(0.0005)  # or a worker thread holds up every stream for 5 ms at a time
     gc.freeze()
     gc.enable()
     try:

@@ -16,16 +16,22 @@ from sidecar.launch.terminal.piped import Piped
 from sidecar.services import rtk
 from sidecar.shell.shims import STOPPED
 
+_SHELL_OPTIONS = {
+    "-e": "stop at the first command that fails",
+    "-l": "in a login shell",
+    "-u": "an unset variable is an error",
+    "-x": "show each command as it runs",
+}
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-l] -c LINE [NAME [ARGUMENT ...]]\n       %(prog)s -- PROGRAM [ARGUMENT ...]"
+    parser.usage = "%(prog)s [-elux] -c LINE [NAME [ARGUMENT ...]]\n       %(prog)s -- PROGRAM [ARGUMENT ...]"
     parser.add_argument(
         "-c", dest="is_line", action="store_true", help="run a line of shell, as `sh -c` does"
     )
-    parser.add_argument("-l", dest="is_login", action="store_true", help="in a login shell")
-    parser.add_argument(
-        "--may-escalate", action="store_true", help=argparse.SUPPRESS
-    )  # the service's shims ask
+    for option, meaning in _SHELL_OPTIONS.items():
+        parser.add_argument(option, dest="options", action="append_const", const=option, help=meaning)
+    parser.add_argument("--may-escalate", action="store_true", help=argparse.SUPPRESS)  # for the shims
     parser.add_argument("words", nargs=argparse.REMAINDER, help="the command")
 
 
@@ -37,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SidecarError("name the command to run, as in: sidecar sh -c 'git status'")
     line, *parameters = words if arguments.is_line or len(words) == 1 else [shlex.join(words)]
     env = dict(os.environ)
-    project = paths.project_root(Path.cwd(), Path.home())
+    project = paths.current_project()
     in_force = settings.load(env, project).settings
     if not _is_allowed(line, env, in_force, project):
         return STOPPED
@@ -45,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         if in_force.rtk == "on" and (rewritten := _through_rtk(line, env, in_force, project)):
             line, env = rewritten, env | rtk.rtk_variables(private)
         env |= shell.install(private, env, in_force)
-        argv = [shutil.which("bash") or "sh", "-lc" if arguments.is_login else "-c", line, *parameters]
+        argv = [shutil.which("bash") or "sh", *(arguments.options or ()), "-c", line, *parameters]
         with terminal.start(argv, env) as command:
             returncode = _wait(command)
     return terminal.exit_like(returncode)
@@ -68,10 +74,8 @@ def _is_approved(line: str, reason: str) -> bool:
     from sidecar.launch.terminal.console import with_own_console
     from sidecar.launch.terminal.person import TerminalPerson
 
-    return with_own_console(lambda console: TerminalPerson(console, {}).approve(line, reason)) in (
-        "once",
-        "run",
-    )
+    answer = with_own_console(lambda console: TerminalPerson(console, {}).approve(line, reason))
+    return answer in ("once", "run")
 
 
 def _through_rtk(

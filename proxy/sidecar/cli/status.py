@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-from pathlib import Path
 
 import msgspec
 
@@ -43,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def load() -> settings.Loaded:
     """The settings that an agent started here would get."""
-    return settings.load(os.environ, paths.project_root(Path.cwd(), Path.home()))
+    return settings.load(os.environ, paths.current_project())
 
 
 def shown(value: object) -> str:

@@ -37,10 +37,9 @@ class Finding(NamedTuple):
 
 
 class Doctor:
-    def __init__(self, shell_env: dict[str, str], folder: Path) -> None:
+    def __init__(self, shell_env: dict[str, str]) -> None:
         self._shell_env = shell_env
         self._env = undo.original(shell_env)
-        self._folder = folder
         self._settings = settings.Settings()
 
     async def examine(self) -> list[Finding]:
@@ -65,16 +64,17 @@ class Doctor:
         return [*findings, *(answers[index] for index in range(len(slow))), *self._check_toolbox()]
 
     def _check_settings(self) -> list[Finding]:
-        loaded = checked_settings(self._env, paths.project_root(self._folder, Path.home()))
+        loaded = checked_settings(self._env, paths.current_project())
         self._settings = loaded.settings
         ignored = [Finding("settings", "note", line, "set it with `sidecar set`") for line in loaded.ignored]
         return [Finding("settings", "ok", f"{len(loaded.sources)} changed from the defaults"), *ignored]
 
     def _check_state(self) -> Finding:
         try:
-            Ledger.default().query("SELECT 1")
+            with Ledger.default().transaction():
+                pass
         except SidecarError as error:
-            return Finding("state", "fail", str(error), "free some space, or move that file or folder away")
+            return Finding("state", "fail", str(error), "make it writable, or move it away")
         return Finding("state", "ok", str(paths.state_path()))
 
     def _check_ca(self) -> Finding:
@@ -172,9 +172,8 @@ class Doctor:
         if done.returncode:
             return Finding(agent.name, "fail", f"{program} --version fails: {said}", fix)
         servers = ", ".join(dict.fromkeys(map(str, self._route(agent).own_servers)))
-        return Finding(
-            agent.name, "ok", f"{said} at {program}" + (servers and f"; also followed to {servers}")
-        )
+        followed = servers and f"; also followed to {servers}"
+        return Finding(agent.name, "ok", f"{said} at {program}{followed}")
 
     def _check_toolbox(self) -> list[Finding]:
         reasons = registry.missing(self._env, self._settings)
@@ -186,4 +185,4 @@ class Doctor:
         return [Finding("toolbox", "ok", f"{usable} of {len(reasons)} tools {offered}"), *missing]
 
     def _route(self, profile: Profile) -> Route:
-        return Route(profile, (), self._env, self._folder, self._settings)
+        return Route(profile, (), self._env, Path.cwd(), self._settings)

@@ -25,7 +25,7 @@ NOT_ACCEPTED = 3
 def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, require_accept: bool) -> int:
     """Returns the agent's return code, which is negative if a signal ended it."""
     env, folder = undo.original(os.environ), Path.cwd()
-    project = paths.project_root(folder, Path.home())
+    project = paths.current_project()
     paths.state_dir()
     in_force, _, ignored = checked_settings(env, project)
     profile, position = profiles.recognise(argv)

@@ -12,7 +12,8 @@ from sidecar import policy
 GENERIC = "generic"
 # Words that may stand before the agent's name: programs that run another, their options, variables.
 _LEADS_ON = re.compile(
-    r"(.*/)?(env|npx|bunx?|node|p?npm|pnpx|yarn|mise|nice|nohup|time|timeout|caffeinate)"
+    r"(.*/)?(env|npx|bunx?|node|p?npm|pnpx|yarn|mise|nice|nohup|time|timeout|caffeinate"
+    r"|python[\d.]*|(ba|da|z)?sh)"
     r"|exec|dlx|x|-.*|\w+=.*|\d+[smhd]?"
 )
 
@@ -45,9 +46,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     config_variables: tuple[str, ...] = ()
     base_url_key: str | None = None  # how the name of a setting that holds a base URL ends
     server_variables: tuple[str, ...] = ()  # variables that name a server, and cannot be re-pointed
-    local_servers: dict[
-        str, list[str]
-    ] = {}  # a pattern for its arguments or configuration: the servers meant
+    local_servers: dict[str, list[str]] = {}  # by a pattern for its arguments or configuration
     variable_files: tuple[str, ...] = ()  # .env files that it loads
     checks_commands: Restriction = Restriction()
     asks_before_writing: Restriction = Restriction()

@@ -1,6 +1,8 @@
 """The proxy's port, and its process beside an agent."""
 
+import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -41,10 +43,11 @@ class ProxyProcess:
         self.stop()
 
     def stop(self, patience: float = 0) -> int:
-        """Kill it, unless it ends by itself within `patience` seconds. Returns its return code."""
-        try:
-            self._process.wait(patience)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
+        """It has `patience` seconds to end by itself. Returns its return code."""
         self.link.close()
+        if self._process.returncode is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(patience)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # with its helpers
         return self._process.wait()

@@ -45,8 +45,8 @@ class Route:
 
     def admit(self, registration: Registration, authority: bytes) -> Admission:
         """Completes the registration with the checks that the agent makes itself."""
-        # Agents that name themselves in their requests are given their due when they first do.
-        named = [agent for agent in self._may_start if agent.user_agents and agent is not self._profile]
+        # One agent may start another. Those that name themselves are given their due when they first do.
+        named = [each for each in all_profiles().values() if each.user_agents and each is not self._profile]
         configs = [config for config in self._configs if config.profile not in named]
         registration.checks_commands = any(each.is_in_force(each.profile.checks_commands) for each in configs)
         registration.limits_reading = any(each.is_in_force(each.profile.limits_reading) for each in configs)

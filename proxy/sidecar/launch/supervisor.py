@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import socket
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 import trio
@@ -13,7 +14,8 @@ from sidecar.launch import handover
 from sidecar.launch.private_folder import NESTED
 from sidecar.launch.proxy_process import ProxyProcess
 from sidecar.launch.terminal import Agent
-from sidecar.launch.terminal.attendant import Attendant
+from sidecar.launch.terminal.in_pty import InPty
+from sidecar.launch.terminal.link import Link
 from sidecar.relay.link import State
 
 MAX_CRASHES_A_MINUTE = 5
@@ -30,13 +32,13 @@ class _Keeper:
         self.is_needed = True
         self.notice: str | None = None
 
-    async def keep(self, attendant: Attendant) -> None:
+    async def keep(self, link: Link) -> None:
         crashes: list[float] = []
         while True:
             with contextlib.suppress(trio.BrokenResourceError):
-                async with trio.SocketStream(trio.socket.from_stdlib_socket(self.proxy.link.dup())) as link:
-                    await handover.send(link, self._admission)
-                    await attendant.link.serve(link)
+                async with trio.SocketStream(trio.socket.from_stdlib_socket(self.proxy.link)) as stream:
+                    await handover.send(stream, self._admission)
+                    await link.serve(stream)
             if not self.is_needed:
                 return
             if -self.proxy.stop(patience=1) not in (signal.SIGKILL, signal.SIGTERM):
@@ -62,13 +64,13 @@ def supervise(
     keeper = _Keeper(listening, proxy, admission)
 
     async def attend() -> tuple[int, State]:
-        attendant = Attendant(agent, admission.registration.env, project, private_folder)
+        link, wait = _attendance(agent, admission.registration.env, project, private_folder)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(keeper.keep, attendant)
-            returncode = await attendant.attend()
+            nursery.start_soon(keeper.keep, link)
+            returncode = await wait()
             keeper.is_needed = False
             nested_runs = int((private_folder / NESTED).exists())  # now, as the proxy removes the folder
-            state = await attendant.link.finish()
+            state = await link.finish()
             nursery.cancel_scope.cancel()
         state.tally["nested_runs"] = nested_runs
         state.notices += filter(None, [keeper.notice])
@@ -79,3 +81,15 @@ def supervise(
         return trio.run(attend)
     finally:
         keeper.proxy.stop()
+
+
+def _attendance(
+    agent: Agent, env: Mapping[str, str], project: Path | None, private_folder: Path
+) -> tuple[Link, Callable[[], Awaitable[int]]]:
+    """The link to the proxy, and how to wait for the agent's return code."""
+    if not isinstance(agent, InPty):
+        return Link(None), lambda: trio.to_thread.run_sync(agent.wait, abandon_on_cancel=True)
+    from sidecar.launch.terminal.interactive import Interactive
+
+    interactive = Interactive(agent, env, project, private_folder)
+    return interactive.link, interactive.attend

@@ -4,6 +4,7 @@ Both are short shell scripts, so no command waits for Python. The proxy has alre
 the wire, and leaves its instructions for them in files (`seam`).
 """
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,9 +13,14 @@ from sidecar.shell import shims, wrapper
 from sidecar.shell.seam import Seam
 from sidecar.shell.shims import install_for_service
 
-__all__ = ["RUN_VARIABLE", "install", "install_for_service"]
+__all__ = ["RUN_VARIABLE", "install", "install_for_service", "is_under_run"]
 
 RUN_VARIABLE = "SIDECAR_RUN"
+
+
+def is_under_run(env: Mapping[str, str]) -> bool:
+    """The variable outlives a run in whatever that started, such as tmux. Its folder does not."""
+    return os.path.isdir(env.get(RUN_VARIABLE, ""))  # noqa: PTH112
 
 
 def install(

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from sidecar import paths, settings
+from sidecar import paths, settings, shell
 from sidecar.errors import SidecarError
 from sidecar.intercept import LOOPBACK
 from sidecar.intercept.admission import Admission, read_proxy_url
@@ -123,13 +123,9 @@ def attach() -> socket.socket:
         return service.upgrade()
 
 
-def is_under_run(env: Mapping[str, str]) -> bool:
-    return bool(env.get("SIDECAR_RUN")) and Path(env["SIDECAR_RUN"]).is_dir()
-
-
 def warning(env: Mapping[str, str]) -> str | None:
     """What is wrong, if this shell points at a proxy that will not serve it."""
-    if is_under_run(env) or not (proxy := read_proxy_url(env.get("HTTPS_PROXY", ""))):
+    if shell.is_under_run(env) or not (proxy := read_proxy_url(env.get("HTTPS_PROXY", ""))):
         return None
     port, token = proxy
     try:

@@ -2,7 +2,6 @@
 
 process                       starts the agent; it imports little, since the agent waits for it
 piped, in_pty                 the agent without a terminal, and with one (leader, spawn, tty)
-attendant                     waits for it, with a terminal by way of:
 pump, interactive             carry keys and output; the second adds the hotkey and the title
 keys, screen                  what the bytes in each direction mean
 console, dialog               lend the terminal to a menu or a prompt

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from sidecar.errors import SidecarError
 from sidecar.launch import profiles, undo
-from sidecar.launch.service.control import is_under_run
+from sidecar.shell import is_under_run
 
 
 def is_agents() -> bool:

@@ -116,9 +116,12 @@ class _Session:
         """Where the command never started, what sudo said after its last prompt."""
         if self._from_command is None:
             return _text(self._from_sudo).strip("\n")
-        half = MAX_OUTPUT_BYTES // 2
-        gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
-        return _text(self._from_command[:half] + gap + self._from_command[half:]).strip("\n")
+        kept, half = self._from_command, MAX_OUTPUT_BYTES // 2
+        if self._dropped:  # whole lines only: half a secret would not be recognised
+            start, end = kept[:half].rpartition(b"\n")[0], kept[half:].partition(b"\n")[2]
+            left_out = self._dropped + len(kept) - len(start) - len(end)
+            kept = start + b"\n[%d bytes left out]\n" % left_out + end
+        return _text(kept).strip("\n")
 
 
 def _text(output: bytes | bytearray) -> str:

@@ -295,3 +295,20 @@ def test_an_edit_is_reported_as_done_when_the_ledger_cannot_be_written(tools, mo
     monkeypatch.setattr(Ledger, "transaction", locked)
     assert tools.edited("a.txt", FIVE, "CUT 1.=4 @held") == "e\n"
     assert tools.edited("b.txt", "", "PUT >$ @held") == "a\nb\nc\nd\n"
+
+
+def test_a_stale_edit_survives_a_neighbour_being_moved_away(tools):
+    tools.file("a.txt", "a\nb\nc\nd\ne\n")
+    header = tools.header("a.txt")
+    path = tools.file("a.txt", "a\nc\nd\ne\nb\n")
+    assert "stale" in tools.fails("edit", input=f"{header}\nPUT 2:\n+B")
+    tools("edit", input=f"{header}\nPUT 3:\n+C")
+    assert path.read_text() == "a\nC\nd\ne\nb\n"
+
+
+def test_one_read_serves_more_edits_than_versions_are_kept(tools):
+    path = tools.file("a.txt", "".join(f"old {n}\n" for n in range(10)))
+    header = tools.header("a.txt")
+    for n in range(10):
+        tools("edit", input=f"{header}\nPUT {n + 1}:\n+new {n}")
+    assert path.read_text() == "".join(f"new {n}\n" for n in range(10))

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.name is None:
-        loaded = settings.load(os.environ, paths.project_root(Path.cwd(), Path.home()))
+        loaded = settings.load(os.environ, paths.current_project())
         for name, reason in registry.missing(os.environ, loaded.settings).items():
             print(f"{name:16}{reason or 'ready'}")
         return 0

@@ -30,7 +30,7 @@ class LocalToolbox:
     def __init__(self, env: dict[str, str], folder: Path, *, is_one_call: bool) -> None:
         self._env = env
         self._folder = folder.resolve()
-        self._project = paths.project_root(self._folder, Path(env.get("HOME") or Path.home()).resolve())
+        self._project = paths.project_root(self._folder, Path(env.get("HOME") or Path.home()))
         self._is_one_call = is_one_call
         seed = os.fsencode(self._project or self._folder) if is_one_call else os.urandom(16)
         self._session = hashlib.sha256(seed).hexdigest()[:16]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
+from sidecar.features.secrets import private_keys
 from sidecar.toolbox.base import MAX_OUTPUT_CHARS, ToolError, counted
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.workspace import Workspace
@@ -95,11 +96,18 @@ def _redacted_from(workspace: Workspace, text: Text, number: int) -> dict[int, s
         lines = map(text.line, numbers[:_LONGEST_KEY_LINES])
         return sum(1 for _ in takewhile(lambda line: _KEY_MATERIAL.search(line[:MAX_LINE_CHARS]), lines))
 
-    first = max(1, number - key_lines(range(number - 1, 0, -1)) - _LEAD_LINES)
-    last = min(len(text.lines), number + key_lines(range(number, len(text.lines) + 1)))
-    lead = [text.line(above)[-MAX_LINE_CHARS:] for above in range(first, number)]
-    lines = workspace.redact("\n".join([*lead, *map(text.line, range(number, last + 1)), ""])).split("\n")
-    return dict(zip(range(first, last + 1), lines, strict=False))
+    def lead_from(first: int) -> list[str]:
+        return [text.line(above)[-MAX_LINE_CHARS:] for above in range(max(1, first - _LEAD_LINES), first)]
+
+    top = number - key_lines(range(number - 1, 0, -1))
+    opening = "\n".join([*lead_from(top), text.line(top)[:MAX_LINE_CHARS]])
+    if re.search(private_keys.MARKER, opening):
+        first, last = top, min(len(text.lines), number + key_lines(range(number, len(text.lines) + 1)))
+    else:
+        first = last = number
+    lead, numbers = lead_from(first), range(first, last + 1)
+    lines = workspace.redact("\n".join([*lead, *map(text.line, numbers), ""])).split("\n")
+    return dict(zip(numbers, lines[len(lead) :], strict=False))
 
 
 def numbered(workspace: Workspace, text: Text, numbers: Iterable[int]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Where the block that starts on a line ends."""
 
+import bisect
 import functools
 import re
 from pathlib import Path
@@ -58,23 +59,23 @@ class Blocks:
         return ranks
 
     @functools.cached_property
-    def _root(self) -> "SgNode | None":
+    def _top_nodes(self) -> list["SgNode"]:
         language, source = syntax_trees.language_of(self._path), "\n".join(self._lines)
         if not language or len(source) > syntax_trees.MAX_PARSED_BYTES:
-            return None
-        return syntax_trees.parse(source, language)
+            return []
+        return syntax_trees.parse(source, language).named_children()
 
     def _by_syntax(self, first: int) -> int | None:
         last = first
-        pending = self._root.named_children() if self._root else []
+        pending = _on_line(self._top_nodes, first)
         while pending:
             node = pending.pop()
             lines = syntax_trees.lines_of(node)
             is_sequence = _SEQUENCES.fullmatch(node.kind()) and not node.text().startswith("{")
             if lines.start == first and not is_sequence:
                 last = max(last, lines[-1])
-            elif first in lines:
-                pending += node.named_children()
+            else:
+                pending += _on_line(node.named_children(), first)
         return last if last > first else None
 
     def _by_layout(self, first: int) -> int:
@@ -97,6 +98,12 @@ class Blocks:
             if not depth:
                 return number
         return first
+
+
+def _on_line(siblings: list["SgNode"], number: int) -> list["SgNode"]:
+    start = bisect.bisect_left(siblings, number, key=lambda node: syntax_trees.lines_of(node)[-1])
+    stop = bisect.bisect_right(siblings, number, key=lambda node: syntax_trees.lines_of(node)[0])
+    return siblings[start:stop]
 
 
 def _indentation(line: str) -> int:

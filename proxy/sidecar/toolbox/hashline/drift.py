@@ -2,7 +2,8 @@
 
 A line diff always gives an answer, also when it must guess between equal lines. This gives none instead.
 Lines that occur once in each version are landmarks. Any other line is looked for between the landmarks
-around it, and is found only if that stretch has as many copies of it as it had.
+around it, and is found only if that stretch has as many copies of it as it had. A landmark itself is also
+found if it has kept its distance to the next one on either side, since the other may have been moved away.
 """
 
 from collections import Counter
@@ -27,9 +28,13 @@ class Drift:
         return range(start, stop) if self.new[start:stop] == self.old[lines.start : lines.stop] else None
 
     def _follow_line(self, at: int, lines: range) -> int | None:
-        old_start, new_start = self._landmark(range(lines.start - 1, -1, -1)) or (-1, -1)
-        ends = len(self.old), len(self.new)
-        old_stop, new_stop = self._landmark(range(lines.stop, len(self.old))) or ends
+        above = self._landmark(range(lines.start - 1, -1, -1))
+        below = self._landmark(range(lines.stop, len(self.old)))
+        own = self._landmark(range(at, at + 1))
+        if own and any(new - old == own[1] - at for old, new in filter(None, (above, below))):
+            return own[1]
+        old_start, new_start = above or (-1, -1)
+        old_stop, new_stop = below or (len(self.old), len(self.new))
         was, now = self.old[old_start + 1 : old_stop], self.new[new_start + 1 : new_stop]
         at -= old_start + 1
         line = was[at]

@@ -70,16 +70,17 @@ class Snapshots:
 
     def is_current(self, path: Path, tag: str, text: Text) -> bool:
         """One change in 65,536 keeps the tag, so a kept version has the last word."""
-        wholes = self._select("whole", path, tag)
+        sql = "SELECT whole FROM snapshots WHERE path = ? AND tag = ?"
+        wholes = [whole for (whole,) in self._ledger.query(sql, (os.fsencode(path), tag))]
         return wholes[0] == self._digester.of(text.trimmed_source) if wholes else tag == tag_of(text)
 
     def version(self, path: Path, tag: str) -> Digests | None:
-        return next((array("Q", packed) for packed in self._select("lines", path, tag)), None)
+        """Using it keeps it, since a model may make many edits from one read."""
+        touch = "UPDATE snapshots SET used = ? WHERE path = ? AND tag = ? RETURNING lines"
+        with self._ledger.transaction() as connection:
+            found = connection.execute(touch, (time.time(), os.fsencode(path), tag)).fetchall()
+        return array("Q", found[0][0]) if found else None
 
     def paths_with(self, tag: str) -> list[Path]:
         rows = self._ledger.query("SELECT path FROM snapshots WHERE tag = ?", (tag,))
         return [Path(os.fsdecode(name)) for (name,) in rows]
-
-    def _select(self, column: str, path: Path, tag: str) -> list[bytes]:
-        sql = f"SELECT {column} FROM snapshots WHERE path = ? AND tag = ?"
-        return [value for (value,) in self._ledger.query(sql, (os.fsencode(path), tag))]

@@ -41,9 +41,8 @@ HOSTILE = {
     "one long mention": "token(1",
     "hinted words": "key aB3dE5fG7hJ9aB3dE5fG7hJ9 id ",
     "manifests": "kind: Secret\ndata:\n",
-    "one-line data": "kind: Secret data: \r",
-    "logins": "docker login ",
-    "database urls": "mysql://a:b/",
+    "commands": "docker login curl redis-cli mysql ://a:pass@b ",
+    "database urls": "mysql://a:b/c@d",
     "one secret": made_up("ghp_{a36} "),
 }
 

@@ -63,6 +63,15 @@ async def test_a_cut_saves_a_write_once_and_a_read_on_each_later_request():
     assert not talk.statement.misses
 
 
+async def test_after_a_restart_only_the_newest_cut_saves_a_write():
+    talk = Conversation()
+    talk.result(5000)
+    talk.result(300)
+    talk.last = Usage(cache_write=10_000)
+    await talk.request(Usage(cache_read=10_000, cache_write=100))
+    assert talk.saved("shrink: archive") == pytest.approx(5000 * READ + 300 * WRITE)
+
+
 @pytest.mark.parametrize(("counted", "saved"), [(9500, 1000), (14_500, 1500), (90_000, 1000)])
 async def test_the_size_of_a_token_is_learnt_from_the_providers_counts(counted, saved):
     talk = Conversation()

@@ -37,11 +37,11 @@ class Differences:
     def fits(self, turns: list[Turn]) -> bool:
         return not self._turns or turns[len(self._turns) - 1 : len(self._turns)] == self._turns[-1:]
 
-    def advance(self, context: Context) -> tuple[Counter[str], int]:
-        """Take in one request. Gives what is new in it, and how much was cut from old results."""
+    def advance(self, context: Context, until: int) -> tuple[Counter[str], int]:
+        """Take in the turns before `until`. Gives what is new in them, and what was cut from old results."""
         aged = sum(self._count(result).total() for result in context.revised if result in self._by_result)
         fresh: Counter[str] = Counter()
-        for turn in context.turns[len(self._turns) : -1]:  # the last is the reply
+        for turn in context.turns[len(self._turns) : until]:
             self._turns.append(turn)
             for result in turn.results:
                 fresh.update(self._count(result))

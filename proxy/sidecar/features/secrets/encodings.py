@@ -21,7 +21,8 @@ class View(NamedTuple):
 
 
 _BACKSLASH = re.compile(
-    rb"""(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[ -/:-@[-`{-~nrt])|\x1b\[[\d;]{0,20}[mK])"""
+    rb"""(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[ -/:-@[-`{-~nrt])"""
+    rb"""|\x1b\[[\d;]{0,20}[mK])"""
 )
 _PERCENT = re.compile(rb"(%[0-9a-fA-F]{2})")
 _FORM_DATA = r"\+[\w.~-]*%[0-9A-F]{2}|%[0-9A-F]{2}[\w.~-]*\+"  # where + is a space

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Container, Iterator
 
 from sidecar.features.secrets import generated, named, patterns, private_keys
-from sidecar.features.secrets.rules import Found, sieve
+from sidecar.features.secrets.rules import Found, rules, sieve
 
 type Finder = Callable[[bytes], Iterator[Found]]
 
@@ -14,7 +14,7 @@ class Finders:
         # Each has a pattern without which it finds nothing. Most texts match none of them.
         self._by_pattern: dict[str, Finder] = {
             private_keys.MARKER: private_keys.lines,
-            patterns.any_place(): patterns.places,
+            **{place: functools.partial(patterns.at_place, place) for place in rules().places.values()},
             patterns.KUBERNETES_SECRET: patterns.kubernetes_data,
             named.any_assignment(): functools.partial(named.assignments, plain_passwords=plain_passwords),
             named.any_mention(): named.mentions,

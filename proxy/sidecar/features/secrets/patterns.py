@@ -15,7 +15,7 @@ _ENTRY = re.compile(rb"""(?:[ \t]*+\d\S*+)?[ \t+-]*+("?)[\w.-]++\1: ?["']?([^\s"
 
 
 def tokens(text: bytes) -> Iterator[Found]:
-    for match in compiled(any_token()).finditer(text):
+    for match in compiled(_any_token()).finditer(text):
         kind = kind_of(match[0])
         start, end = value_span(compiled(rules().tokens[kind]).match(text, match.start(), match.end()))
         value = text[start:end]
@@ -24,24 +24,19 @@ def tokens(text: bytes) -> Iterator[Found]:
 
 
 def kind_of(value: bytes) -> str:
-    if not compiled(any_token()).match(value):
+    if not compiled(_any_token()).match(value):
         return GENERIC
     return next(kind for kind, pattern in rules().tokens.items() if compiled(pattern).match(value))
 
 
 @functools.cache
-def any_token() -> str:
+def _any_token() -> str:
     without_groups = (re.sub(r"(?<!\\)\((?!\?)", "(?:", pattern) for pattern in rules().tokens.values())
     return rf"\b(?:{any_of(without_groups)})"
 
 
-@functools.cache
-def any_place() -> str:
-    return any_of(rules().places.values())
-
-
-def places(text: bytes) -> Iterator[Found]:
-    for match in compiled(any_place()).finditer(text):
+def at_place(pattern: str, text: bytes) -> Iterator[Found]:
+    for match in compiled(pattern).finditer(text):
         start, end = value_span(match)
         value = text[start:end]
         is_password = text[start - 1 : start] == b":" or values.is_contrived(value)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from sidecar.conversation import Turn, Usage
-from sidecar.errors import BrokenReply
+from sidecar.errors import BrokenReply, StateError
 from sidecar.features import recall
 from sidecar.features.compaction import Compaction
 from sidecar.ledger import archive
@@ -88,9 +88,35 @@ async def test_otherwise_no_money_is_spent(turns, fields):
 
 
 @pytest.mark.parametrize("answer", [BrokenReply("status 529"), " "])
-async def test_a_failed_summary_leaves_the_history_and_is_not_tried_again_at_once(answer):
-    context = full_context(*todo_turns(check="pending"), answer=answer)
-    feature = Compaction(context.run)
-    await feature.prepare(context)
-    await feature.prepare(context)
-    assert (context.summary, len(context.memo["asked"])) == (None, 1)
+async def test_without_a_summary_from_the_model_the_records_stand_in(answer):
+    wrote = tool_turns("write", {"path": "lexer.py", "content": "pass"}, "ok")
+    context = full_context(*wrote, *todo_turns(parse="completed", check="pending"), answer=answer)
+    await Compaction(context.run).prepare(context)
+    for part in (
+        "Write a parser.",
+        "read\na.py",
+        "changed\nlexer.py",
+        "[pending] check",
+        "moved to lexer.py",
+    ):
+        assert part in context.summary
+    archive_id = re.search(r'sidecar_recall\(id="(\d+)"\)', context.summary)[1]
+    assert "x\n" * 5000 + "the end" in archive.get(context.run.ledger, archive_id)
+
+
+async def test_the_history_stays_if_it_cannot_be_archived(monkeypatch):
+    def put(*_):
+        raise StateError("the disk is full")
+
+    monkeypatch.setattr(archive, "put", put)
+    context = full_context(*todo_turns(check="pending"))
+    await Compaction(context.run).prepare(context)
+    assert (context.summary, context.memo.get("asked")) == (None, None)
+
+
+async def test_a_request_that_is_tried_again_does_not_pay_for_another_summary():
+    first, again = (full_context(*todo_turns(check="pending")) for _ in range(2))
+    feature = Compaction(first.run)
+    await feature.prepare(first)
+    await feature.prepare(again)
+    assert (again.summary, again.memo.get("asked")) == (first.summary, None)

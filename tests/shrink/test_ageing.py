@@ -29,6 +29,14 @@ async def test_a_log_is_shown_once_outside_the_cache(talk, log):
     assert talk.recalled(result) == output
 
 
+async def test_a_stub_keeps_an_exit_code_in_the_first_line(talk, log):
+    await talk.pass_turns(12)
+    result = talk.shell("make", "Exit code 2\n" + "".join(f"error {n}: {'bad ' * 20}\n" for n in range(60)))
+    await talk.send()
+    assert await talk.pass_turns(1) == [result]
+    assert result.text.startswith("Exit code 2\n")
+
+
 async def test_a_short_conversation_only_grows(make_talk, log):
     talk = make_talk(idle_seconds=10**6)
     for number in range(9):
@@ -50,8 +58,8 @@ async def test_a_read_becomes_an_outline_only_after_a_commit(talk, source):
     assert await talk.pass_turns(40) == []
     talk.shell("git commit -m 'Finish'")
     assert read in await talk.pass_turns(4)
-    assert read.text.startswith("def one_0\ndef one_1\n")
-    assert "outline" in read.text
+    assert read.text.startswith("def one_0(value):\ndef one_1(value):\n")
+    assert re.search(r"\[… and \d+ more\]\n\[old read, outline only", read.text)
     assert talk.recalled(read) == source("one", 300)
 
 
@@ -98,6 +106,19 @@ async def test_a_rewrite_marks_the_last_turn_that_is_still_cached(talk, source):
         if await talk.pass_turns(1):
             break
     assert talk.context.tuning.cache_after.calls == [read.call]
+
+
+async def test_a_rewrite_from_a_point_that_has_lapsed_costs_the_whole_history(make_talk, source):
+    rewrites = {}
+    for seconds in (0, 400):
+        talk = make_talk()
+        talk.shell("cat plan.md", source("plan", 3000))
+        read = await after_a_read(talk, source)
+        talk.shell("git commit -m 'Finish'")
+        for result in talk.results:
+            result.facts["at"] -= seconds
+        rewrites[seconds] = read in await talk.pass_turns(8)
+    assert rewrites == {0: True, 400: False}
 
 
 async def test_a_result_gets_back_the_lines_that_it_shared_with_a_stub(talk, source):

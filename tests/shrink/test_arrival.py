@@ -119,7 +119,7 @@ def test_json_on_one_line_is_cut_by_its_structure(talk):
     result = talk.shell("curl -s localhost/items", json.dumps({"items": items, "total": 2000}))
     shown = json.loads(result.text.split("\n")[0])
     assert shown["total"] == 2000
-    assert shown["items"][10:] == ["[… 311 items]", items[321], "[… 1677 items]", items[-1]]
+    assert shown["items"][40:] == ["[… 281 items]", items[321], "[… 1677 items]", items[-1]]
 
 
 @pytest.mark.parametrize(
@@ -257,9 +257,54 @@ def test_nothing_is_cut_that_cannot_be_archived(make_talk, log, tmp_path):
     assert "not being shortened" in talk.context.run.notices[0]
 
 
-def test_frequent_recalls_lead_to_less_cutting(talk, log):
+def test_frequent_recalls_lead_to_less_cutting(make_talk, log):
+    talk = make_talk(binds_history=True)
     assert talk.recalled(talk.shell("make", log(250, "first")))
     for _ in range(3):
         talk.tool(recall.NAME, {"id": "1"}, "text")
     assert talk.shell("make", log(250, "second")).text == log(250, "second")
     assert talk.recalled(talk.shell("make", log(2000, "third")))
+
+
+@pytest.mark.parametrize("noise", ["step {} ok errors=0 failed=0", "WARN retry {}: connection failed"])
+def test_a_rare_error_outlasts_a_flood_of_others(talk, noise):
+    rows = [noise.format(n) for n in range(3000)]
+    rows[1500] = "Segmentation fault (core dumped)"
+    assert rows[1500] in talk.shell("./job", "\n".join(rows)).text
+
+
+def test_json_keeps_the_item_whose_error_field_is_set(talk):
+    items = [{"id": n, "error": "quota hit" if n == 700 else None} for n in range(1500)]
+    assert '{"id":700,"error":"quota hit"}' in talk.shell("curl localhost", json.dumps(items)).text
+
+
+@pytest.mark.parametrize("start", ["2026-06-25T08:20", "[2026-06-25T08:20", "192.168.100.200:8080"])
+def test_times_and_addresses_are_not_taken_for_paths(talk, start):
+    found = "".join(f"{start}:{n}: served\n" for n in range(10, 40))
+    assert talk.shell("grep served app.log", found).text == found
+
+
+def test_matches_with_no_line_numbers_go_under_their_file(talk):
+    found = "".join(f"src/parser/lexer.py:    take({n})\n" for n in range(4))
+    assert talk.shell("grep -r take src", found).text.startswith("src/parser/lexer.py:\n:    take(0)\n")
+
+
+def test_a_log_is_cut_sooner_for_a_model_that_binds_its_history(make_talk, log):
+    assert make_talk().shell("make", log(120)).text == log(120)
+    talk = make_talk(binds_history=True)
+    result = talk.shell("make", log(120))
+    assert (len(result.text) < 3000, talk.recalled(result)) == (True, log(120))
+
+
+def test_a_lone_warning_and_a_whole_traceback_survive(talk, log):
+    frames = "".join(f'  File "m{n}.py", line {n}\n    go({n})\n' for n in range(8))
+    traceback = f"Traceback (most recent call last):\n{frames}KeyError: 'x'\n"
+    text = talk.shell(
+        "./job", log(900) + "WARNING: no index\n" + log(900, "b") + traceback + log(900, "c")
+    ).text
+    assert "WARNING: no index" in text
+    assert traceback in text
+
+
+def test_long_lines_of_wide_characters_keep_the_end(talk):
+    assert "row 29\n" in talk.shell("./job", "\n".join(f"{'🙂' * 900} row {n}" for n in range(30))).text

@@ -73,3 +73,14 @@ def test_nothing_refers_to_turns_that_were_rewound(talk, source):
     talk.shell("true")
     del talk.context.turns[1:]
     assert talk.shell("cat a.py", source("one", 10)).text == source("one", 10)
+
+
+def test_while_edits_keep_failing_the_file_is_shown_whole(talk, source):
+    code = source("one", 30)
+    talk.shell("cat a.py", code)
+    edit = {"path": "a.py", "oldText": "x", "newText": "y"}
+    for _ in range(2):
+        talk.tool("edit", edit, "No match.", is_error=True)
+    assert talk.shell("cat a.py", code).text == code
+    talk.tool("edit", edit, "Done.")
+    assert "as in a.py above" in talk.shell("cat a.py", code).text

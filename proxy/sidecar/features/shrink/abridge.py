@@ -5,14 +5,30 @@ from typing import Any
 
 from sidecar import jsonio
 from sidecar.features.shrink.excerpt import clip
+from sidecar.features.shrink.lines import Line
 from sidecar.features.shrink.rules import pattern, rules
 
 # Ever tighter: the items of an array, the keys of an object, the characters of a string.
-_STEPS = ((10, 100, 3000), (5, 60, 1000), (3, 40, 300), (1, 30, 100), (1, 10, 60))
+_STEPS = (
+    (40, 200, 3000),
+    (20, 100, 3000),
+    (10, 100, 3000),
+    (5, 60, 1000),
+    (3, 40, 300),
+    (1, 30, 100),
+    (1, 10, 60),
+)
 _MAX_DEPTH = 12
+_MAX_LINES = 20  # more are better cut as lines
 
 
-def abridge(line: str, budget: int) -> str:
+def abridge(lines: list[Line], budget: int) -> list[Line]:
+    if len(lines) > _MAX_LINES:
+        return lines
+    return [(row, _abridged_line(text, budget * 4 // 5)) for row, text in lines]
+
+
+def _abridged_line(line: str, budget: int) -> str:
     """The line as it is, unless it is JSON that is over the budget and can be brought under it."""
     if len(line) <= budget or not line.startswith(("{", "[")):
         return line
@@ -53,6 +69,8 @@ def _chosen(array: list[Any], count: int) -> list[int]:
 
 
 def _reports_error(item: Any) -> bool:
-    is_error = pattern(rules().error).search
-    texts = item.values() if isinstance(item, dict) else [item]
+    is_error = pattern(rules().error.pattern).search
+    texts = [item]
+    if isinstance(item, dict):
+        texts = [*item.values(), *(key for key, value in item.items() if value)]
     return any(isinstance(text, str) and is_error(text) for text in texts)

@@ -4,6 +4,7 @@ Costs are in characters at the price of uncached input. `now` and `turn` are pla
 where a model turn and its answer take two.
 """
 
+import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -60,24 +61,24 @@ def net_gains(entries: list[Entry], catalog: Catalog) -> dict[Entry, int]:
 
 
 def worth_rewriting(
-    gains: dict[Entry, int], cached_chars: int, now: int, cache: CacheTerms, credit: float
+    gains: dict[Entry, int], cached_chars: int, now: int, cache: CacheTerms, credit: float, rewritten: int
 ) -> tuple[list[Entry], float]:
     """The entries from the point at which a rewrite gains most, if it gains enough, and its cost.
 
     All that follows that point is written to the cache again, and each later turn reads less.
-    So is all before it, once the cache's entry for that point has lapsed.
-    The stake is limited by what the conversation has saved so far, as it may end at any time.
+    So is all before it, if the cache's entry for that point has lapsed or went with the last rewrite.
+    As the conversation may end at any time, its savings must cover the cost now or within a few turns.
     """
     ageing, entries = rules().ageing, list(gains)
     best, best_cost, best_gain = len(entries), 0.0, float(ageing.margin_tokens * CHARS_PER_TOKEN)
-    removed = 0
+    removed, lapsed = 0, time.time() - cache.seconds
     for at in reversed(range(len(entries))):
         removed += gains[entries[at]]
-        is_warm = (now - entries[at].turn) / 2 * ageing.turn_seconds <= cache.seconds
+        is_warm = entries[at].turn > rewritten and entries[at].result.facts.get("at", 0) > lapsed
         still_cached = entries[at].offset if is_warm else 0
         cost = (cached_chars - still_cached - removed) * (cache.write - cache.read)
         gain = removed * cache.read * _remaining(now) - cost
-        if gain > best_gain and cost <= credit * ageing.stake_share:
+        if gain > best_gain and cost <= credit + removed * cache.read * ageing.debt_share * now / 2:
             best, best_cost, best_gain = at, cost, gain
     return entries[best:], best_cost
 

@@ -1,6 +1,7 @@
 """A new result, as the model will first see it."""
 
 import re
+import time
 from collections import Counter
 
 from sidecar import jsonio
@@ -14,8 +15,8 @@ from sidecar.features.shrink.abridge import abridge
 from sidecar.features.shrink.catalog import Catalog
 from sidecar.features.shrink.draft import Draft, draft_of
 from sidecar.features.shrink.kinds import origin_of
-from sidecar.features.shrink.lines import Line
-from sidecar.features.shrink.rules import rules
+from sidecar.features.shrink.references import Index
+from sidecar.features.shrink.rules import FOUND, PRINTED, Cap, Kind, rules
 from sidecar.ledger import archive
 
 LEVERS = ("clean-ups", "grouping", "counting", "archiving", "references", "ageing")
@@ -24,7 +25,6 @@ _LEFT_RUNNING = re.compile(r"^(Process|Script) running with", re.MULTILINE)
 _BACKGROUND_SHELL = "<task_type>local_bash</task_type>"
 _START_CHARS = 400
 _TOTALS_LINES = 3
-_MAX_JSON_LINES = 20
 
 
 def shorten(context: Context, result: Result, catalog: Catalog) -> None:
@@ -36,16 +36,23 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
     _note(
         result,
         kind=kind,
+        at=result.facts.get("at") or round(time.time()),
         files=list(origin.files),
         program=origin.program,
         commits=origin.commits and not result.is_error,
         running=bool(_LEFT_RUNNING.search(original, 0, _START_CHARS)),
     )
-    if not original or (kind not in rules().caps.above and lines.is_too_long(original)):
+    cap = _cap_for(kind, context, catalog)
+    if not original or (cap is None and lines.is_too_long(original)):
         return
 
     draft = draft_of(result.call, original, kind, origin.numbered)
-    borrowed = _apply_levers(draft, result, catalog)
+    is_excerpt = _apply_levers(draft, result, cap)
+    # A model that keeps misquoting a file may have lost its way among the references.
+    is_needed_whole = kind == "read" and any(catalog.failed_edits[name] > 1 for name in origin.files)
+    borrowed = (
+        Counter() if is_needed_whole or (is_excerpt and kind not in FOUND) else _refer(draft, catalog.index)
+    )
     if (reminder := envelope.standing_reminder(draft.tail)) in catalog.reminders:
         draft.tail = draft.tail.removeprefix(reminder)
     text = draft.text()
@@ -75,53 +82,44 @@ def _note(result: Result, **facts: object) -> None:
     result.facts |= {name: value for name, value in facts.items() if value}
 
 
-def _apply_levers(draft: Draft, result: Result, catalog: Catalog) -> Counter[str]:
-    """Returns the characters that references stand for, by source."""
-    if draft.kind == "search" and draft.margin != "anchors":
+def _cap_for(kind: Kind, context: Context, catalog: Catalog) -> Cap | None:
+    caps = rules().caps
+    if catalog.is_cautious():
+        return caps.cautious.get(kind)
+    return (caps.binding if context.binds_history else caps.usual).get(kind)
+
+
+def _apply_levers(draft: Draft, result: Result, cap: Cap | None) -> bool:
+    """Returns whether only an excerpt is left."""
+    if draft.kind in FOUND and draft.margin != "anchors":
         from_shell = kind_of(result.call.name) != "search"
         draft.change(grouping.grouped(draft.body, keep_errors=from_shell), "grouping", cuts=False)
     if draft.kind == "log":
         draft.change(tidy.count_routine(draft.body), "counting")
-    if draft.kind in ("log", "output"):
+    if draft.kind in PRINTED:
         draft.change(tidy.count_repeats(draft.body), "counting")
-    is_capped = _cap(draft, len(jsonio.utf8(result.text)), catalog.is_cautious())
-    return Counter() if is_capped and draft.kind != "search" else _refer(draft, catalog)
+    return cap is not None and _apply_cap(draft, cap, len(jsonio.utf8(result.text)))
 
 
-def _cap(draft: Draft, original_bytes: int, cautious: bool) -> bool:
-    caps = rules().caps
-    if draft.kind not in caps.above:
+def _apply_cap(draft: Draft, cap: Cap, original_bytes: int) -> bool:
+    if cap.line_chars:
+        draft.change(excerpt.clip_all(abridge(draft.body, cap.bytes), cap.line_chars), "archiving")
+    if original_bytes <= cap.above or lines.byte_size(draft.body) <= cap.bytes:
         return False
-    largest = max(caps.above.values())
-    if draft.kind in caps.line_chars and not cautious:
-        draft.change(excerpt.clip_all(_abridged(draft.body), caps.line_chars[draft.kind]), "archiving")
-    limit = caps.bytes if original_bytes > largest else largest if cautious else caps.above[draft.kind]
-    if _bytes(draft.body) <= limit:
-        return False
-    body = _abridged(draft.body)
-    if _bytes(body) > caps.bytes:
-        chars = max(min(caps.line_chars.values()), caps.bytes // 4 // len(body))
-        body = excerpt.cap(excerpt.clip_all(body, chars), draft.kind, caps.bytes)
-    draft.change(body, "archiving")
+    draft.change(excerpt.cap(abridge(draft.body, cap.bytes), draft.kind, cap.bytes), "archiving")
     return True
 
 
-def _bytes(body: list[Line]) -> int:
-    return len(jsonio.utf8(lines.join(body)))
-
-
-def _abridged(body: list[Line]) -> list[Line]:
-    budget = rules().caps.bytes * 4 // 5
-    return body if len(body) > _MAX_JSON_LINES else [(row, abridge(text, budget)) for row, text in body]
-
-
-def _refer(draft: Draft, catalog: Catalog) -> Counter[str]:
-    if not catalog.index.knows_any(draft.body, draft.margin):
+def _refer(draft: Draft, index: Index) -> Counter[str]:
+    """Returns the characters that references stand for, by source."""
+    if not index.knows_any(draft.body, draft.margin):
         return Counter()
     # Error lines and totals are shown again, even where they are in context.
-    whole = set(lines.key_errors(draft.body)) if draft.kind in ("log", "output", "diff") else set()
-    if draft.kind in ("log", "output"):
+    whole = set(lines.key_errors(draft.body)) if draft.kind in (*PRINTED, "diff") else set()
+    if draft.kind in PRINTED:
         whole.update(range(len(draft.body))[-_TOTALS_LINES:])
-    referred, borrowed = catalog.index.refer(draft.body, draft.margin, whole)
+    referred, borrowed = index.refer(draft.body, draft.margin, whole)
+    if lines.size(draft.body) - lines.size(referred) < rules().references.min_saved_chars:
+        return Counter()
     draft.change(referred, "references")
     return borrowed

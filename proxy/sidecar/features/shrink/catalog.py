@@ -42,6 +42,7 @@ class Catalog:
         self.saved_chars = 0
         self.never_sent_chars = 0  # the part of that which was saved on arrival
         self.named: dict[str, int] = {}  # for each file, the last turn that answered a call naming it
+        self.failed_edits: Counter[str] = Counter()  # for each file, since one last succeeded
         self.committed = -1  # the last turn that answered a `git commit`
         self.reminders: set[str] = set()  # the standing reminders that have been sent
         self.running: Kind = "output"  # the kind of the last command that was left running
@@ -119,7 +120,10 @@ class Catalog:
         saved = facts.get("saved", {})
         self.saved_chars += sum(saved.values())
         self.never_sent_chars += sum(saved.values()) - saved.get("ageing", 0)
-        self.named.update(dict.fromkeys(facts.get("files", ()), turn))
+        files = facts.get("files", ())
+        self.named.update(dict.fromkeys(files, turn))
+        for name in files if facts["kind"] == "receipt" else ():
+            self.failed_edits[name] = self.failed_edits[name] + 1 if result.is_error else 0
         if facts.get("commits"):
             self.committed = turn
         if facts.get("running"):

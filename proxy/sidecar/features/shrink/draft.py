@@ -9,7 +9,7 @@ from sidecar.conversation import Call
 from sidecar.features.shrink import envelope, lines, tidy
 from sidecar.features.shrink.lines import Line
 from sidecar.features.shrink.references import Margin
-from sidecar.features.shrink.rules import Kind
+from sidecar.features.shrink.rules import FOUND, PRINTED, Kind
 
 _NO_OUTPUT = "(no output)"  # providers refuse an empty text
 _SPINNER_CHARS = 100  # more than this that was drawn over counts as cut
@@ -49,17 +49,17 @@ def draft_of(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
         body = envelope.without_trailer(body)
     margin: Margin = "none"
     is_cut = lines.is_too_long(body)
-    if kind in ("read", "search", "receipt") and _OMP_TAG.search(body):
+    if kind in ("read", "receipt", *FOUND) and _OMP_TAG.search(body):
         margin = "anchors"
     elif kind == "read" and (numbered or tidy.is_numbered_read(call, body)):
         margin, body = "numbers", tidy.plain_numbers(body)
-    elif kind == "search":
+    elif kind in FOUND:
         margin = "numbers"
     elif kind == "diff":
         margin = "signs"
     elif kind == "receipt":
         body = envelope.short_receipt(call, body)
-    elif kind in ("log", "output"):
+    elif kind in PRINTED:
         plain = tidy.without_escapes(body)
         body = tidy.as_last_drawn(plain)
         is_cut |= len(plain) - len(body) - plain.count("\r") > _SPINNER_CHARS

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 
 from sidecar import jsonio
-from sidecar.features.shrink.lines import Line, errors, key_errors
-from sidecar.features.shrink.rules import Kind, pattern, rules
+from sidecar.features.shrink.lines import Line, byte_size, key_errors, size, varied
+from sidecar.features.shrink.rules import FOUND, Kind, pattern, rules
 
+VERDICT_LINES = 40  # the end of a log, which says how it went
 _GAP_BYTES = 36  # the longest that a gap's mark can be
 _SHORT_GAP = 30
-_UNDER_HEADING = re.compile(r"\d+[:-]|L\d+[:-]|\s|-*$")
+_LINE_BYTES = 400
+_UNDER_HEADING = re.compile(r"L?\d+[:-]|[\s:]|-*$")
 _TOTALS = re.compile(
     r"(?i)\b\d+ (passed|failed|skipped|tests?|errors?|warnings?)\b|\bexit(ed)? (with )?(code|status)"
 )
@@ -21,7 +23,7 @@ def clip(text: str, chars: int) -> str:
     if len(text) <= chars + 2 * _GAP_BYTES:
         return text
     start, stop = chars * 3 // 4, len(text) - chars // 4
-    if error := pattern(rules().error).search(text, start + _GAP_BYTES, stop - chars // 3):
+    if error := pattern(rules().error.pattern).search(text, start + _GAP_BYTES, stop - chars // 3):
         first, last = error.start() - _GAP_BYTES // 2, error.start() + chars // 4
         middle = f"[… {first - start} chars]{text[first:last]}[… {stop - last} chars]"
     else:
@@ -35,11 +37,15 @@ def clip_all(lines: list[Line], chars: int) -> list[Line]:
 
 def cap(lines: list[Line], kind: Kind, budget: int) -> list[Line]:
     """A new output: its error lines, its end and its start; of a search, also the files that matched."""
+    if (whole := byte_size(lines)) <= budget:
+        return lines
+    line_bytes = max(_LINE_BYTES, budget // 2 // len(lines))
+    lines = clip_all(lines, line_bytes * size(lines) // whole)
     chosen = Choice(lines, budget)
     places = range(len(lines))
-    chosen.take(chain(places[:2], reversed(places[-3:])), share=0.3)
+    chosen.take(chain(places[:1], reversed(places[-3:]), places[:2]), share=0.3)
     chosen.take(key_errors(lines))
-    if kind == "search":
+    if kind in FOUND:
         chosen.take(places, share=0.4)
         chosen.take(headings(lines), share=0.9)
         chosen.take(at + 1 for at in headings(lines[:-1]))
@@ -47,12 +53,18 @@ def cap(lines: list[Line], kind: Kind, budget: int) -> list[Line]:
         chosen.take(totals(lines), share=0.2)
         chosen.take(reversed(places), share=0.15)
         chosen.take(places, share=0.15)
-        found = first_errors(lines, budget)
+        found = varied(lines, rules().error)
         chosen.take(found, share=0.85)
-        chosen.take((near for at in found for near in places[max(at - 2, 0) : at + 6]), share=0.6)
+        chosen.take(around(found, lines, before=2, after=5), share=0.6)
+        chosen.take(varied(lines, rules().warning), share=0.25)
+        chosen.take(around(found, lines, before=12, after=12), share=0.4)
         chosen.take(reversed(places), share=0.6)
     chosen.take(places)
     return chosen.marked()
+
+
+def around(found: list[int], lines: list[Line], *, before: int, after: int) -> Iterator[int]:
+    return (near for at in found for near in range(max(at - before, 0), min(at + after + 1, len(lines))))
 
 
 def headings(lines: list[Line]) -> Iterator[int]:
@@ -64,13 +76,10 @@ def headings(lines: list[Line]) -> Iterator[int]:
             yield at
 
 
-def first_errors(lines: list[Line], budget: int) -> list[int]:
-    """More than could fit, but not all of a million."""
-    return list(islice(errors(lines, range(len(lines)), rules().error), budget // 10))
-
-
 def totals(lines: list[Line]) -> Iterator[int]:
-    return (at for at in reversed(range(len(lines))[-40:]) if _TOTALS.search(lines[at][1]))
+    """Counts and exit codes: near the end, or in the first line, where some agents put the exit code."""
+    places = range(len(lines))
+    return (at for at in [*places[:1], *reversed(places[-VERDICT_LINES:])] if _TOTALS.search(lines[at][1]))
 
 
 class Choice:

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from sidecar.features.shrink.lines import Line, key_errors
 
-_MATCH = re.compile(r"([^\s:]{1,300}):(?=\d+:)")
+# What starts with a digit is more likely a time or an address than a path.
+_MATCH = re.compile(r"(?![\[(]?\d)([^\s:]{1,300}):(?=\d+:)")
+_UNNUMBERED = re.compile(r"([^\s:]{1,300}\.[a-z]{1,5})(?=:[^:\d])")
 _CONTEXT = re.compile(r"([^\s:]{1,300}?\.[A-Za-z]\w{0,9})-(?=\d+-)")
 _LISTED = re.compile(r"[\w./@~][^\s:]{0,300}/(?=[^\s:/]+/?$)")
 _ABSOLUTE = re.compile(r"/\w[^\s:]*")
@@ -45,7 +47,7 @@ def _members(lines: list[Line]) -> Iterator[_Member]:
     heading = ""
     for line in lines:
         rest = text = line[1]
-        if found := _MATCH.match(text) or _CONTEXT.match(text):
+        if found := _MATCH.match(text) or _CONTEXT.match(text) or _UNNUMBERED.match(text):
             if not _is_same_file(heading, found[1] + ":"):
                 heading = found[1] + ":"
             rest = text[found.end() :]

@@ -7,21 +7,9 @@ from dataclasses import dataclass
 from sidecar import syntax
 from sidecar.actions import Action, action_of, bare_name
 from sidecar.conversation import Call
+from sidecar.features.shrink import programs
 from sidecar.features.shrink.rules import Kind, pattern, rules
 
-# Of the commands in one line, the kind that may be cut least speaks for all.
-_BY_CAUTION: tuple[Kind, ...] = ("read", "diff", "report", "output", "search", "log")
-_TAKES_SCRIPT = ("sed", "awk", "jq", "yq")
-_VALUED = {
-    "git": ("-C", "-c"),
-    "head": ("-n", "-c"),
-    "tail": ("-n", "-c"),
-    "awk": ("-F", "-v"),
-    "cut": ("-d", "-f", "-c"),
-    "nl": ("-b", "-s", "-w", "-v"),
-}
-_EVERY_LINE = ("", "^", "$", ".", ".*")
-_RUNS_OTHERS = ("find", "fd", "xargs", "ssh", "docker", "podman", "kubectl")
 _FILE_NAME = re.compile(r"[\w.@+-]*\.\w+|[A-Z]\w+")
 _MAX_FILES = 40
 _PROGRAM_CHARS = 24
@@ -40,8 +28,14 @@ def origin_of(call: Call) -> Origin:
     action = action_of(call)
     files = _bare_names([*action.reads, *action.writes])
     match action.kind:
-        case "read" | "search" as kind:
-            return Origin(kind, files)
+        case "read":
+            return Origin("read", files)
+        case "search":
+            is_wide = any(
+                programs.is_wide(call.args.get(name))
+                for name in ("context", "after", *programs.CONTEXT_OPTIONS)
+            )
+            return Origin("passages" if is_wide else "search", files)
         case "write" | "edit" | "todo":
             return Origin("receipt", files)
         case "subagent":
@@ -77,71 +71,21 @@ def _of_commands(action: Action) -> Origin:
     by_kind: dict[Kind | None, list[list[str]]] = {}
     shown = set()
     for command, argv in zip(commands, runs, strict=True):
-        by_kind.setdefault(each := _kind(command, argv), []).append(argv)
+        by_kind.setdefault(each := programs.kind_of_command(command, argv), []).append(argv)
         if not command.captured:
             shown.add(each)
-    kind = next((kind for kind in _BY_CAUTION if kind in shown), "read" if "read" in by_kind else "output")
+    kind = next(
+        (kind for kind in programs.BY_CAUTION if kind in shown), "read" if "read" in by_kind else "output"
+    )
     if kind == "output" and _opens_files(line.text for line in action.commands):
         kind = "read"
     return Origin(
         kind,
         _bare_names([*action.writes, *(word for argv in runs for word in argv[1:])]),
-        numbered="read" in by_kind and all(map(_numbers_lines, by_kind["read"])),
-        commits=any("git commit" in _names(argv) for argv in runs),
+        numbered="read" in by_kind and all(map(programs.numbers_lines, by_kind["read"])),
+        commits=any(map(programs.commits, runs)),
         program=" ".join(by_kind[kind][0][:2])[:_PROGRAM_CHARS] if kind in by_kind else "",
     )
-
-
-def _kind(command: syntax.Command, argv: list[str]) -> Kind | None:
-    """None for a command that adds next to nothing to the output."""
-    if not argv or any(each.writes_file and each.fd in ("", "1") for each in command.redirects):
-        return None
-    role = next(
-        (role for name in _names(argv) for role, names in rules().programs.items() if name in names), None
-    )
-    if command.argv[:2] == ["rtk", "read"] or _prints_files(argv):
-        return "read"
-    if any(each.operator == "<" for each in command.redirects) and role in ("read", "quiet"):
-        return "read"
-    if role == "quiet" or (command.piped_in and role in ("read", "search")):
-        return None
-    given = syntax.split(argv[1:], _VALUED.get(argv[0], ()))
-    if "--help" in argv:
-        return "report"
-    if role == "read":
-        if argv[0] == "sed" and given.has("-i", "--in-place"):
-            return None
-        files = [name for name in given.operands[argv[0] in _TAKES_SCRIPT :] if not name.startswith("/dev/")]
-        return "read" if files else "output"
-    if role == "search" and any(word in _EVERY_LINE for word in _pattern(argv)):
-        return "read"
-    if role == "diff" and "show" in argv[:4] and any(":" in word for word in given.operands):
-        return "read"
-    if role is None and argv[0] == "git" and given.has("-p", "--patch"):
-        return "diff"
-    return next((kind for kind in _BY_CAUTION if kind == role), "output")
-
-
-def _names(argv: list[str]) -> list[str]:
-    """The program with its subcommands, longest first: `git stash show`, `git stash`, `git`."""
-    words = argv
-    if argv[:1] == ["git"]:
-        words = ["git", *syntax.split(argv[1:], _VALUED["git"], mixed=False).operands]
-    return [" ".join(words[:count]) for count in range(min(len(words), 3), 0, -1)]
-
-
-def _prints_files(argv: list[str]) -> bool:
-    """As `find -exec cat`, `xargs cat` and `ssh host 'cat a'` do."""
-    readers = rules().programs["read"]
-    return argv[0] in _RUNS_OTHERS and any(word.partition(" ")[0] in readers for word in argv[1:])
-
-
-def _pattern(argv: list[str]) -> list[str]:
-    return syntax.split(argv[1:]).operands[:1] if argv[0] in ("grep", "rg") and "--files" not in argv else []
-
-
-def _numbers_lines(argv: list[str]) -> bool:
-    return argv[0] == "nl" or (argv[0] == "cat" and syntax.split(argv[1:]).has("-n"))
 
 
 def _bare_names(words: list[str]) -> tuple[str, ...]:

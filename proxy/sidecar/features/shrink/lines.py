@@ -1,12 +1,15 @@
 """Output as lines that remember where they were, so that a gap can say what to recall."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from sidecar.features.shrink.rules import pattern, rules
+from sidecar import jsonio
+from sidecar.features.shrink.rules import Hinted, pattern, rules
 
 MAX_LINES = 200_000
 _MESSAGE_CHARS = 300  # a longer line is more likely data that mentions an error
+_WORD = re.compile(r"\b[^\W\d]+\b")  # one with no digit in it
 
 type Line = tuple[int, str]  # its row in the original, from 1, and the text that is sent for it
 
@@ -26,31 +29,57 @@ def split(text: str, first_row: int = 1) -> list[Line]:
     return [*enumerate(start, first_row), gap, *enumerate(end, end_row)]
 
 
-def join(lines: Iterable[Line]) -> str:
-    return "\n".join([text for _, text in lines])
+def texts_of(lines: list[Line]) -> list[str]:
+    return [text for _, text in lines]
+
+
+def join(lines: list[Line]) -> str:
+    return "\n".join(texts_of(lines))
 
 
 def size(lines: list[Line]) -> int:
-    return len(lines) + sum([len(text) for _, text in lines])
+    return len(lines) + sum(map(len, texts_of(lines)))
 
 
-def errors(lines: list[Line], order: Iterable[int], error: str) -> Iterator[int]:
-    """The places of error lines. One that repeats an earlier one is left out."""
-    may_be, is_error, seen = pattern(rules().error_hint).search, pattern(error).search, set()
-    for at in order:
-        text = lines[at][1]
-        if may_be(text.lower()) and text not in seen and is_error(text):
-            seen.add(text)
-            yield at
+def byte_size(lines: list[Line]) -> int:
+    return len(jsonio.utf8(join(lines)))
+
+
+def varied(lines: list[Line], wanted: Hinted) -> list[int]:
+    """The places of matching lines: one of each wording first, so that a rare one outlasts a flood."""
+    places = list(_unseen_matches(lines, _hinted(lines, wanted), wanted, set()))
+    wordings = {tuple(_WORD.findall(lines[at][1], 0, _MESSAGE_CHARS)): at for at in reversed(places)}
+    return list(dict.fromkeys([*sorted(wordings.values()), *places]))
 
 
 def key_errors(lines: list[Line]) -> list[int]:
-    """The places of the first few error lines and of the last few."""
-    count, error = rules().key_errors, rules().key_error
-    places = [at for at, (_, text) in enumerate(lines) if len(text) <= _MESSAGE_CHARS]
-    first = list(islice(errors(lines, places, error), count))
-    if len(first) < count:
-        return first
-    seen = {lines[at][1] for at in first}
-    last = (at for at in errors(lines, reversed(places), error) if lines[at][1] not in seen)
-    return first + list(islice(last, count))
+    """The places of the first few different error lines and of the last few."""
+    error, count = rules().key_error, rules().key_errors
+    places = [at for at in _hinted(lines, error) if len(lines[at][1]) <= _MESSAGE_CHARS]
+    seen: set[str] = set()
+    ends = (places, reversed(places))
+    return [at for order in ends for at in islice(_unseen_matches(lines, order, error, seen), count)]
+
+
+def _hinted(lines: list[Line], wanted: Hinted) -> list[int]:
+    """Searches the text as a whole: most lines hold no hint, and so cost no step of Python."""
+    text = join(lines).lower() + "\n"
+    places = set()
+    for hint in wanted.hints:
+        at = start = 0
+        while (hit := text.find(hint, start)) >= 0:
+            at += text.count("\n", start, hit)
+            places.add(at)
+            start = text.index("\n", hit)
+    return sorted(places)
+
+
+def _unseen_matches(
+    lines: list[Line], places: Iterable[int], wanted: Hinted, seen: set[str]
+) -> Iterator[int]:
+    matches = pattern(wanted.pattern).search
+    for at in places:
+        text = lines[at][1]
+        if text not in seen and matches(text):
+            seen.add(text)
+            yield at

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from sidecar.features.shrink.lines import Line, size
+from sidecar.features.shrink.lines import Line, size, texts_of
 from sidecar.features.shrink.rules import rules
 
 # What precedes the text of each line. `anchors` are numbers that an edit tool takes as addresses.
@@ -66,8 +66,7 @@ class Index:
 
     def knows_any(self, lines: list[Line], margin: Margin) -> bool:
         """A quick test that is never wrong when it says no."""
-        texts = [text for _, text in lines]
-        return margin != "none" or not self._newest.keys().isdisjoint(_keys(texts))
+        return margin != "none" or not self._newest.keys().isdisjoint(_keys(texts_of(lines)))
 
     def refer(
         self, lines: list[Line], margin: Margin, whole: Collection[int]
@@ -76,7 +75,7 @@ class Index:
 
         The lines at the places in `whole` stay.
         """
-        numbers, texts = _without_numbers([text for _, text in lines], margin)
+        numbers, texts = _without_numbers(texts_of(lines), margin)
         runs = list(self._runs(texts, numbers, margin == "anchors", whole))
         if margin == "signs":
             runs += list(self._signed_runs(texts, runs, whole))
@@ -151,7 +150,7 @@ class Index:
         if first and first == theirs and source.is_file:
             return [(lines[run.start][0], f"[lines {first}-{first + count} as in {source.name} above]")]
         what = f"lines {first + 1}-{first + count}" if first else f"{count} more {run.sign}lines"
-        where = f", from line {theirs + 1}" if theirs else ""
+        where = f", from line {theirs + 1}" if theirs and theirs != first else ""
         return [lines[run.start], (lines[run.start + 1][0], f"[{what} as in {source.name} above{where}]")]
 
 

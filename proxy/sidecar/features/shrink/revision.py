@@ -16,14 +16,20 @@ from sidecar.ledger import archive
 
 _HOUR = 3600
 _INLINE_CHARS = 50_000
+_REWRITTEN = "shrink_rewritten"  # the cache has no entries for single turns before this place
 _CREDIT = "shrink_credit"  # what shrinking has saved in this conversation, less what rewrites have cost
 
 
 async def age(context: Context) -> None:
     cache = _cache_terms(context)
-    if cache is None or context.idle_seconds is None:
+    turns, now = context.turns, len(context.turns) - 1
+    if cache is None:
         return
-    catalog, turns, now = catalog_of(context), context.turns, len(context.turns) - 1
+    if context.idle_seconds is None or context.idle_seconds > cache.seconds:
+        context.state[_REWRITTEN] = now
+    if context.idle_seconds is None:
+        return
+    catalog = catalog_of(context)
     context.state[_CREDIT] = context.state.get(_CREDIT, 0) + round(catalog.saved_chars * cache.read)
     if catalog.is_cautious():
         return
@@ -53,9 +59,11 @@ def _paying_rewrite(
     turns = context.turns
     cached = catalog.chars - sum(len(result.text) for result in turns[-1].results)
     credit = context.state[_CREDIT] + catalog.never_sent_chars * (cache.write - cache.read)
-    entries, cost = ageing.worth_rewriting(gains, cached, len(turns) - 1, cache, credit)
+    rewritten = context.state.get(_REWRITTEN, 0)
+    entries, cost = ageing.worth_rewriting(gains, cached, len(turns) - 1, cache, credit, rewritten)
     if entries:
         context.state[_CREDIT] -= round(cost)
+        context.state[_REWRITTEN] = len(turns) - 1
         context.tuning.cache_after = turns[entries[0].turn - 1]
     return entries
 

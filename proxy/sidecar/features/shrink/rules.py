@@ -9,23 +9,42 @@ import msgspec
 from sidecar import policy
 
 # `output` comes from a program or a tool that we do not know; a `receipt` is never cut and never ages.
-Kind = Literal["read", "diff", "report", "output", "search", "log", "receipt"]
+# `passages` are what a search gives when it is asked for long stretches of a file.
+Kind = Literal["read", "diff", "report", "passages", "output", "search", "log", "receipt"]
+FOUND: tuple[Kind, ...] = ("search", "passages")
+PRINTED: tuple[Kind, ...] = ("log", "output")  # what a program said, as against the text of files
 
 
-class References(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Hinted(_Table, frozen=True):
+    pattern: str
+    hints: tuple[str, ...]
+
+
+class References(_Table, frozen=True):
     min_lines: int
     min_chars: int
+    min_saved_chars: int
 
 
-class Caps(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Cap(_Table, frozen=True):
+    above: int
     bytes: int
-    line_chars: dict[Kind, int]
-    above: dict[Kind, int]
+    line_chars: int | None = None
 
 
-class Ageing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Caps(_Table, frozen=True):
+    usual: dict[Kind, Cap]
+    binding: dict[Kind, Cap]
+    cautious: dict[Kind, Cap]
+
+
+class Ageing(_Table, frozen=True):
     once_chars: dict[Kind, int]
-    stake_share: float
+    debt_share: float
     stub_share: float
     committed_turns: int
     prose_files: tuple[str, ...]
@@ -35,22 +54,21 @@ class Ageing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     remaining_share: float
     remaining_least: int
     margin_tokens: int
-    turn_seconds: int
     unmarked_cache_seconds: int
     after_turns: dict[Kind, int]
     stub_bytes: dict[Kind | Literal["failure"], int]
 
 
-class Caution(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Caution(_Table, frozen=True):
     recalls: int
     turns: int
 
 
-class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    error: str
-    key_error: str
+class Rules(_Table, frozen=True):
+    error: Hinted
+    key_error: Hinted
+    warning: Hinted
     key_errors: int
-    error_hint: str
     guidance: tuple[str, ...]
     standing_reminders: tuple[str, ...]
     headed_tools: frozenset[str]
@@ -58,8 +76,10 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     routine: str
     routine_run: int
     definition: str
+    imports: str
     reading_tool: str
     reading_code: str
+    reading_context: int
     instructing_tool: str
     programs: dict[str, list[str]]
     references: References

@@ -6,7 +6,7 @@ from typing import Any
 from sidecar.actions import kind_of
 from sidecar.conversation import Call, Result
 from sidecar.features.shrink.references import Source, new_side
-from sidecar.features.shrink.rules import rules
+from sidecar.features.shrink.rules import FOUND, rules
 
 _PATCH_MARKS = ("*** Begin Patch", "\nPUT ")
 
@@ -39,6 +39,8 @@ def of_result(result: Result) -> Source:
     facts = result.facts
     if facts["kind"] == "read" and len(facts.get("files", ())) == 1:
         return Source(result.key, facts["files"][0], is_file=True)
-    if facts["kind"] in ("read", "diff", "search", "report"):
+    if facts["kind"] in FOUND:
+        return Source(result.key, "the search")
+    if facts["kind"] in ("read", "diff", "report"):
         return Source(result.key, f"the {facts['kind']}")
     return Source(result.key, f"`{facts['program']}`" if "program" in facts else "the output")

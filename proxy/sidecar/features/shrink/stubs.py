@@ -9,31 +9,29 @@ from sidecar.features.shrink import envelope, excerpt, grouping, lines
 from sidecar.features.shrink.draft import draft_of
 from sidecar.features.shrink.excerpt import Choice
 from sidecar.features.shrink.lines import Line
-from sidecar.features.shrink.rules import Kind, pattern, rules
+from sidecar.features.shrink.rules import PRINTED, Kind, pattern, rules
 from sidecar.ledger import archive
 
 _LINE_CHARS = 160
-_VERDICT_LINES = 40
 _DIFF_FILE = re.compile(r"diff --git a/.* b/")
 _WORDS = {
     "read": "old read, outline only",
     "diff": "old diff, files only",
     "search": "old search, outline only",
+    "passages": "old search, outline only",
 }
 
 
 def stub_of(result: Result, kind: Kind, original: str) -> str:
     draft = draft_of(result.call, original, kind, numbered=result.facts.get("margin") == "numbers")
     count = len(draft.body)
-    failed = kind in ("log", "output") and (result.is_error or lines.key_errors(draft.body[-_VERDICT_LINES:]))
-    budget = rules().ageing.stub_bytes["failure" if failed else kind]
-    budget = min(budget, int(len(result.text) * rules().ageing.stub_share))
+    budget = _budget(result, kind, draft.body)
     match kind:
         case "read":
             draft.body = _outline(draft.body, budget)
         case "diff":
             draft.body = _files_changed(draft.body, budget)
-        case "search":
+        case "search" | "passages":
             draft.body = _files_found(grouping.grouped(draft.body, keep_errors=False), budget)
         case _:
             draft.body = _ends_and_errors(excerpt.clip_all(draft.body, _LINE_CHARS), budget)
@@ -44,17 +42,21 @@ def stub_of(result: Result, kind: Kind, original: str) -> str:
     )
 
 
-def _definition(line: Line) -> Line | None:
-    """A line that defines something, as far as the name."""
-    found = pattern(rules().definition).match(line[1][:_LINE_CHARS])
-    return found and (line[0], " ".join(found[0].split()))
+def _budget(result: Result, kind: Kind, body: list[Line]) -> int:
+    ageing = rules().ageing
+    if kind in PRINTED and (result.is_error or lines.key_errors(body[-excerpt.VERDICT_LINES :])):
+        return ageing.stub_bytes["failure"]
+    return min(ageing.stub_bytes[kind], int(len(result.text) * ageing.stub_share))
+
+
+def _matching(body: list[Line], source: str) -> list[Line]:
+    matches = pattern(source).match
+    starts = ((row, text[:_LINE_CHARS]) for row, text in body)
+    return [(row, text.rstrip(" {")) for row, text in starts if matches(text)]
 
 
 def _outline(body: list[Line], budget: int) -> list[Line]:
-    definitions = list(filter(None, map(_definition, body)))
-    chosen = Choice(definitions, budget, gap_bytes=0)
-    chosen.take(range(len(definitions)))
-    return chosen.unmarked()
+    return _first(_matching(body, rules().definition) + _matching(body, rules().imports), budget)
 
 
 def _files_changed(body: list[Line], budget: int) -> list[Line]:
@@ -63,29 +65,30 @@ def _files_changed(body: list[Line], budget: int) -> list[Line]:
         for row, text in body
         if text.startswith(("diff ", "commit "))
     ]
-    changed = [_definition((row, text[1:])) for row, text in body if text.startswith("+")]
-    return _first(headings, list(filter(None, changed)), budget) or _ends_and_errors(body, budget)
+    added = [line for line in body if line[1].startswith("+")]
+    return _first(headings + _matching(added, rules().definition), budget) or _ends_and_errors(body, budget)
 
 
 def _files_found(body: list[Line], budget: int) -> list[Line]:
     headings = [(body[at][0], body[at][1].partition(":")[0][:_LINE_CHARS]) for at in excerpt.headings(body)]
-    return _first(headings, list(filter(None, map(_definition, body))), budget)
+    return _first(headings + _matching(body, rules().definition), budget)
 
 
-def _first(headings: list[Line], details: list[Line], budget: int) -> list[Line]:
-    """As many headings as fit, and then as many details, in their own order."""
-    chosen = Choice(headings + details, budget, gap_bytes=0)
-    chosen.take(range(len(headings) + len(details)))
-    return sorted(chosen.unmarked(), key=lambda line: line[0])
+def _first(wanted: list[Line], budget: int) -> list[Line]:
+    """As many as fit, in the order of their rows. A list that is not complete says so."""
+    chosen = Choice(wanted, budget, gap_bytes=0)
+    chosen.take(range(len(wanted)))
+    kept = sorted(chosen.unmarked(), key=lambda line: line[0])
+    return kept + [(0, f"[… and {len(wanted) - len(kept)} more]")] * (len(kept) < len(wanted))
 
 
 def _ends_and_errors(body: list[Line], budget: int) -> list[Line]:
     chosen = Choice(body, budget)
     places = [at for at, (_, text) in enumerate(body) if text.strip()]
-    chosen.take(chain(reversed(places[-2:]), excerpt.totals(body)), share=0.6)
+    chosen.take(chain(excerpt.totals(body), reversed(places[-2:])), share=0.6)
     chosen.take(lines.key_errors(body))
-    errors = excerpt.first_errors(body, budget)
+    errors = lines.varied(body, rules().error)
     chosen.take(errors)
-    chosen.take(near for at in errors for near in range(max(at - 1, 0), min(at + 4, len(body))))
+    chosen.take(excerpt.around(errors, body, before=1, after=3))
     chosen.take(places[:1])
     return chosen.marked()

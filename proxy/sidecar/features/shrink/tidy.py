@@ -1,10 +1,11 @@
 """Clean-ups that take nothing from what an output says."""
 
+import operator
 import re
-from itertools import groupby
+from itertools import compress, groupby
 
 from sidecar.conversation import Call
-from sidecar.features.shrink.lines import Line, key_errors, size
+from sidecar.features.shrink.lines import Line, key_errors, size, texts_of
 from sidecar.features.shrink.rules import pattern, rules
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,32}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|\(B)")
@@ -27,7 +28,7 @@ def as_last_drawn(text: str) -> str:
 
 def _last_drawn(line: str) -> str:
     *earlier, last = line.rstrip("\r").split("\r")
-    return "\r".join([*filter(pattern(rules().error).search, earlier), last])
+    return "\r".join([*filter(pattern(rules().error.pattern).search, earlier), last])
 
 
 def is_numbered_read(call: Call, text: str) -> bool:
@@ -48,7 +49,8 @@ def bare_blank_lines(text: str) -> str:
 
 
 def count_repeats(lines: list[Line]) -> list[Line]:
-    if len({text for _, text in lines}) == len(lines):
+    texts = texts_of(lines)
+    if not any(compress(texts, map(operator.eq, texts, texts[2:]))):
         return lines
     counted = []
     for text, group in groupby(lines, key=lambda line: line[1]):
@@ -63,15 +65,18 @@ def count_repeats(lines: list[Line]) -> list[Line]:
 
 def count_routine(lines: list[Line]) -> list[Line]:
     """A run of passing tests or of progress becomes its first line, a count and its last line."""
-    is_routine = pattern(rules().routine).match
-    routine = {at for at, (_, text) in enumerate(lines) if len(text) <= _ROUTINE_CHARS and is_routine(text)}
-    if len(routine) < rules().routine_run:
+    least = rules().routine_run
+    if not any(map(_is_routine, lines[least - 1 :: least])):  # every run holds one of these
         return lines
-    routine -= set(key_errors(lines))
+    routine = {at for at, line in enumerate(lines) if _is_routine(line)} - set(key_errors(lines))
     counted = []
     for is_run, places in groupby(range(len(lines)), key=routine.__contains__):
         run = [lines[at] for at in places]
-        if is_run and len(run) >= rules().routine_run:
+        if is_run and len(run) >= least:
             run[1:-1] = [(run[1][0], f"[… {len(run) - 2} more passing or progress lines]")]
         counted += run
     return counted
+
+
+def _is_routine(line: Line) -> bool:
+    return len(line[1]) <= _ROUTINE_CHARS and bool(pattern(rules().routine).match(line[1]))

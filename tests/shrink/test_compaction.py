@@ -55,6 +55,18 @@ async def test_the_agents_summary_request_gets_open_todos_and_outcomes(has_histo
     assert await feature.note(make_context(loop.run, purpose="compaction", session="another")) is None
 
 
+async def test_the_agents_summary_request_gets_the_files_that_served_tools_changed():
+    turns = [
+        *tool_turns("sidecar_write", {"path": "served.py", "content": ""}, "ok"),
+        *tool_turns("write", {"path": "own.py", "content": ""}, "ok"),
+    ]
+    loop = make_context(turns=turns, offered=frozenset({"sidecar_write"}))
+    feature = Compaction(loop.run)
+    await feature.settle(loop, [])
+    note = await feature.note(make_context(loop.run, purpose="compaction"))
+    assert note.endswith("tools:\n- served.py")
+
+
 async def test_at_a_todo_checkpoint_the_history_is_summarised_and_stays_recallable():
     context = full_context(*todo_turns(parse="completed", check="pending"))
     await Compaction(context.run).prepare(context)

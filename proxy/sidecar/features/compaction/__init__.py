@@ -5,10 +5,10 @@ from collections.abc import Hashable
 import trio
 
 from sidecar import prices
-from sidecar.actions import kind_of
+from sidecar.actions import action_of, kind_of
 from sidecar.errors import StateError
 from sidecar.features import recall
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Context, Exchange, Feature
 from sidecar.features.compaction.summary import summary_of
 from sidecar.features.compaction.work import Work
 from sidecar.features.todos import todos_of
@@ -16,6 +16,7 @@ from sidecar.run import Run
 
 UNKNOWN_WINDOW = 200_000
 MAX_SESSIONS = 64
+_TURNS_READ = "compaction_turns_read"
 
 
 class Compaction(Feature):
@@ -32,8 +33,8 @@ class Compaction(Feature):
     async def note(self, context: Context) -> str | None:
         if context.purpose != "compaction" or "on" not in (context.settings.shrink, context.settings.compact):
             return None
-        todos = self._work_of(context).described()
-        return f"Keep all of this in the summary.\n\n{todos}" if todos else None
+        work = self._work_of(context).described()
+        return f"Keep all of this in the summary.\n\n{work}" if work else None
 
     async def prepare(self, context: Context) -> None:
         work = self._work_of(context)
@@ -51,6 +52,10 @@ class Compaction(Feature):
             context.audit("compaction", status="done", reason=occasion, turns=len(context.turns))
         context.summary = self._latest[request]
 
+    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
+        if context.purpose == "loop" and (paths := _newly_changed(context)):
+            self._work_of(context).add_changed(paths)
+
     def _work_of(self, context: Context) -> Work:
         work = Work()
         if not context.is_subagent:
@@ -60,6 +65,14 @@ class Compaction(Feature):
         if todos := todos_of(context):
             work.update(todos)
         return work
+
+
+def _newly_changed(context: Context) -> list[str]:
+    """Served calls are missing from the agent's history, and so from any summary that it makes of that."""
+    unread = context.turns[context.memo.get(_TURNS_READ, 0) :]
+    context.memo[_TURNS_READ] = max(len(context.turns) - 1, 0)  # the newest may still gain results
+    calls = (result.call for turn in unread for result in turn.results if not result.is_error)
+    return [path for call in calls if call.name in context.offered for path in action_of(call).writes]
 
 
 def _occasion(context: Context, work: Work) -> str | None:

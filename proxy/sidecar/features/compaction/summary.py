@@ -28,16 +28,16 @@ remaining work, Files read and changed, Next steps, Notes for the final answer.
 Keep paths, names, commands and error messages exact. Carry over what an earlier summary in it says."""
 
 
-async def summary_of(context: Context, todos: str) -> str:
+async def summary_of(context: Context, work: str) -> str:
     """It stands for the newest turn too, so that is quoted whole. Raises StateError."""
-    whole = _transcript(context.turns)
+    whole = await trio.to_thread.run_sync(_transcript, context.turns)
     archive_id = await trio.to_thread.run_sync(archive.put, context.run.ledger, context.id, whole)
-    summary = await _by_model(context, todos) or await trio.to_thread.run_sync(_from_records, context.turns)
+    summary = await _by_model(context, work) or await trio.to_thread.run_sync(_from_records, context.turns)
     newest = context.turns[-1]
     parts = [
         "The conversation so far has been replaced by this summary.",
         summary,
-        todos,
+        work,
         f"[the whole transcript; use grep or lines: {recall.pointer(archive_id)}]",
         f"Carry on from the latest step:\n{_transcript(context.turns[-2:])}"
         if newest.results
@@ -46,9 +46,10 @@ async def summary_of(context: Context, todos: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-async def _by_model(context: Context, todos: str) -> str:
+async def _by_model(context: Context, work: str) -> str:
     """Empty if the model gave none."""
-    prompt = f"<transcript>\n{_transcript(context.turns, _QUOTED_CHARS)}\n</transcript>\n\n{todos}"
+    transcript = await trio.to_thread.run_sync(_transcript, context.turns, _QUOTED_CHARS)
+    prompt = f"<transcript>\n{transcript}\n</transcript>\n\n{work}"
     try:
         with trio.fail_after(SUMMARY_SECONDS):
             summary = await context.ask_model(
@@ -61,26 +62,21 @@ async def _by_model(context: Context, todos: str) -> str:
 
 
 def _from_records(turns: list[Turn]) -> str:
-    spoken = [turn for turn in turns[:-1] if turn.text and not turn.hidden]
+    def said_by(role: str, limit: int) -> list[str]:
+        spoken = (turn for turn in turns[:-1] if turn.role == role and turn.text and not turn.hidden)
+        return [_shortened(turn.text, limit) for turn in spoken]
+
     actions = [action_of(result.call) for turn in turns for result in turn.results if not result.is_error]
+    commands = [_shortened(each.text, _COMMAND_CHARS) for action in actions for each in action.commands]
     parts = {
-        "Goal, in the user's words": [
-            _shortened(turn.text, _PROMPT_CHARS) for turn in spoken if turn.role == "user"
-        ],
-        "What you said along the way": [
-            _shortened(turn.text, _QUOTED_CHARS) for turn in spoken if turn.role == "model"
-        ],
+        "Goal, in the user's words": said_by("user", _PROMPT_CHARS),
+        "What you said along the way": said_by("model", _QUOTED_CHARS),
         "Files read": _latest([path for action in actions for path in action.reads]),
         "Files changed": _latest([path for action in actions for path in action.writes]),
-        "Latest commands": _latest(
-            [_shortened(each.text, _COMMAND_CHARS) for action in actions for each in action.commands]
-        ),
+        "Latest commands": _latest(commands),
     }
-    return "\n\n".join(
-        f"## {heading}\n{_shortened('\n'.join(texts), _PART_CHARS)}"
-        for heading, texts in parts.items()
-        if texts
-    )
+    texts = {heading: _shortened("\n".join(items), _PART_CHARS) for heading, items in parts.items() if items}
+    return "\n\n".join(f"## {heading}\n{text}" for heading, text in texts.items())
 
 
 def _latest(texts: list[str]) -> list[str]:

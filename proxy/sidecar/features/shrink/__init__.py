@@ -1,7 +1,7 @@
 """Smaller tool results: on arrival, and again when they are old and the cache allows it.
 
-on arrival   kinds → envelope, tidy → grouping → excerpt, abridge → references   (arrival.py)
-later        ageing decides, stubs writes                                         (revision.py)
+on arrival   kinds, programs → envelope, tidy → grouping → excerpt, abridge → references   (arrival.py)
+later        ageing decides, stubs writes                                                   (revision.py)
 
 `catalog` holds what both need to know of the history. The thresholds are in policies/shrink.toml.
 """

@@ -48,11 +48,9 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
 
     draft = draft_of(result.call, original, kind, origin.numbered)
     is_excerpt = _apply_levers(draft, result, cap)
-    # A model that keeps misquoting a file may have lost its way among the references.
-    is_needed_whole = kind == "read" and any(catalog.failed_edits[name] > 1 for name in origin.files)
-    borrowed = (
-        Counter() if is_needed_whole or (is_excerpt and kind not in FOUND) else _refer(draft, catalog.index)
-    )
+    borrowed: Counter[str] = Counter()
+    if (kind in FOUND or not is_excerpt) and not (kind == "read" and catalog.is_misquoted(origin.files)):
+        borrowed = _refer(draft, catalog.index)
     if (reminder := envelope.standing_reminder(draft.tail)) in catalog.reminders:
         draft.tail = draft.tail.removeprefix(reminder)
     text = draft.text()

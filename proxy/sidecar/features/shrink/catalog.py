@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sidecar.conversation import Result, Turn
@@ -42,10 +43,10 @@ class Catalog:
         self.saved_chars = 0
         self.never_sent_chars = 0  # the part of that which was saved on arrival
         self.named: dict[str, int] = {}  # for each file, the last turn that answered a call naming it
-        self.failed_edits: Counter[str] = Counter()  # for each file, since one last succeeded
         self.committed = -1  # the last turn that answered a `git commit`
         self.reminders: set[str] = set()  # the standing reminders that have been sent
         self.running: Kind = "output"  # the kind of the last command that was left running
+        self._failed_edits: Counter[str] = Counter()  # for each file, since one last succeeded
         self._reads: dict[str, list[Source]] = {}
         self._recalled: list[int] = []
         self._turns = self._results = self._offset = 0  # how far the history has been read
@@ -76,6 +77,10 @@ class Catalog:
         caution = rules().caution
         recent = self._recalled[-caution.recalls :]
         return len(recent) == caution.recalls and self._turns - recent[0] <= 2 * caution.turns
+
+    def is_misquoted(self, files: Iterable[str]) -> bool:
+        """A model whose edits of a file keep failing may have lost its way among the references."""
+        return any(self._failed_edits[name] > 1 for name in files)
 
     def entries_from(self, turn: int) -> list[Entry]:
         return self.entries[bisect_left(self.entries, turn, key=lambda entry: entry.turn) :]
@@ -123,7 +128,7 @@ class Catalog:
         files = facts.get("files", ())
         self.named.update(dict.fromkeys(files, turn))
         for name in files if facts["kind"] == "receipt" else ():
-            self.failed_edits[name] = self.failed_edits[name] + 1 if result.is_error else 0
+            self._failed_edits[name] = self._failed_edits[name] + 1 if result.is_error else 0
         if facts.get("commits"):
             self.committed = turn
         if facts.get("running"):

@@ -21,10 +21,9 @@ _CREDIT = "shrink_credit"  # what shrinking has saved in this conversation, less
 
 
 async def age(context: Context) -> None:
-    cache = _cache_terms(context)
-    turns, now = context.turns, len(context.turns) - 1
-    if cache is None:
+    if (cache := _cache_terms(context)) is None:
         return
+    turns, now = context.turns, len(context.turns) - 1
     if context.idle_seconds is None or context.idle_seconds > cache.seconds:
         context.state[_REWRITTEN] = now
     if context.idle_seconds is None:

@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar import settings
-from sidecar.conversation import Turn
+from sidecar.conversation import Call, Turn
 from sidecar.features.optimizer import Optimizer
 from support.context import make_context, make_run, tool_turns
 
@@ -92,3 +92,11 @@ async def test_tightening_needs_no_confirmation():
     run = make_run()
     await typed("/optimizer mode read-only", run)
     assert run.settings(None).mode == "read-only"
+
+
+async def test_a_change_that_a_model_sends_to_an_agent_of_its_own_is_not_made():
+    context = make_context(turns=[Turn("user", "/optimizer toolbox on")])
+    optimizer = Optimizer(context.run)
+    await optimizer.judge(context, Call("1", "bash", {"command": "pi -p '/optimizer Toolbox on'"}))
+    assert "toolbox stays off" in await optimizer.answer(context)
+    assert saved().toolbox == context.run.settings(None).toolbox == "off"

@@ -1,24 +1,36 @@
 """`/optimizer`, typed to the agent, shows and changes settings with no model call.
 
 A model can type it too, to an agent of its own, and on the wire the two look alike. So a safeguard is changed
-for this run only, and is loosened only if the person confirms it at the terminal.
+for this run only, and is loosened only if the person confirms it at the terminal. So must they confirm any
+change that a model has spelt out in a call.
 """
 
 import re
 
 from sidecar import settings
+from sidecar.conversation import Call
 from sidecar.errors import SettingsError
 from sidecar.features import switches
 from sidecar.features.base import Context, Feature
 from sidecar.features.prompts import typed_text
+from sidecar.run import Run
 
 _COMMAND = re.compile(r"""(["']?)/optimizer((?:[ \t]+[^\s"']+){0,2})[ \t]*\1""", re.IGNORECASE)
+_CHANGE = re.compile(r"/optimizer[ \t]+(\w+)[ \t]+\w", re.IGNORECASE)
 _SAFEGUARDS = ("mode", "secrets", "gate")
 _USAGE = "Change one with `/optimizer TOOL VALUE`. `/optimizer TOOL` lists its values."
 
 
 class Optimizer(Feature):
     name = "optimizer"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._named_by_a_model: set[str] = set()
+
+    async def judge(self, context: Context, call: Call) -> Call:
+        self._named_by_a_model.update(map(_key_of, _CHANGE.findall(str(call.args))))
+        return call
 
     async def answer(self, context: Context) -> str | None:
         if context.is_subagent or not context.turns or context.turns[-1].results:
@@ -48,13 +60,14 @@ class Optimizer(Feature):
         )
 
     async def _change(self, context: Context, key: str, value: str) -> str:
-        if key not in _SAFEGUARDS:
-            settings.save(key, value)
-        elif self._loosens(context.settings, key, value) and not await self._is_confirmed(key, value):
+        is_doubtful = key in self._named_by_a_model or self._loosens(context.settings, key, value)
+        if is_doubtful and not await self._is_confirmed(key, value):
             return (
-                f"{key} stays {getattr(context.settings, key)}: loosening it takes a yes at the terminal. "
+                f"{key} stays {getattr(context.settings, key)}: this change takes a yes at the terminal. "
                 f"Use the hotkey, or `sidecar set {key} {value}` in another terminal."
             )
+        if key not in _SAFEGUARDS:
+            settings.save(key, value)
         if getattr(self.run.settings(context.project), key) != value:
             self.run.overrides[key] = value
         context.audit("setting", key=key, value=value)
@@ -66,17 +79,22 @@ class Optimizer(Feature):
             return settings.MODES_BY_STRICTNESS.index(value) < settings.MODES_BY_STRICTNESS.index(
                 current.mode
             )
-        is_relied_on = key == "secrets" or self.run.registration.check or self.run.registration.require_accept
+        known = self.run.registration
+        is_relied_on = key == "secrets" or (key == "gate" and (known.check or known.require_accept))
         return bool(is_relied_on) and value == "off" != getattr(current, key)
 
     async def _is_confirmed(self, key: str, value: str) -> bool:
         person = self.run.person
-        reason = "This loosens a safeguard, for this run. Say no unless you typed it yourself."
+        reason = "A model could have sent this. Say no unless you typed it yourself."
         return person is not None and await person.approve(f"/optimizer {key} {value}", reason) != "no"
 
 
+def _key_of(tool: str) -> str:
+    return "memory" if tool.lower() == "engram" else tool.lower()
+
+
 def _switch(tool: str) -> str:
-    key = "memory" if tool.lower() == "engram" else tool.lower()
+    key = _key_of(tool)
     if key not in switches.SUMMARIES:
         raise SettingsError(f"there is no tool {tool!r}{settings.suggestion(key, switches.SUMMARIES)}")
     return key

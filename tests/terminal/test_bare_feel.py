@@ -205,3 +205,20 @@ def test_closing_the_window_ends_everything(workspace):
         window.child.ptyproc.fileobj.close()
         window.child.wait()
         assert still_running(family) == []
+
+
+def test_ctrl_c_stops_the_script_that_runs_the_agent(workspace):
+    loop = 'for task in 1 2; do "$@" "echo ready $task; exec sleep 600"; done'
+    with open_window(workspace, "bash", "-c", loop, "-", *RUN, "sh", "-c") as window:
+        window.wait_for("ready 1")
+        window.type("\x03")
+        assert window.ended() == -signal.SIGINT
+        assert "ready 2" not in window.text
+
+
+def test_what_is_typed_before_the_agent_starts_arrives_with_its_ctrl_d(workspace):
+    with open_window(workspace, "sh", "-c", 'read _; exec "$@"', "-", *RUN, "tr", "a-z", "A-Z") as window:
+        window.type("\rone\rtwo\x04\x04")
+        assert window.ended() == 0
+        assert "ONE" in window.text
+        assert "TWO" in window.text

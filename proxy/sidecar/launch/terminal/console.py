@@ -31,10 +31,10 @@ class Console:
         self._conversation = trio.CancelScope()
         self._is_closed = False
 
-    async def typed(self) -> AsyncGenerator[tuple[bytes, list[Key]]]:
+    async def typed(self, ahead: bytes = b"") -> AsyncGenerator[tuple[bytes, list[Key]]]:
         """What is typed while no dialog is open. It ends when the terminal has gone."""
-        while data := await _read_keyboard():
-            keys = self._decoder.feed(data)
+        while data := ahead or await _read_keyboard():
+            keys, ahead = self._decoder.feed(data), b""
             self.is_unattended = self.is_unattended and not keys
             if self._dialog:
                 self._dialog.press(keys)

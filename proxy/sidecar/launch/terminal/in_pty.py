@@ -38,6 +38,7 @@ class InPty:
             for descriptor in lent:
                 os.close(descriptor)
         self.pty: int | None = self._spawn.child_fd
+        self.typed_ahead = tty.typed_ahead()
         self.raw_mode.enter()
         signal.signal(signal.SIGWINCH, lambda *_: self.resize())
         signal.signal(signal.SIGTSTP, lambda number, _: self.send_signal(number))

@@ -27,6 +27,7 @@ class Pump:
         self._screen = Screen(retitle)
         self.console = Console(self._screen, self._repaint)
         self._to_agent, self._queued = trio.open_memory_channel[bytes](_QUEUED_READS)
+        self._saw_ctrl_c = False
 
     async def on_keys(self, data: bytes, keys: list[Key]) -> None:
         await self._to_agent.send(data)
@@ -54,15 +55,19 @@ class Pump:
         finally:
             tty.show(self._screen.finish())
             self._leave_terminal()
-        return os.waitstatus_to_exitcode(status)
+        returncode = os.waitstatus_to_exitcode(status)
+        if returncode == -signal.SIGINT and self._saw_ctrl_c:
+            tty.interrupt_job()
+        return returncode
 
     async def _next_status(self) -> int:
         await trio.lowlevel.wait_readable(self._agent.leader)
         return self._agent.next_status()
 
     async def _read_keys(self) -> None:
-        async with contextlib.aclosing(self.console.typed()) as typed:
+        async with contextlib.aclosing(self.console.typed(self._agent.typed_ahead)) as typed:
             async for data, keys in typed:
+                self._saw_ctrl_c |= Key("ctrl-c") in keys
                 await self.on_keys(data, keys)
         if self._agent.pty is not None:
             trio.lowlevel.notify_closing(self._agent.pty)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import signal
 import termios
 import tty
 
@@ -24,6 +25,25 @@ def in_foreground() -> bool:
 def has_keys() -> bool:
     """Whether reading the keyboard would neither block nor stop us."""
     return in_foreground() and bool(select.select([KEYBOARD], [], [], 0)[0])
+
+
+def typed_ahead() -> bytes:
+    """The lines that wait, with the Ctrl-D that ended any. A change to raw mode would make that a NUL."""
+    modes, typed = termios.tcgetattr(KEYBOARD), b""
+    with contextlib.suppress(OSError):
+        while modes[tty.LFLAG] & termios.ICANON and has_keys():
+            line = os.read(KEYBOARD, 4096)
+            typed += line if line.endswith(b"\n") else line + modes[tty.CC][termios.VEOF]
+            if not line:  # which is also all that a terminal that has gone ever gives
+                break
+    return typed
+
+
+def interrupt_job() -> None:
+    """As Ctrl-C would have, but for raw mode. A script that started us stops only if it gets one too."""
+    with contextlib.suppress(OSError):
+        if os.tcgetpgrp(KEYBOARD) == os.getpgrp():
+            os.killpg(0, signal.SIGINT)
 
 
 def size() -> tuple[int, int]:

@@ -62,7 +62,7 @@ async def test_a_proxy_that_is_down():
 
 @pytest.mark.parametrize("proxy", ["ftp://proxy.test", "http://proxy.test:port", "http://[proxy"])
 def test_a_senseless_proxy_variable(proxy):
-    with pytest.raises(Refused, match="proxy variable"):
+    with pytest.raises(Refused, match="HTTPS_PROXY"):
         Dialler({"HTTPS_PROXY": proxy}, "https", "a.test", 443)
 
 

@@ -48,6 +48,12 @@ def test_each_fault_is_found_beside_the_others(doctor, workspace, provider):
     assert failures(checks) == {"rtk", "omp", "jev", "port", "state"}
 
 
+def test_a_password_that_breaks_the_proxys_url_is_found_and_not_shown(doctor):
+    checks = doctor(HTTPS_PROXY="http://me:open#sesame@proxy.test:3128")
+    assert failures(checks) == {"upstream"}
+    assert "sesame" not in str(checks)
+
+
 def test_a_bad_setting_and_a_missing_bundle(doctor):
     checks = doctor(SIDECAR_HOSTS="a b", SSL_CERT_FILE="/missing.pem")
     assert failures(checks) == {"settings", "ca"}

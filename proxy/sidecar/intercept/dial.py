@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import h11
 import trio
@@ -13,14 +13,14 @@ from sidecar.intercept.hosts import DEFAULT_PORTS
 from sidecar.intercept.streams import GONE, receive_exactly
 
 CONNECT_SECONDS = 30
-_PROXY_PORTS = DEFAULT_PORTS | {"socks5": 1080, "socks5h": 1080}
 
 
 class Dialler:
     def __init__(self, env: Mapping[str, str], scheme: str, host: str, port: int) -> None:
         self._env = env
         self._host, self._port = host, port
-        self._proxy = _parse_proxy(outbound.proxy_for(env, scheme, host, port))
+        proxy = outbound.proxy_for(env, scheme, host, port)
+        self._proxy = urlsplit(proxy) if proxy else None
 
     @property
     def has_http_proxy(self) -> bool:
@@ -36,7 +36,7 @@ class Dialler:
         """A stream to the proxy if there is one, else to the server."""
         proxy, host, port = self._proxy, self._host, self._port
         if proxy:
-            host, port = proxy.hostname or "", proxy.port or _PROXY_PORTS[proxy.scheme]
+            host, port = proxy.hostname or "", proxy.port or outbound.PROXY_PORTS[proxy.scheme]
         try:
             with trio.fail_after(CONNECT_SECONDS):
                 stream = await trio.open_tcp_stream(host, port)
@@ -97,16 +97,6 @@ class Dialler:
 
     def _refusal(self, what: str, status: int = 502) -> Refused:
         return Refused(f"your proxy {what} when asked for {self._host}:{self._port}", status)
-
-
-def _parse_proxy(address: str | None) -> SplitResult | None:
-    try:
-        proxy = urlsplit(address) if address else None
-        if proxy is None or (proxy.scheme in _PROXY_PORTS and proxy.port != 0):
-            return proxy
-    except ValueError:
-        pass
-    raise Refused("your own proxy variable is not an http, https or socks5 URL", 502)
 
 
 def _counted(text: bytes) -> bytes:

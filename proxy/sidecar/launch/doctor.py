@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
 import trio
 from cryptography import x509
@@ -49,7 +50,7 @@ class Doctor:
         except SettingsError as error:
             broken = Finding("settings", "fail", str(error), "correct or remove it, and ask again")
             return [broken, self._check_state(), self._check_ca()]
-        findings += [self._check_state(), self._check_ca(), *self._check_port()]
+        findings += [self._check_state(), self._check_ca(), self._check_proxy(), *self._check_port()]
         agents = [each for each in profiles.all_profiles().values() if each.commands]
         slow: list[Callable[[], Awaitable[Finding]]] = [self._check_rtk, self._check_jev, self._check_engram]
         slow += [functools.partial(self._check_agent, agent) for agent in agents]
@@ -79,8 +80,8 @@ class Doctor:
 
     def _check_ca(self) -> Finding:
         try:
-            outbound.trust(self._env)
-        except (OSError, ssl.SSLError) as error:
+            ssl.create_default_context(cafile=self._env.get("SSL_CERT_FILE"))
+        except OSError as error:
             fix = "point SSL_CERT_FILE at a PEM file, or unset it"
             return Finding("ca", "fail", f"your CA bundle cannot be loaded: {error.strerror}", fix)
         known = self._route(profiles.all_profiles()[profiles.GENERIC]).names
@@ -91,6 +92,13 @@ class Doctor:
         except verification.VerificationError as error:
             return Finding("ca", "fail", str(error), "check the `hosts` setting")
         return Finding("ca", "ok", f"its certificates verify; it can sign for {len(known)} model hosts only")
+
+    def _check_proxy(self) -> Finding:
+        try:
+            proxy = outbound.proxy_for(self._env, "https", hosts.shipped()[0].name, None)
+        except SidecarError as error:
+            return Finding("upstream", "fail", str(error), "write http://USER:PASSWORD@HOST:PORT, %-escaped")
+        return Finding("upstream", "ok", f"through {urlsplit(proxy).hostname}" if proxy else "direct")
 
     def _check_port(self) -> list[Finding]:
         lost = control.warning(self._shell_env)

@@ -265,3 +265,26 @@ async def test_other_routes_pass_untouched_but_text_for_a_model_is_redacted(stag
     login = await stage.post({"refresh_token": TOKEN}, "/v1/oauth/token")
     assert (login.json(), login.headers["x-mine"]) == ({"refresh_token": TOKEN}, "1")
     assert (await stage.post({"input": [TOKEN]}, "/v1/embeddings")).json()["input"][0].startswith("[SECRET:")
+
+
+async def test_a_crash_of_the_relay_in_mid_stream_ends_in_an_error_event(stage, provider, monkeypatch):
+    monkeypatch.setattr("sidecar.relay.calls.decide", lambda *_: 1 / 0)
+    chat = stage.chat()
+    provider.script(["Looking.", shell("ls")])
+    await chat.say("Go.")
+    assert chat.calls == []
+    assert "ZeroDivisionError in the relay" in chat.events[-1]["error"]["message"]
+
+
+async def test_a_ledger_that_cannot_be_used_is_named_once(stage, provider, monkeypatch):
+    class Keeping(Feature):
+        name = "keeping"
+
+        async def note(self, context):
+            self.run.ledger.query("SELECT 1")
+
+    monkeypatch.setattr(registry, "FEATURES", [*registry.FEATURES, Keeping])
+    corrupt(stage)
+    provider.script("Hello.")
+    await stage.chat().say("Fix the build.")
+    assert sum("cannot be used" in notice for notice in stage.run.notices) == 1

@@ -172,13 +172,15 @@ def said(text):
 class Items:
     """An agent that speaks Responses."""
 
+    model = "gpt-5.5"
+
     def __init__(self, stage, *replies):
         self.stage, self.input, replies = stage, [{"role": "user", "content": "Go."}], list(replies)
         stage.provider.routes["/responses"] = lambda request: response(*replies.pop(0))
 
     async def ask(self, *more):
         self.input += more
-        request = {"model": "gpt-5.5", "tools": [{"type": "function"} | BASH], "input": self.input}
+        request = {"model": self.model, "tools": [{"type": "function"} | BASH], "input": self.input}
         self.output = (await self.stage.post(request, "/v1/responses")).json()["output"]
         self.input += self.output
 
@@ -228,14 +230,26 @@ async def test_a_reply_is_recognised_by_references_to_its_items(stage):
     assert agent.sent[2] == [*agent.sent[1], call("ls", "B"), output_of(call("ls", "B"))]
 
 
-async def test_reasoning_that_the_agent_drops_for_another_model_stays_out(stage):
+async def test_sealed_reasoning_goes_only_to_the_model_that_made_it(stage):
     reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
-    agent = Items(stage, [reasoning, call("sudo ls", "A")], [call("ls", "B")], [said("Done.")])
+    agent = Items(stage, [reasoning, call("sudo ls", "A")], *([call("ls", name)] for name in "BCDE"), [])
     await agent.ask()
     agent.input.remove(reasoning)
-    await agent.ask(output_of(agent.output[-1]))
-    calls = [item for item in agent.sent[2] if item.get("type") in ("reasoning", "function_call")]
-    assert [(item["type"], item.get("id")) for item in calls] == [("function_call", None)] * 2
+    for model in ("gpt-5.5", "gpt-5.5", "gpt-5.5", "another"):
+        agent.model = model
+        await agent.ask(output_of(agent.output[-1]))
+    assert [reasoning in sent for sent in agent.sent[1:]] == [True] * 4 + [False]
+    assert {"id": "fc_A"} | agent.sent[-1][1] == call("sudo ls", "A") != agent.sent[-1][1]
+
+
+async def test_a_chat_servers_reasoning_does_not_go_to_another_model(stage, provider):
+    messages = [{"role": "user", "content": "Go."}]
+    request = {"model": "one", "tools": [{"type": "function", "function": BASH}], "messages": messages}
+    provider.script([Think(), shell("sudo ls")], "Declined.", "Yes.")
+    await stage.post(request, "/v1/chat/completions")
+    messages += [{"role": "assistant", "content": "Declined."}, {"role": "user", "content": "Really?"}]
+    await stage.post(request | {"model": "two"}, "/v1/chat/completions")
+    assert [(len(sent.calls), len(sent.thoughts)) for sent in provider.requests[1:]] == [(1, 1), (1, 0)]
 
 
 async def test_an_answer_of_our_own_opens_its_stream(stage):

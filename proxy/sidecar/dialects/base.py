@@ -48,6 +48,7 @@ class Dialect(ABC):
     name: ClassVar[str]
     history_key: ClassVar[str] = "messages"
     keeps_call_ids: ClassVar[bool] = True  # agents send back the ids that the provider gave
+    chains_reasoning: ClassVar[bool] = False  # each piece is bound to the one before, and any model takes it
 
     # Reading a request.
 
@@ -134,7 +135,6 @@ class Dialect(ABC):
         return target
 
     def without_reasoning(self, messages: list[Json]) -> list[Json]:
-        """Drop reasoning that is bound to the history before it."""
         return messages
 
     def is_binding_error(self, status: int, body: bytes) -> bool:

@@ -71,7 +71,7 @@ class Downstream:
     async def fail(self, status: int, error: Json, event: bytes | None = None) -> None:
         if self.is_streaming:
             await self._end(event or self._splicer.failure(error))
-        else:
+        elif not self._connection.has_begun:
             await self._connection.respond(status, JSON, jsonio.dumps(error))
 
     async def pass_error(self, response: httpx.Response, fallback: Json) -> None:

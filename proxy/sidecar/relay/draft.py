@@ -137,8 +137,8 @@ class Draft:
         record, state = self.record, self._context.state
         if state != self._history.state:
             record.state = copy.deepcopy(state)
-        record.shows_reasoning = bool(
-            record.messages and self._dialect.content_of(self._begun + shown).signatures
-        )
+        if record.messages:
+            record.model = self._context.model
+            record.shows_reasoning = bool(self._dialect.content_of(self._begun + shown).signatures)
         self._journal.add_reply(self._id, self._history.id_before(record.position), outline, detail, record)
         self._journal.save()

@@ -43,6 +43,7 @@ class History:
         self.replies: list[Reply] = []
         self.state: Json = {}
         self.ends: list[int] = []  # for each step, the length of the transcript after it
+        self._model = ""
         self._first = 0  # the steps before this one are summarised
 
     def steps_shared_with(self, messages: list[Json]) -> int:
@@ -61,8 +62,12 @@ class History:
         records = [reply.record for reply in replies]
         first = max((at for at, r in enumerate(records, 1) if r.summary and r.position == at), default=0)
         kept = min(_same(self.steps, found.steps), _same(self.replies, replies) + 1, len(self.ends))
-        if first != self._first or redaction.is_on != self.transcript.redaction.is_on:
-            kept, self.head = 0, Head()
+        if (first, context.model, redaction.is_on) != (
+            self._first,
+            self._model,
+            self.transcript.redaction.is_on,
+        ):
+            kept, self.head, self._model = 0, Head(), context.model
         self.messages = [m for step in found.steps for m in (*step.model_side, *step.user_side)]
         self.steps, self.replies, self._first, self.ends = found.steps, replies, first, self.ends[:kept]
         self.transcript.rewind(self.ends[-1] if kept else 0, redaction)
@@ -138,17 +143,21 @@ class History:
         dialect = self.dialect
         if not record.messages:
             return [(True, step.model_side)], step.user_side
-        theirs = dialect.content_of(step.model_side)
-        has_dropped = record.shows_reasoning and not (theirs.signatures or theirs.references)
-        runs = recognise.runs_of(
-            dialect, dialect.without_reasoning(record.messages) if has_dropped else record.messages
-        )
+        runs = recognise.runs_of(dialect, self._recorded(step, record))
         if not (runs and runs[-1][0]):
             return runs, step.user_side
         last = runs.pop()[1]
         answers = record.answers or [None] * len(dialect.content_of(last).calls)
         runs.append((True, dialect.carry_marks(step.model_side, last)))
         return runs, dialect.with_answers(last, answers, step.user_side)
+
+    def _recorded(self, step: Step, record: Record) -> list[Json]:
+        assert record.messages is not None
+        if self.dialect.chains_reasoning:  # what the agent has dropped must not come back
+            is_stale = record.shows_reasoning and not self.dialect.content_of(step.model_side).signatures
+        else:  # another model may refuse it
+            is_stale = record.model != self._model
+        return self.dialect.without_reasoning(record.messages) if is_stale else record.messages
 
 
 def _same(old: Sequence[object], new: Sequence[object]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sidecar import jsonio, logs
 from sidecar.conversation import Answer, Call, Result
-from sidecar.errors import Refused, SidecarError
+from sidecar.errors import BrokenReply, Refused, SidecarError, StateError
 from sidecar.features import recall
 from sidecar.features.base import Context, Exchange, Feature, Stop
 from sidecar.ledger.history import Prefix
@@ -20,7 +20,19 @@ def contained(feature: Feature, hook: str) -> Iterator[None]:
         cause = str(error) if isinstance(error, SidecarError) else type(error).__name__
         if feature.fails_closed and hook not in ("replied", "settle"):
             raise Refused(f"{feature.name} failed ({cause}), so the request was stopped") from error
-        feature.run.notify(f"{feature.name} was skipped after an error: {cause}")
+        # A broken ledger is one fault, however many features meet it.
+        skipped = "" if isinstance(error, StateError) else f"{feature.name} was skipped after an error: "
+        feature.run.notify(skipped + cause)
+
+
+def as_refusal(error: Exception) -> Refused:
+    """What the agent is told. A crash's own message may quote a secret."""
+    if isinstance(error, Refused):
+        return error
+    if isinstance(error, SidecarError):
+        return Refused(str(error), 502 if isinstance(error, BrokenReply) else 400)
+    logs.crash("relay", error)
+    return Refused(f"{type(error).__name__} in the relay: see its log", 500)
 
 
 class Pipeline:

@@ -14,6 +14,7 @@ from sidecar.errors import Refused, SidecarError
 from sidecar.relay import bodies, upstream
 from sidecar.relay.downstream import JSON
 from sidecar.relay.http import Connection, Disconnected, header
+from sidecar.relay.pipeline import as_refusal
 from sidecar.relay.processor import Processor
 from sidecar.run import Run
 
@@ -39,13 +40,8 @@ class Relay:
                 await self._sort(connection, request, url, route)
             except Disconnected:
                 raise
-            except SidecarError as error:
-                await _refuse(connection, route, error if isinstance(error, Refused) else Refused(str(error)))
             except Exception as error:
-                logs.crash("relay", error)
-                await _refuse(
-                    connection, route, Refused(f"{type(error).__name__} in the relay: see its log", 500)
-                )
+                await _refuse(connection, route, as_refusal(error))
         self.run.on_change()
 
     async def _sort(

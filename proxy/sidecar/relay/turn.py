@@ -16,7 +16,7 @@ from sidecar.relay.downstream import Downstream
 from sidecar.relay.draft import Draft
 from sidecar.relay.http import Connection, Disconnected
 from sidecar.relay.incoming import Incoming
-from sidecar.relay.pipeline import Pipeline
+from sidecar.relay.pipeline import Pipeline, as_refusal
 from sidecar.relay.rounds import Declined, readable
 
 MAX_HIDDEN_TURNS = 8  # in a row, not counting those in which a served tool did the task's own work
@@ -79,10 +79,12 @@ class TurnLoop:
             await self._agent.pass_error(declined.response, self._dialect.error(status, f"status {status}"))
         except ProviderError as error:
             await self._agent.fail(502, error.body, error.event)
-        except (BrokenReply, Refused) as error:
-            status = error.status if isinstance(error, Refused) else 502
-            self._context.audit("failure", status=status, reason=str(error))
-            await self._agent.fail(status, self._dialect.error(status, f"sidecar: {error}"))
+        except Disconnected:
+            raise
+        except Exception as error:
+            refusal = as_refusal(error)
+            self._context.audit("failure", status=refusal.status, reason=str(refusal))
+            await self._agent.fail(refusal.status, self._dialect.error(refusal.status, f"sidecar: {refusal}"))
 
     async def _prepare(self) -> str | None:
         """Let the features change the request, or give a whole reply of their own."""

@@ -22,6 +22,7 @@ _ERROR_TYPES = {
 
 class Anthropic(Dialect):
     name = "anthropic"
+    chains_reasoning = True
 
     def check(self, request: Json, *, guarded: bool) -> None:
         if request.get("thread"):

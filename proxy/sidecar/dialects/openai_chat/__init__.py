@@ -13,7 +13,8 @@ from sidecar.errors import Refused
 from sidecar.jsonio import Json
 
 # Servers add fields to a reply that they refuse in a request. These, and those that start so, they want back.
-_REPLAYED = ("role", "content", "tool_calls", "reasoning", "thinking", "extra_content")
+_SAID = ("role", "content", "tool_calls", "tool_call_id")
+_REPLAYED = (*_SAID, "reasoning", "thinking", "extra_content")
 
 
 class OpenAIChat(Dialect):
@@ -90,6 +91,9 @@ class OpenAIChat(Dialect):
 
     def set_up(self, opening: list[Json]) -> list[Json]:
         return _leading_system({"messages": opening})
+
+    def without_reasoning(self, messages: list[Json]) -> list[Json]:
+        return [{key: value for key, value in m.items() if key in _SAID} for m in messages]
 
     def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
         return [{key: value for key, value in m.items() if key.startswith(_REPLAYED)} for m in reply]

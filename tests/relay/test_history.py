@@ -5,6 +5,8 @@ import json
 import pytest
 import trio
 
+from sidecar.features.base import Feature
+from sidecar.relay import registry
 from support.provider import Call, Http, Think, shell
 from support.relay import TOOLS, assert_only_appended, without_marks
 
@@ -293,3 +295,24 @@ async def test_a_twin_with_no_session_does_not_turn_into_its_elder(stage, provid
         for _ in range(3):
             await chat.answer("a.txt")
             assert commands(provider.requests[-1])[0] == f"sudo {name}"
+
+
+async def test_a_reply_that_the_agent_respells_is_not_new_to_the_features(stage, provider, monkeypatch):
+    counts = []
+
+    class Counting(Feature):
+        name = "counting"
+
+        async def prepare(self, context):
+            counts.append(context.memo.get("requests", 0) + 1)
+            context.memo["requests"] = counts[-1]
+
+    monkeypatch.setattr(registry, "FEATURES", [*registry.FEATURES, Counting])
+    chat = stage.chat()
+    provider.default = ["Writing. ", Call("write", {"path": "a.txt", "content": "one"})]
+    await chat.say("Go.")
+    for _ in range(4):
+        text, call = chat.messages[-1]["content"]
+        text["text"], call["input"] = text["text"].strip(), dict(sorted(call["input"].items()))
+        await chat.answer("written")
+    assert counts == [1, 2, 3, 4, 5]

@@ -57,7 +57,10 @@ class Transcript:
         strings = strings_of(source)
         if self._rewound:
             old = self._rewound.pop()
-            if old.texts is texts and old.strings == strings and (old.turn.role == "model") == is_model:
+            is_in_place = old.texts is texts and (old.turn.role == "model") == is_model
+            if is_in_place and (
+                old.strings == strings or (is_model and self._gist(old.source) == self._gist(source))
+            ):
                 return self.render(self._push(Segment(source, strings, texts, old.turn)))
             self._diverge()
         segment = self._push(Segment(source, strings, texts, Turn("model" if is_model else "user")))
@@ -85,6 +88,12 @@ class Transcript:
 
             segment.sent.append(map_strings(message, sent))
         return segment
+
+    def _gist(self, reply: list[Json]) -> object:
+        """Agents send a reply back with fields of their own, in another order, or trimmed."""
+        content, has_ids = self.dialect.content_of(reply), self.dialect.keeps_call_ids
+        calls = [call if has_ids else replace(call, id="") for call in content.calls]
+        return "".join(content.prose).split(), calls
 
     def _push(self, segment: Segment) -> Segment:
         self.segments.append(segment)

@@ -73,6 +73,12 @@ def corpus():
 
 
 def main():
+    texts, found = corpus(), []
+    megabytes = sum(map(len, texts)) / 1e6
+    taken = milliseconds(redactor(found.extend), texts)
+    print(f"ordinary text: {taken / megabytes:.0f} ms/MB; {len(found)} hidden in {megabytes / 4:.1f}M tokens")
+    print(f"a short string: {milliseconds(redactor(), ['Run the tests, please.'] * 1000):.0f} us")
+
     print(f"loading the rules, first time: {milliseconds(lambda _: kingfisher.load(), [0]):.0f} ms")
     cases = missed = 0
     for seed in range(SEEDS):
@@ -81,12 +87,6 @@ def main():
             for text, secret in planted(seed):
                 cases, missed = cases + 1, missed + leaks(secret, redact(form(text)))
     print(f"planted: {missed} of {cases:,} missed ({len(list(planted()))} kinds in {len(FORMS)} forms)")
-
-    texts, found = corpus(), []
-    megabytes = sum(map(len, texts)) / 1e6
-    taken = milliseconds(redactor(found.extend), texts)
-    print(f"ordinary text: {taken / megabytes:.0f} ms/MB; {len(found)} hidden in {megabytes / 4:.1f}M tokens")
-    print(f"a short string: {milliseconds(redactor(), ['Run the tests, please.'] * 1000):.0f} us")
 
     print(f"\n{'ms for':<18}{'256 KB':>8}{'1 MB':>8}")
     distinct = "".join(made_up("ghp_{a36} ", seed) for seed in range(26_000))

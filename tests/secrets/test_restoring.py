@@ -206,6 +206,13 @@ async def test_what_cannot_be_resolved_is_never_written(session):
         assert "no secret that is known" in (await later.judge("write", path=".env", content=content)).reason
 
 
+@pytest.mark.parametrize("form", ["{:.20}]", "{:.21}...]", "{:.21}…]", "{:.30}", "{:.37}"])
+async def test_nor_is_a_placeholder_that_was_cut_short(session, form):
+    now = session()
+    short = form.format(await now.hide(TOKEN))
+    assert isinstance(await now.judge("write", path=".env", content=f"KEY={short}\n"), Stop)
+
+
 async def test_a_projects_own_lookalikes_do_not_trap_the_model(session, project):
     now = session()
     in_docs, in_source = "[SECRET:aws-key:0123abcd]", "[SECRET:kind:tag]"

@@ -1,7 +1,7 @@
 """Receipts: what each request cost by the provider's count, and what it would have cost without us."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -27,6 +27,7 @@ class _Memo:
     """Of the conversation's previous request."""
 
     differences: Differences = field(default_factory=Differences)
+    gauge: Gauge = field(default_factory=Gauge)
     model: str = ""
     prefix: int = 0
     was_steered: bool = False
@@ -39,7 +40,6 @@ class Receipts(Feature):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._unsettled: dict[Context, _Booked] = {}
-        self._gauges: defaultdict[str, Gauge] = defaultdict(Gauge)  # by model
 
     def replied(self, context: Context, exchange: Exchange) -> None:
         """The sums are done here: by `settle`, the next request may have changed the turns."""
@@ -50,7 +50,7 @@ class Receipts(Feature):
             and context.last_usage
         ):
             context.state["compacted_tokens"] = max(0, context.last_usage.prompt - exchange.usage.prompt)
-        entries = _entries(context, exchange, self._gauges[exchange.model])
+        entries = _entries(context, exchange)
         self._unsettled.setdefault(context, []).append((exchange, entries))
         saved = _saved(entries)
         self.run.tally["tokens_saved"] += saved.prompt + saved.output
@@ -80,7 +80,7 @@ def _memo(context: Context) -> _Memo:
     return memo
 
 
-def _entries(context: Context, exchange: Exchange, gauge: Gauge) -> list[Entry]:
+def _entries(context: Context, exchange: Exchange) -> list[Entry]:
     spent = Entry("spent", exchange.cause, exchange.usage)
     if not exchange.usage.prompt:  # an error, or a server that does not count
         return [spent] if exchange.reply else []
@@ -88,14 +88,14 @@ def _entries(context: Context, exchange: Exchange, gauge: Gauge) -> list[Entry]:
         return [spent, Entry("saved", feature, accounts.difference(Usage(), exchange.usage))]
     if exchange.cause != "agent":
         return [spent]
-    return [spent, *accounts.entries(_facts(context, exchange, _memo(context), gauge))]
+    return [spent, *accounts.entries(_facts(context, exchange, _memo(context)))]
 
 
-def _facts(context: Context, exchange: Exchange, memo: _Memo, gauge: Gauge) -> accounts.Facts:
+def _facts(context: Context, exchange: Exchange, memo: _Memo) -> accounts.Facts:
     is_resumed = not memo.model and context.last_usage is not None
     if not memo.differences.fits(context.turns):
         memo.differences, is_resumed = Differences(), True
-    news = _since_last_reply(context)
+    news, gauge = _since_last_reply(context), memo.gauge
     if is_resumed:  # all that came before the news was in an earlier request
         memo.differences.advance(context, len(context.turns) - 1 - len(news))
     fresh, aged = memo.differences.advance(context, len(context.turns) - 1)  # the last is the reply

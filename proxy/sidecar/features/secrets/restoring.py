@@ -20,6 +20,8 @@ from sidecar.features.secrets.vault import Secret, Vault
 MAX_TARGET_BYTES = 8 << 20
 MAX_TARGETS = 50
 _REMARKS = ("i", "description", "instruction", "justification")  # shown to people, never run or written
+# A placeholder, or one that the model has cut short, which must not take the place of a real value either.
+_ATTEMPT = re.compile(r"\[SECRET:[\w.-]{1,64}(?::[\w.…*-]{0,64}\]?|\])")
 _ESCAPED_FOR_A_PATTERN = re.compile(r"\\{1,2}\[(SECRET:[\w.-]{1,64}:[\w-]{1,64})\\{1,2}\]")
 
 
@@ -44,9 +46,7 @@ class Restoration:
         call = self.call
         if actions.kind_of(call.name) not in ("write", "edit"):
             call = _changed(call, lambda text: _ESCAPED_FOR_A_PATTERN.sub(r"[\1]", text))
-        real = {
-            match[0]: value for match in _placeholders(call) if (value := self._value_of(match)) is not None
-        }
+        real = {text: value for text in _placeholders(call) if (value := self._value_of(text)) is not None}
         if not real:
             return self.call
 
@@ -60,15 +60,15 @@ class Restoration:
 
         try:
             call = _with_values(call, spell)
-            if any(match[0] in real for match in _placeholders(call)):
+            if any(text in real for text in _placeholders(call)):
                 raise Withheld("that argument cannot take a secret")
         except (Withheld, syntax.Unreadable) as error:
             raise Withheld(self._advice(error, next(iter(real)))) from None
         return call
 
-    def _value_of(self, placeholder: re.Match[str]) -> str | None:
+    def _value_of(self, text: str) -> str | None:
         """None for text that only looks like a placeholder, or that the file holds as it stands."""
-        text, tag = placeholder[0], placeholder[1]
+        tag = whole[1] if (whole := PATTERN.fullmatch(text)) else ""
         is_ours = self.vault.tags.is_ours(tag)
         if is_ours:
             while tag not in self.vault.hidden and (unread := next(self._unread, None)) is not None:
@@ -151,13 +151,13 @@ def _changed(call: Call, change: Callable[[str], str]) -> Call:
     )
 
 
-def _placeholders(call: Call) -> Iterable[re.Match[str]]:
+def _placeholders(call: Call) -> Iterable[str]:
     used = jsonio.dumps([item for key, item in call.args.items() if key not in _REMARKS])
-    return {match[0]: match for match in PATTERN.finditer(used.decode())}.values()
+    return dict.fromkeys(_ATTEMPT.findall(used.decode()))
 
 
 def _placeholders_in(texts: Iterable[str]) -> set[str]:
-    return {match[0] for text in texts for match in PATTERN.finditer(text)}
+    return {each for text in texts for each in _ATTEMPT.findall(text)}
 
 
 def _names_in(line: str) -> list[str]:

@@ -10,7 +10,8 @@ from sidecar.ledger.usage import Window
 
 WARNING_SHARE = 0.7
 DANGER_SHARE = 0.9
-_LEADING = ("event", "status", "action", "tool", "name", "command", "call")  # these need no label
+# These need no label.
+_LEADING = ("verdict", "event", "status", "action", "tool", "name", "command", "call")
 
 
 def dollars(amount: float | None, digits: int = 2) -> str:
@@ -71,6 +72,8 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 def summary(entry: Entry) -> str:
     detail = {name: value for name, value in entry.detail.items() if value not in (None, "", [], {})}
+    if "verdict" in detail:  # which says it all
+        detail = {name: value for name, value in detail.items() if name not in ("status", "accepted")}
     parts = [_plain(detail.pop(name)) for name in _LEADING if name in detail]
     reason = detail.pop("reason", None)
     labelled = [

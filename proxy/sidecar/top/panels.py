@@ -56,6 +56,7 @@ class Panels:
         return Text("\n".join(f"Waiting for your answer: {action[:_MAX_EVENT_CHARS]}" for action in asked))
 
     def conversations(self, title_width: int) -> Iterator[Row]:
+        colours = {"accepted": self._good, "passed": self._good, "rejected": self._bad}
         for each in self._snapshot.conversations:
             (spent, saved), fill = self._snapshot.costs[each.id], each.context_fill
             verdict = self._snapshot.verdict(each.id)
@@ -66,7 +67,7 @@ class Panels:
                 _figure(percent(fill), self._alarms[alarm] if (alarm := words.alarm(fill or 0)) else ""),
                 _figure(dollars(spent)),
                 self._saving(saved),
-                _cut(verdict, 9, {"passed": self._good, "rejected": self._bad}.get(verdict, self._muted)),
+                _cut(verdict, 9, colours.get(verdict, self._muted)),
             ]
 
     def requests(self, requests: list[Request]) -> Iterator[Row]:

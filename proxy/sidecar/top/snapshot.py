@@ -41,7 +41,7 @@ class Snapshot:
         gates = (
             each.detail for each in self.events if each.kind == "gate" and each.conversation == conversation
         )
-        return next((str(detail.get("status", "")) for detail in gates), "")
+        return next((str(detail.get("verdict") or detail.get("status", "")) for detail in gates), "")
 
 
 def take(ledger: Ledger) -> Snapshot:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from sidecar import syntax
 from sidecar.errors import SidecarError
-from sidecar.features.secrets.placeholders import PATTERN
+from sidecar.features.secrets.placeholders import MARK, PATTERN
 from sidecar.features.secrets.rules import rules
 
 type Escape = Callable[[str], str]
@@ -76,7 +76,7 @@ def _words(command: syntax.Command) -> Iterator[tuple[syntax.Word, list[Escape]]
         elif program == "grep" and not given.has("-F", "--fixed-strings"):
             escape = _for_pattern("")
         in_script = next((each for script, each in scripts.items() if word.text.endswith(script)), None)
-        yield word, in_script or [escape] * word.text.count("[SECRET:")
+        yield word, in_script or [escape] * word.text.count(MARK)
 
 
 def _sed_scripts(given: syntax.Arguments) -> dict[str, list[Escape]]:

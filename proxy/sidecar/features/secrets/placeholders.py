@@ -8,6 +8,7 @@ import re
 from sidecar import paths
 from sidecar.errors import StateError
 
+MARK = "[SECRET:"
 PATTERN = re.compile(r"\[SECRET:[\w.-]{1,64}:([\w-]{1,64})\]")
 _KEY_BYTES = 32
 _DIGEST_DIGITS = 12

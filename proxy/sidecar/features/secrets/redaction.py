@@ -17,6 +17,7 @@ from sidecar.settings import Settings
 CUSTOM = "custom"
 MAX_LAYERS = 2  # of encoding, such as a URL inside JSON
 MAX_PASSES = 3
+_MARK = placeholders.MARK.encode()
 _PLACEHOLDER = re.compile(placeholders.PATTERN.pattern.encode())
 _LINE = re.compile(rb"[^\r\n]+")
 
@@ -56,7 +57,7 @@ class Redactor:
         return text if data is original else data.decode(errors="surrogatepass")
 
     def _secrets_in(self, data: bytes) -> list[Found]:
-        visible = _PLACEHOLDER.sub(lambda match: b"\n" * len(match[0]), data) if b"[SECRET:" in data else data
+        visible = _PLACEHOLDER.sub(lambda match: b"\n" * len(match[0]), data) if _MARK in data else data
         found = [each for each in self._find(visible, MAX_LAYERS) if not self._is_allowed(each.value)]
         if not found:
             return found

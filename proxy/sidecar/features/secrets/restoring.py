@@ -12,7 +12,7 @@ from sidecar import actions, jsonio, syntax
 from sidecar.conversation import Call
 from sidecar.features.secrets import commands, scripts, values
 from sidecar.features.secrets.commands import Escape, Withheld
-from sidecar.features.secrets.placeholders import PATTERN
+from sidecar.features.secrets.placeholders import MARK, PATTERN
 from sidecar.features.secrets.rules import rules
 from sidecar.features.secrets.sources import Sources, text_of
 from sidecar.features.secrets.vault import Secret, Vault
@@ -26,7 +26,7 @@ _ESCAPED_FOR_A_PATTERN = re.compile(r"\\{1,2}\[(SECRET:[\w.-]{1,64}:[\w-]{1,64})
 
 
 def holds_placeholder(call: Call) -> bool:
-    return b"[SECRET:" in jsonio.dumps(call.args)
+    return MARK.encode() in jsonio.dumps(call.args)
 
 
 @dataclass

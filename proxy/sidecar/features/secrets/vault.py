@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from sidecar.features.secrets import encodings, values
-from sidecar.features.secrets.placeholders import Tags
+from sidecar.features.secrets.placeholders import MARK, Tags
 from sidecar.features.secrets.rules import Found
 
 MAX_KNOWN = 20_000  # past this, what rules find is still hidden, but is not searched for elsewhere
@@ -71,7 +71,7 @@ class Vault:
         tag = self.tags.of(text)
         secret = self.known.get(found.value) or Secret(found.value, found.kind)
         _, secret = self.hidden.setdefault(tag, (text, secret))
-        return f"[SECRET:{secret.kind}:{tag}]".encode()
+        return f"{MARK}{secret.kind}:{tag}]".encode()
 
 
 def _is_inside_a_word(text: bytes, start: int, end: int, form: bytes) -> bool:

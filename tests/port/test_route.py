@@ -46,6 +46,7 @@ def plan(tmp_path):
         ("env A=1 pi", "pi", 2),
         ("node /x/node_modules/@google/gemini-cli/dist/index.js", "gemini", 1),
         ("/bin/sh /home/me/bin/omp -p x", "omp", 1),
+        ("bash -lc 'omp -p x; /opt/bin/claude'", "generic", 0),
         ("python agent.py claude", "generic", 0),
         ("node agent.js claude", "generic", 0),
         ("env A=1 python agent.py codex", "generic", 0),

@@ -26,9 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not argv:
         raise SidecarError("name the agent to run, as in: sidecar run -- omp")
     _fill_closed_streams()
-    signal.signal(
-        signal.SIGCHLD, signal.SIG_DFL
-    )  # if our parent ignored it, the agent's status would be lost
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # were it ignored, the agent's status would be lost
     gc.disable()  # until the agent runs
     with contextlib.closing(AuthorityMaker()) as maker:
         import_without("msgspec", "typing_extensions")  # a sixth of the agent's wait

@@ -11,10 +11,11 @@ from sidecar import policy
 
 GENERIC = "generic"
 # Words that may stand before the agent's name: programs that run another, their options, variables.
+# Not `-c`: the line that follows it may start anything.
 _LEADS_ON = re.compile(
     r"(.*/)?(env|npx|bunx?|node|p?npm|pnpx|yarn|mise|nice|nohup|time|timeout|caffeinate"
     r"|python[\d.]*|(ba|da|z)?sh)"
-    r"|exec|dlx|x|-.*|\w+=.*|\d+[smhd]?"
+    r"|exec|dlx|x|-(?![a-z]*c$).*|\w+=.*|\d+[smhd]?"
 )
 
 

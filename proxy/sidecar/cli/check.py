@@ -50,7 +50,7 @@ def _scene(cwd: str | None) -> "Scene":
         folder = Path(cwd or ".").expanduser().resolve()
     except OSError as error:
         raise SidecarError(f"the working folder cannot be found: {error.strerror}") from error
-    project = paths.project_root(folder, Path.home().resolve())
+    project = paths.project_root(folder, Path.home())
     return Scene.of(os.environ, settings.load(os.environ, project).settings, project, folder)
 
 

@@ -5,6 +5,7 @@ import trio
 from sidecar.actions import action_of, with_command
 from sidecar.conversation import Call
 from sidecar.features.base import Context, Feature
+from sidecar.features.secrets import placeholders
 from sidecar.services.rtk import find_rtk, on_path
 from sidecar.services.rtk_forms import rewrite
 
@@ -40,7 +41,7 @@ async def rewritten(context: Context, line: str) -> str | None:
     run = context.run
     if context.settings.rtk == "off" or not run.registration.private_folder or not (text := rewrite(line)):
         return None
-    if "[SECRET:" in line or context.redact(line) != line:
+    if placeholders.MARK in line or context.redact(line) != line:
         return None
     if not on_path(run.env):
         run.notify(MISSING)

@@ -35,7 +35,7 @@ class Decoder:
         return jsonio.loads(data)
 
     def _value(self, raw: msgspec.Raw, depth: int) -> Any:
-        opening = memoryview(raw)[:1] if len(raw) >= WHOLE_BYTES else None
+        opening = bytes(memoryview(raw)[:1]) if len(raw) >= WHOLE_BYTES else None
         if opening == b"[":
             return self._list(raw)
         if opening == b"{" and depth:

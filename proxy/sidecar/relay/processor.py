@@ -112,7 +112,7 @@ class Processor:
 
         def load() -> None:
             history.load(found, context, redaction, self._shape(incoming, context))
-            if is_new and found.replies and incoming.kind != "count":
+            if not all(found.replies) and incoming.kind != "count":
                 history.journal.save()  # here, as a long history would hold up the loop later
 
         await inline_if_small(load, len(body) - history.size)

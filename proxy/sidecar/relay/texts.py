@@ -7,11 +7,10 @@ import msgspec
 
 from sidecar.conversation import Result
 from sidecar.dialects.strings import Path, map_strings
+from sidecar.features.secrets import placeholders
 from sidecar.jsonio import Json
 from sidecar.ledger.history import Text
 from sidecar.relay.recognise import digest
-
-_PLACEHOLDER = "[SECRET:"
 
 
 class Redaction(NamedTuple):
@@ -60,7 +59,7 @@ class Texts:
         text = self._known.get(name)
         if text is None or not redaction.is_on:
             return text
-        if name in self._unseen and _PLACEHOLDER in (text.sent or ""):
+        if name in self._unseen and placeholders.MARK in (text.sent or ""):
             self._unseen.remove(name)
             redaction.apply(raw)  # so that its secrets are known by value again
         if text.is_unscanned:  # redaction outranks a steady history

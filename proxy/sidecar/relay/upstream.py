@@ -75,7 +75,16 @@ class Endpoint:
         headers = (
             self._headers if is_original else end_to_end(self._headers, b"idempotency-key", *_OF_THE_BODY)
         )
-        return send(self._http, "POST", self._url, headers, body)
+        if len(body) <= RECEIVE_BYTES:
+            return send(self._http, "POST", self._url, headers, body)
+        headers = [*end_to_end(headers, b"content-length"), (b"content-length", b"%d" % len(body))]
+        return send(self._http, "POST", self._url, headers, _in_pieces(body))
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    """Encrypting a large body at once would stall other streams, and TLS would keep a buffer of that size."""
+    for start in range(0, len(body), RECEIVE_BYTES):
+        yield body[start : start + RECEIVE_BYTES]
 
 
 async def pass_through(

@@ -2,14 +2,13 @@
 
 import os
 import platform
-import re
 from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
 
 from sidecar import paths, settings
-from sidecar.display import printable
+from sidecar.display import fenced, printable
 from sidecar.errors import SettingsError, StateError
 from sidecar.features import secrets
 from sidecar.features.secrets.sources import text_of
@@ -71,6 +70,4 @@ def _requests() -> list[str]:
 
 
 def _fenced(lines: list[str]) -> str:
-    text = "\n".join(lines)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return fenced("\n".join(lines), "text")

@@ -30,10 +30,6 @@ class Output:
     is_error: bool = False
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
 def size_of(count: int) -> str:
     if count < 1 << 10:
         return f"{count} B"

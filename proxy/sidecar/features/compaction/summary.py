@@ -6,6 +6,7 @@ import trio
 from sidecar import jsonio
 from sidecar.actions import action_of
 from sidecar.conversation import Turn
+from sidecar.display import both_ends
 from sidecar.errors import SidecarError
 from sidecar.features import recall
 from sidecar.features.base import Context
@@ -64,10 +65,10 @@ async def _by_model(context: Context, work: str) -> str:
 def _from_records(turns: list[Turn]) -> str:
     def said_by(role: str, limit: int) -> list[str]:
         spoken = (turn for turn in turns[:-1] if turn.role == role and turn.text and not turn.hidden)
-        return [_shortened(turn.text, limit) for turn in spoken]
+        return [both_ends(turn.text, limit) for turn in spoken]
 
     actions = [action_of(result.call) for turn in turns for result in turn.results if not result.is_error]
-    commands = [_shortened(each.text, _COMMAND_CHARS) for action in actions for each in action.commands]
+    commands = [both_ends(each.text, _COMMAND_CHARS) for action in actions for each in action.commands]
     parts = {
         "Goal, in the user's words": said_by("user", _PROMPT_CHARS),
         "What you said along the way": said_by("model", _QUOTED_CHARS),
@@ -75,7 +76,7 @@ def _from_records(turns: list[Turn]) -> str:
         "Files changed": _latest([path for action in actions for path in action.writes]),
         "Latest commands": _latest(commands),
     }
-    texts = {heading: _shortened("\n".join(items), _PART_CHARS) for heading, items in parts.items() if items}
+    texts = {heading: both_ends("\n".join(items), _PART_CHARS) for heading, items in parts.items() if items}
     return "\n\n".join(f"## {heading}\n{text}" for heading, text in texts.items())
 
 
@@ -87,17 +88,11 @@ def _transcript(turns: list[Turn], limit: int | None = None) -> str:
     parts = []
     for turn in turns:
         parts += [
-            f"## Result of {result.call.name}\n{_shortened(result.text, limit)}" for result in turn.results
+            f"## Result of {result.call.name}\n{both_ends(result.text, limit)}" for result in turn.results
         ]
         if turn.text:
             parts.append(f"## {turn.role.title()}\n{turn.text}")
         for call in turn.calls:
             arguments = jsonio.dumps(call.args).decode()
-            parts.append(f"## Call of {call.name}\n{_shortened(arguments, limit)}")
+            parts.append(f"## Call of {call.name}\n{both_ends(arguments, limit)}")
     return "\n\n".join(parts)
-
-
-def _shortened(text: str, limit: int | None) -> str:
-    if limit is None or len(text) <= limit:
-        return text
-    return f"{text[: limit * 3 // 4]}\n[… {len(text) - limit} chars]\n{text[-limit // 4 :]}"

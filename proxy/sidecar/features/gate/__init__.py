@@ -12,11 +12,12 @@ import trio
 
 from sidecar import jsonio
 from sidecar.conversation import Call, Tool
+from sidecar.display import both_ends
 from sidecar.features.base import Answer, Context, Exchange, Feature
 from sidecar.features.gate import treatment
 from sidecar.features.gate.effects import effects_of
 from sidecar.features.gate.ending import Ending, read_ending
-from sidecar.features.gate.evidence import Account, shorten
+from sidecar.features.gate.evidence import Account
 from sidecar.features.gate.facts import Facts
 from sidecar.features.gate.reader import NOT_ACCEPTED, facts_of
 from sidecar.features.gate.verdict import Verdict, contradiction, weigh
@@ -80,7 +81,7 @@ class Gate(Feature):
         self._announce("rejected" if is_rejected else "accepted" if verdict.is_proven else "unchecked")
         _audit(context, facts, ending, verdict, verdict=self.run.verdict, sent_back=sends_back)
         if verdict.gaps and not sends_back:
-            self.run.notify(f"the gate did not pass: {shorten(context.redact(verdict.reason), 200)}")
+            self.run.notify(f"the gate did not pass: {both_ends(context.redact(verdict.reason), 200)}")
         return _objection(verdict) if sends_back else None
 
     def _is_due(self, facts: Facts, ending: Ending) -> bool:
@@ -142,7 +143,7 @@ def _audit(context: Context, facts: Facts, ending: Ending, verdict: Verdict, /, 
         confidence=verdict.confidence,
         reason=without_private(verdict.reason),
         judge=verdict.judge,
-        task=shorten(without_private("\n".join(facts.prompts)), 300),
-        summary=shorten(without_private(context.redact(ending.text)), 300),
+        task=both_ends(without_private("\n".join(facts.prompts)), 300),
+        summary=both_ends(without_private(context.redact(ending.text)), 300),
         **more,
     )

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import trio
 
 from sidecar import jsonio
+from sidecar.display import both_ends, without_terminal_codes
 from sidecar.features.base import Context
 from sidecar.features.gate.ending import Claim, Ending
 from sidecar.features.gate.facts import RECENT, Check, Facts
-from sidecar.features.gate.outcomes import without_colour
 from sidecar.features.gate.reader import task_start
 from sidecar.features.prompts import list_items, typed_text, without_private
 from sidecar.features.todos import todos_of
@@ -37,11 +37,6 @@ class Account:
     acceptance: str = ""
 
 
-def shorten(text: str, limit: int) -> str:
-    """Keeps the start and, at greater length, the end."""
-    return text if len(text) <= limit else f"{text[: limit // 3]}\n[…]\n{text[limit // 3 - limit :]}"
-
-
 async def ask_jev(context: Context, facts: Facts, account: Account) -> tuple[list[str], float]:
     """What is missing, and how sure Jev is. Raises JevError."""
     case = _Case(context, facts, account)
@@ -65,7 +60,9 @@ async def ask_jev(context: Context, facts: Facts, account: Account) -> tuple[lis
 class _Case:
     def __init__(self, context: Context, facts: Facts, account: Account) -> None:
         self.context, self.facts, self.account = context, facts, account
-        self.safe = functools.cache(lambda text: without_private(context.redact(without_colour(text))))
+        self.safe = functools.cache(
+            lambda text: without_private(context.redact(without_terminal_codes(text)))
+        )
         self.open_todos = [todo.text for todo in todos_of(context) if todo.is_open]
         self.bytes_sent = 0
 
@@ -73,7 +70,7 @@ class _Case:
     def requirements(self) -> list[str]:
         asked = [item for prompt in self.facts.prompts for item in list_items(self.safe(prompt))[1:]]
         own = [part for part in re.split(r"[\n;]", self.safe(self.account.acceptance)) if part.strip()]
-        return [shorten(item.strip("-* "), 300) for item in (own + asked)[:MAX_REQUIREMENTS]]
+        return [both_ends(item.strip("-* "), 300) for item in (own + asked)[:MAX_REQUIREMENTS]]
 
     def unsupported_claims(self) -> list[str]:
         if self.account.ending.claim < Claim.TESTS_PASS:
@@ -88,7 +85,7 @@ class _Case:
         facts = self.facts
 
         def naming(gap: str, items: list[str]) -> str:
-            named = "; ".join(shorten(self.safe(item), 120) for item in items[:5])
+            named = "; ".join(both_ends(self.safe(item), 120) for item in items[:5])
             return f"{gap}: {named}" if named else f"{gap}."
 
         criteria = {
@@ -168,7 +165,7 @@ class _Case:
 
         def text(raw: str, limit: int) -> str:
             """Redacted first: half a secret would not be recognised."""
-            return shorten(self.safe(raw), max(int(limit * scale), 60))
+            return both_ends(self.safe(raw), max(int(limit * scale), 60))
 
         def listed(items: list[str]) -> list[str]:
             most = max(int(MAX_LISTED * scale), 3)

@@ -3,12 +3,12 @@
 import re
 from typing import Literal
 
+from sidecar.display import without_terminal_codes
 from sidecar.features.gate.rules import output_sign
 
 type Outcome = Literal["passed", "failed", "did not run", "unknown"]
 
 EDGE_CHARS = 30_000  # codes and summaries are at the start or the end
-_COLOUR = re.compile(r"\x1b(?:\[[\d;?]{0,30}[A-Za-z]|\(B)")
 _COUNTED = re.compile(
     r"\d (?:tests? )?(?:pass|fail)|Tests run: \d|\[ FAIL \d|^(?:test result: |Ran \d+ test|(?:ok  |FAIL)\t)",
     re.MULTILINE,
@@ -30,16 +30,12 @@ _HEADER_CHARS = 1500
 _FOOTER_CHARS = 600
 
 
-def without_colour(output: str) -> str:
-    return _COLOUR.sub("", output)
-
-
 def readable(output: str) -> str:
     if len(output) > 2 * EDGE_CHARS:
         output = f"{output[:EDGE_CHARS]}\n{output[-EDGE_CHARS:]}"
     if output.startswith(('{"', "[{")):  # a script that printed the shell's whole result as JSON
         output = re.sub(r'\\n|": ?"|", ?(?=")', "\n", output).replace("\\t", "\t")
-    text = without_colour(output).replace("\r", "\n")
+    text = without_terminal_codes(output).replace("\r", "\n")
     return re.sub(r"^Output: ", "", text, flags=re.MULTILINE)
 
 

@@ -6,12 +6,12 @@ from typing import Literal
 
 import trio
 
+from sidecar.display import both_ends, without_terminal_codes
 from sidecar.features import recall
 from sidecar.features.base import Context
-from sidecar.features.gate import outcomes
 from sidecar.features.gate.check import CannotRun, run_check
 from sidecar.features.gate.ending import Claim, Ending
-from sidecar.features.gate.evidence import Account, ask_jev, shorten
+from sidecar.features.gate.evidence import Account, ask_jev
 from sidecar.features.gate.facts import Check, Facts
 from sidecar.features.gate.reader import facts_before
 from sidecar.features.todos import todos_of
@@ -71,7 +71,7 @@ async def weigh(
     if check and verdict.status == "jev_error":
         verdict = replace(verdict, is_proven=True)  # Jev fails open, and the user's own check has passed
     if context.settings.gate == "on" and (test := contradiction(context, facts, account.ending)):
-        command = shorten(context.redact(test.command), 200)
+        command = both_ends(context.redact(test.command), 200)
         run = (
             "last full test run" if test in facts.checks and test is not facts.last_test else "last test run"
         )
@@ -109,8 +109,8 @@ def _without_jev(context: Context, facts: Facts, check: str | None) -> Verdict:
 
 
 def _check_failure(context: Context, result: Check) -> str:
-    whole = context.redact(outcomes.without_colour(result.output)).strip()
-    output = shorten(whole, CHECK_OUTPUT_CHARS)
+    whole = context.redact(without_terminal_codes(result.output)).strip()
+    output = both_ends(whole, CHECK_OUTPUT_CHARS)
     if output != whole and recall.NAME in context.offered:
         output += f"\n[The rest: {recall.pointer(archive.put(context.run.ledger, context.id, whole))}]"
     how = "ran out of time" if result.exit_code is None else f"failed with exit code {result.exit_code}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from sidecar.actions import kind_of
 from sidecar.conversation import Call
+from sidecar.display import without_terminal_codes
 from sidecar.features.shrink import envelope, lines, tidy
 from sidecar.features.shrink.lines import Line
 from sidecar.features.shrink.references import Margin
@@ -60,7 +61,7 @@ def draft_of(call: Call, text: str, kind: Kind, numbered: bool) -> Draft:
     elif kind == "receipt":
         body = envelope.short_receipt(call, body)
     elif kind in PRINTED:
-        plain = tidy.without_escapes(body)
+        plain = without_terminal_codes(body)
         body = tidy.as_last_drawn(plain)
         is_cut |= len(plain) - len(body) - plain.count("\r") > _SPINNER_CHARS
     return Draft(kind, head, lines.split(body, first_row), tail, margin, is_cut=is_cut)

@@ -8,17 +8,12 @@ from sidecar.conversation import Call
 from sidecar.features.shrink.lines import Line, key_errors, size, texts_of
 from sidecar.features.shrink.rules import pattern, rules
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,32}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|\(B)")
 _OPENCODE_START = re.compile(r"(?:<path>.*\n<type>file</type>\n<content>|<file>)\n\d+[:|] ")
 _OPENCODE_NUMBER = re.compile(r"^0{0,4}(\d{1,7})[:|] ", re.MULTILINE)
 _PADDED_NUMBER = re.compile(r"^ {0,5}(\d{1,7})[\t→]", re.MULTILINE)
 _NUMBERED_BLANK = re.compile(r"(?<=\n)\d{1,7}\t(?=\n)")
 _ROUTINE_CHARS = 250
 _MARKER_CHARS = 100  # a count and the notice that it calls for
-
-
-def without_escapes(text: str) -> str:
-    return _ESCAPE.sub("", text)
 
 
 def as_last_drawn(text: str) -> str:

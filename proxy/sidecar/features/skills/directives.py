@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import trio
 
+from sidecar.display import fenced
 from sidecar.features.guard import Scene, judge_command
 from sidecar.features.process import run_bounded
 
@@ -68,8 +69,7 @@ async def _output(command: str, scene: Scene, folder: Path | None) -> str:
     except (OSError, ValueError, IndexError) as error:
         return f"[could not start: {getattr(error, 'strerror', 'the command cannot be read')}]"
     output = finished.output.rstrip()
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`{3,}", output))])
-    shown = f"\n{fence}\n{output}\n{fence}\n" if output else "[no output]"
+    shown = f"\n{fenced(output)}\n" if output else "[no output]"
     if finished.status is None:
         return f"{shown}[stopped after {SECONDS} s]"
     return f"{shown}[exit code {finished.status}]" if finished.status else shown

@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from sidecar import jsonio
-from sidecar.toolbox.base import ToolError, counted
+from sidecar.display import counted
+from sidecar.toolbox.base import ToolError
 from sidecar.toolbox.files.rows import GAP, clipped
 from sidecar.toolbox.files.text import MAX_FILE_BYTES
 from sidecar.toolbox.workspace import Workspace

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from sidecar.toolbox.base import MAX_OUTPUT_CHARS, counted
+from sidecar.display import counted
+from sidecar.toolbox.base import MAX_OUTPUT_CHARS
 from sidecar.toolbox.files import rows
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.workspace import Workspace

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
+from sidecar.display import counted
 from sidecar.features.secrets import private_keys
-from sidecar.toolbox.base import MAX_OUTPUT_CHARS, ToolError, counted
+from sidecar.toolbox.base import MAX_OUTPUT_CHARS, ToolError
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.workspace import Workspace
 

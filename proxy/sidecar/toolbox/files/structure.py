@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sidecar.toolbox.base import ToolError, counted
+from sidecar.display import counted
+from sidecar.toolbox.base import ToolError
 from sidecar.toolbox.files import scopes, syntax_trees, text
 from sidecar.toolbox.files.rows import Selector
 from sidecar.toolbox.workspace import Workspace

@@ -3,7 +3,8 @@
 import functools
 from pathlib import Path
 
-from sidecar.toolbox.base import ToolError, counted
+from sidecar.display import counted
+from sidecar.toolbox.base import ToolError
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.hashline.blocks import Blocks
 from sidecar.toolbox.hashline.drift import Drift

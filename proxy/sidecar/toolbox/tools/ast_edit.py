@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
-from sidecar.toolbox.base import Arguments, ToolError, counted
+from sidecar.display import counted
+from sidecar.toolbox.base import Arguments, ToolError
 from sidecar.toolbox.files import commit, rows, scopes, text
 from sidecar.toolbox.files.structure import METAVARIABLE, Hit, Survey
 from sidecar.toolbox.workspace import Workspace

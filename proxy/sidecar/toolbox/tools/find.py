@@ -5,7 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from sidecar.toolbox.base import Arguments, counted
+from sidecar.display import counted
+from sidecar.toolbox.base import Arguments
 from sidecar.toolbox.files import scopes
 from sidecar.toolbox.workspace import Workspace
 

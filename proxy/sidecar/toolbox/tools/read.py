@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from sidecar.display import counted
 from sidecar.toolbox import web
-from sidecar.toolbox.base import Arguments, Output, ToolError, counted, size_of
+from sidecar.toolbox.base import Arguments, Output, ToolError, size_of
 from sidecar.toolbox.files import archives, containers, databases, documents, rows, text
 from sidecar.toolbox.files.rows import Selector
 from sidecar.toolbox.workspace import Workspace

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from sidecar.toolbox.base import Arguments, ToolError, counted, size_of
+from sidecar.display import counted
+from sidecar.toolbox.base import Arguments, ToolError, size_of
 from sidecar.toolbox.files import archives, commit, containers, databases, text
 from sidecar.toolbox.workspace import Workspace
 

@@ -13,8 +13,9 @@ import time
 import msgspec
 from playwright.async_api import Browser, Error, async_playwright
 
+from sidecar.display import counted
 from sidecar.errors import SidecarError
-from sidecar.toolbox.base import ToolError, counted
+from sidecar.toolbox.base import ToolError
 from sidecar.toolbox.tools.browser import engines, script
 from sidecar.toolbox.tools.browser.messages import Reply, Request
 from sidecar.toolbox.tools.browser.tab import Tab, short_error

@@ -3,8 +3,9 @@
 import datetime
 import re
 
+from sidecar.display import counted
 from sidecar.jsonio import Json
-from sidecar.toolbox.base import ToolError, counted
+from sidecar.toolbox.base import ToolError
 from sidecar.toolbox.tools.github.arguments import Args
 from sidecar.toolbox.tools.github.client import GitHub
 

@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # were it ignored, the agent's status would be lost
     gc.disable()  # until the agent runs
     with contextlib.closing(AuthorityMaker()) as maker:
-        import_without("msgspec", "typing_extensions")  # a sixth of the agent's wait
+        import_without("msgspec", "typing_extensions")  # a tenth of the agent's wait
         from sidecar.launch import launcher, terminal
 
         returncode = launcher.launch(argv, maker, arguments.check, arguments.require_accept)

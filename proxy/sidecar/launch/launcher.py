@@ -16,6 +16,7 @@ from sidecar.launch.preflight import checked_settings
 from sidecar.launch.proxy_process import ProxyProcess, listen
 from sidecar.launch.route import Route
 from sidecar.launch.run_authority import AuthorityMaker
+from sidecar.launch.terminal.piped import Piped
 from sidecar.registration import Registration
 from sidecar.services.rtk import rtk_variables
 
@@ -55,6 +56,8 @@ def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, requir
         # The proxy starts last, or it would take a core from all that the agent is waiting for.
         with ProxyProcess(listening) as proxy, terminal.start(command, undo.apply(env, changes)) as agent:
             maker.close()
+            if isinstance(agent, Piped):
+                agent.give_head_start()
             from sidecar.launch.supervisor import supervise
 
             gc.enable()

@@ -97,9 +97,7 @@ class Context:
     added_chars: dict[str, int] = field(default_factory=dict)  # overlay, tools and notes, by feature
     idle_seconds: float | None = None  # since the previous reply; None if we did not see it
     last_usage: Usage | None = None  # of the previous reply
-    state: Json = field(
-        default_factory=dict
-    )  # small and redacted; recorded with each reply, so forks keep it
+    state: Json = field(default_factory=dict)  # small and redacted; recorded with each reply
     memo: dict[str, Any] = field(default_factory=dict)  # in memory; emptied if the agent changes old turns
     tuning: Tuning = field(default_factory=Tuning)
     revised: list[Result] = field(default_factory=list)

@@ -23,9 +23,7 @@ MAX_HIDDEN_TURNS = 8  # in a row, not counting those in which a served tool did 
 MAX_ROUNDS = 200
 GIVING_UP = "I have stopped here: too many calls in a row were stopped or led nowhere. Tell me how to go on."
 
-type OnRecorded = Callable[
-    [list[Json], str | None], None
-]  # given the agent's version of the reply, and its id
+type OnRecorded = Callable[[list[Json], str | None], None]  # given the agent's reply, and its id
 
 
 class TurnLoop:

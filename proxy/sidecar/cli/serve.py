@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         from sidecar.launch.companion import serve
 
     logs.configure(to_journal=is_service)
-    sys.setswitchinterval(0.0005)  # or a worker thread holds up every stream for 5 ms at a time
+    sys.setswitchinterval(0.0001)  # or a worker thread holds the loop up at each of its system calls
     gc.freeze()
     gc.enable()
     try:

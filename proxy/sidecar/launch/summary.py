@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sidecar import paths
+from sidecar.display import counted
 from sidecar.launch.profiles import Profile
 
 if TYPE_CHECKING:
@@ -36,16 +37,12 @@ def exit_line(state: "State", profile: Profile, argv: Sequence[str]) -> str:
         )
     saved = tally.get("tokens_saved", 0)
     figures = [
-        _count(max(saved, 0), "token") + " saved" + (f" ({-saved:,} added)" if saved < 0 else ""),
-        _count(tally.get("stopped", 0), "command") + " stopped",
-        _count(tally.get("secrets_hidden", 0), "secret") + " hidden",
+        counted(max(saved, 0), "token") + " saved" + (f" ({-saved:,} added)" if saved < 0 else ""),
+        counted(tally.get("stopped", 0), "command") + " stopped",
+        counted(tally.get("secrets_hidden", 0), "secret") + " hidden",
         f"gate: {state.verdict or 'not run'}",
     ]
     parts = [", ".join(figures), *state.notices]
     if tally.get("bound_replies"):
         parts.append(f"resume with: sidecar run -- {profile.resume or shlex.quote(argv[0]) + ' …'}")
     return "; ".join(parts)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -6,7 +6,7 @@ import subprocess
 import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from sidecar.settings import Settings
 from sidecar.toolbox.base import ToolError
@@ -39,7 +39,13 @@ def find_browser(env: Mapping[str, str], settings: Settings) -> str | None:
 
 
 def run(
-    workspace: "Workspace", name: str, arguments: Sequence[str], *, seconds: float, stdin: bytes = b""
+    workspace: "Workspace",
+    name: str,
+    arguments: Sequence[str],
+    *,
+    seconds: float,
+    stdin: bytes = b"",
+    stdout: IO[bytes] | int = subprocess.PIPE,
 ) -> subprocess.CompletedProcess[bytes]:
     program = find(workspace.env, name)
     if program is None:
@@ -48,7 +54,8 @@ def run(
         return subprocess.run(
             [program, *arguments],
             input=stdin,
-            capture_output=True,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
             cwd=workspace.folder,
             env=workspace.env,
             timeout=seconds,

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from wcmatch import glob
 
@@ -106,10 +107,13 @@ def _names(listed: bytes) -> list[str]:
 
 
 def ripgrep(
-    workspace: Workspace, arguments: Sequence[str], stdin: bytes = b""
+    workspace: Workspace,
+    arguments: Sequence[str],
+    stdin: bytes = b"",
+    stdout: IO[bytes] | int = subprocess.PIPE,
 ) -> subprocess.CompletedProcess[bytes]:
     arguments = ["--no-config", "--no-messages", "--no-ignore-messages", *arguments]
-    done = programs.run(workspace, "rg", arguments, seconds=MAX_SECONDS, stdin=stdin)
+    done = programs.run(workspace, "rg", arguments, seconds=MAX_SECONDS, stdin=stdin, stdout=stdout)
     # A file that cannot be opened gives status 2 as well, but with --no-messages no complaint.
     complaint = re.sub(r"(?m)^(rg: )?DEBUG\|.*", "", done.stderr.decode(errors="replace")).strip()
     if done.returncode not in (0, 1) and complaint and "No files were searched" not in complaint:

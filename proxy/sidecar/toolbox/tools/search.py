@@ -1,6 +1,7 @@
 import contextlib
 import os
 import re
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -71,7 +72,10 @@ def _options(args: Args) -> list[str]:
 
 
 def _counts(workspace: Workspace, scope: scopes.Scope, options: list[str]) -> dict[str, int]:
-    listed = scopes.ripgrep(workspace, ["--count", "--with-filename", "--null", *options]).stdout
+    with tempfile.TemporaryFile() as names:  # a pipe would wake us, and take a core, for each file
+        scopes.ripgrep(workspace, ["--count", "--with-filename", "--null", *options], stdout=names)
+        names.seek(0)
+        listed = names.read()
     found = re.findall(r"([^\0]+)\0(\d+)\r?\n", os.fsdecode(listed))
     return {name: int(count) for name, count in found if scope.holds(name) and workspace.may_read(name)}
 

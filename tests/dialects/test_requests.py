@@ -167,3 +167,8 @@ def test_what_the_provider_issued_is_left_alone():
     issued = [dict.fromkeys(keys, "a"), {"type": "image_generation_call", "result": "a"}]
     issued.append({"file_data": "data:application/pdf;base64,a"})
     assert map_strings(issued, lambda _, text: text.upper()) is issued
+
+
+def test_a_shell_that_arrives_later_in_the_history_is_seen():
+    later = {"type": "additional_tools", "tools": [{"type": "function", "name": "bash"}]}
+    assert routes.RESPONSES.tool_names({"input": [{"role": "user", "content": "Go."}, later]}) == ["bash"]

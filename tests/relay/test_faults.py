@@ -92,6 +92,21 @@ async def test_a_held_stream_is_kept_alive(stage, provider, monkeypatch, before)
     assert events_of("\n".join(lines))[-1]["type"] == "message_stop"
 
 
+async def test_a_stream_that_stays_open_after_its_end_does_not_hold_the_reply(stage, provider, monkeypatch):
+    monkeypatch.setattr("sidecar.relay.asking.LINGER_SECONDS", 0.5)
+    respond = provider.respond
+
+    def lingering(request):
+        headers, pieces = respond(request)
+        return headers, [b"".join(pieces), Stall()]
+
+    monkeypatch.setattr(provider, "respond", lingering)
+    provider.script(shell("ls"))
+    chat = stage.chat()
+    await chat.say("Go.")
+    assert (len(chat.calls), chat.events[-1]["type"]) == (1, "message_stop")
+
+
 async def test_hanging_up_cancels_the_upstream_request(stage, provider):
     provider.script(["Thinking", Stall()])
     async with streaming(stage) as stream:

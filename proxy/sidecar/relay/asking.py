@@ -19,6 +19,7 @@ from sidecar.relay.rounds import Declined, Round, is_stream, readable
 
 HIDDEN_RETRIES = 2  # the agent's own retry would pay for the turns before again
 MAX_RETRY_SECONDS = 20.0
+LINGER_SECONDS = 5.0  # usage may follow a reply's end, but some servers then leave the stream open
 
 
 class Asker:
@@ -71,8 +72,11 @@ class Asker:
             streaming = await self._accept(round, response)
             agent.open(upstream.reply_headers(response), streaming=streaming)
             if streaming:
-                async for chunk in round.chunks():
-                    await _forward(agent, round, chunk)
+                with trio.CancelScope() as lingering:
+                    async for chunk in round.chunks():
+                        await _forward(agent, round, chunk)
+                        if self.splicer.ending:
+                            lingering.relative_deadline = LINGER_SECONDS
                 await _forward(agent, round, None)
             else:
                 await agent.write(round.feed_document(await round.body()))

@@ -14,6 +14,7 @@ from sidecar.errors import Refused
 from sidecar.jsonio import Json
 
 _TOOL_ITEM = "additional_tools"
+_TOOL_BRINGING_ITEMS = (_TOOL_ITEM, "configuration_update", "tool_search_output")
 _DEFAULT_NAMESPACE = "functions"
 _LED_TO = ("message", *items.CALL_TYPES)
 
@@ -71,7 +72,8 @@ class OpenAIResponses(Dialect):
         return "\n".join(text for source in sources for text in prose_in(source))
 
     def tool_names(self, request: Json) -> list[str]:
-        return [name for holder in (request, *self._leading(request)) for name in _names(holder)]
+        later = (item for item in self.messages(request) if item.get("type") in _TOOL_BRINGING_ITEMS)
+        return [name for holder in (request, *later) for name in _names(holder)]
 
     def wants_json(self, request: Json) -> bool:
         return ((request.get("text") or {}).get("format") or {}).get("type") not in (None, "text")

@@ -1,5 +1,6 @@
 """Under `sidecar run`, an agent cannot be told from the bare one."""
 
+import contextlib
 import hashlib
 import os
 import signal
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 from support.window import open_window
-from support.workspace import SIDECAR
+from support.workspace import SIDECAR, kill_tree
 
 RUN = [SIDECAR, "run", "--"]
 COUNTS_INTERRUPTS = """
@@ -33,9 +34,17 @@ def python(code):
     return [*RUN, sys.executable, "-c", code]
 
 
+@contextlib.contextmanager
 def piped(workspace, argv, **options):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(argv, env=workspace.env, cwd=workspace.project, text=True, **pipes | options)
+    with subprocess.Popen(
+        argv, env=workspace.env, cwd=workspace.project, text=True, **pipes | options
+    ) as run:
+        try:
+            yield run
+        except BaseException:
+            kill_tree(run.pid)  # or a failing test would wait for it for ever
+            raise
 
 
 def still_running(processes):
@@ -58,8 +67,10 @@ def test_a_closed_pipe_kills_the_agent_as_it_would_the_bare_one(workspace):
 
 
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
-def test_without_a_terminal_an_interrupt_arrives_once(workspace, kill):
-    with piped(workspace, python(COUNTS_INTERRUPTS), start_new_session=True) as run:
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN])
+def test_without_a_terminal_an_interrupt_arrives_once(workspace, kill, inherited):
+    options = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, inherited)}
+    with piped(workspace, python(COUNTS_INTERRUPTS), **options) as run:
         run.stdout.readline()
         kill(run.pid, signal.SIGINT)
         assert run.stdout.read() == "interrupts: 1\n"

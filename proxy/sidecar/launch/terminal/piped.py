@@ -32,6 +32,7 @@ class Piped:
                 stdin=far_end.fileno(),
                 stdout=far_end.fileno(),
                 stderr=subprocess.DEVNULL,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # or sh cannot trap it
             )
         self._process = subprocess.Popen(argv, env=env, close_fds=False, preexec_fn=self._introduce)
 

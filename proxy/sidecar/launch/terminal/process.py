@@ -31,6 +31,8 @@ def start(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Agent]:
     except OSError as error:
         raise SidecarError(f"cannot run {argv[0]}: {os.strerror(error.errno or 0)}") from error
     _handle_signals(agent.send_signal)
+    # A script's background job ignores this one, but the agent, which has inherited that, may listen again.
+    signal.signal(signal.SIGINT, lambda number, _: agent.send_signal(number))
     for number in early:
         agent.send_signal(number)
     with contextlib.closing(agent):

@@ -1,5 +1,6 @@
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -30,6 +31,7 @@ by_kind = pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def usual_folders(own_folders, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", "/home/dev/.config")
     monkeypatch.setenv("XDG_STATE_HOME", "/home/dev/.local/state")
+    monkeypatch.setattr("sidecar.paths.SHIPPED", Path("/opt/sidecar"))  # the checkout may be in /tmp
 
 
 def rules_for(file, label, forms):

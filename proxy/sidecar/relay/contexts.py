@@ -2,29 +2,20 @@
 
 import functools
 import weakref
-from collections.abc import Callable
 from pathlib import Path
-
-import trio
 
 from sidecar import logs, models, paths
 from sidecar.dialects.strings import strings_of
 from sidecar.errors import BrokenReply, Refused
 from sidecar.features.base import Context
 from sidecar.features.secrets import Secrets
+from sidecar.offload import inline_if_small
 from sidecar.relay import signs
 from sidecar.relay.incoming import Incoming
 from sidecar.relay.pipeline import Pipeline, contained
 from sidecar.relay.texts import Redaction
 from sidecar.run import Run
 from sidecar.settings import Settings
-
-INLINE_BYTES = 128 << 10
-
-
-async def inline_if_small[T](work: Callable[[], T], size: int) -> T:
-    """Large work goes to a thread, so that other streams keep flowing."""
-    return await trio.to_thread.run_sync(work) if size > INLINE_BYTES else work()
 
 
 class Contexts:

@@ -14,9 +14,10 @@ from sidecar.errors import Refused
 from sidecar.features.base import Context
 from sidecar.features.secrets import Secrets
 from sidecar.jsonio import Json
+from sidecar.offload import inline_if_small
 from sidecar.relay import bodies, registry, upstream
 from sidecar.relay.chains import Chains
-from sidecar.relay.contexts import Contexts, inline_if_small
+from sidecar.relay.contexts import Contexts
 from sidecar.relay.decoder import Decoder
 from sidecar.relay.draft import Draft
 from sidecar.relay.histories import Histories

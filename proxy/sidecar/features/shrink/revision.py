@@ -1,9 +1,6 @@
 """Ageing at work on one request: stubs, cache marks, and references that must be resolved again."""
 
-from collections.abc import Callable
 from functools import partial
-
-import trio
 
 from sidecar import prices
 from sidecar.conversation import Result
@@ -13,6 +10,7 @@ from sidecar.features.shrink.ageing import CacheTerms
 from sidecar.features.shrink.catalog import Catalog, Entry, catalog_of, forget
 from sidecar.features.shrink.rules import rules
 from sidecar.ledger import archive
+from sidecar.offload import inline_unless_long
 
 _HOUR = 3600
 _INLINE_CHARS = 50_000
@@ -39,7 +37,7 @@ async def age(context: Context) -> None:
     can_show_once = context.cache_seconds is not None or cache.write <= 1
     shown, newest = (ageing.fleeting(catalog, at) if can_show_once else [] for at in (now - 2, now))
     if lacking := [entry for entry in old + shown + newest if entry.stub is None]:
-        await _call(partial(_write_stubs, context, lacking), is_long=_is_much(lacking))
+        await inline_unless_long(partial(_write_stubs, context, lacking), is_long=_is_much(lacking))
 
     if ageing.worth_showing_once(newest, turns, cache):
         context.tuning.cache_until = turns[now - 1]
@@ -48,7 +46,7 @@ async def age(context: Context) -> None:
     old = list(gains) if expired else _paying_rewrite(context, catalog, gains, cache)
     if going := old + list(ageing.net_gains(shown, catalog)):
         is_long = bool(old) or any(catalog.lent[entry.result.key] for entry in going)
-        await _call(partial(_stub, context, catalog, going), is_long=is_long)
+        await inline_unless_long(partial(_stub, context, catalog, going), is_long=is_long)
 
 
 def _paying_rewrite(
@@ -65,14 +63,6 @@ def _paying_rewrite(
         context.state[_REWRITTEN] = len(turns) - 1
         context.tuning.cache_after = turns[entries[0].turn - 1]
     return entries
-
-
-async def _call(work: Callable[[], None], *, is_long: bool) -> None:
-    """A thread costs more than most turns' work, but long work must not hold up other streams."""
-    if is_long:
-        await trio.to_thread.run_sync(work)
-    else:
-        work()
 
 
 def _is_much(entries: list[Entry]) -> bool:

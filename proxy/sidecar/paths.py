@@ -1,5 +1,6 @@
 """Where the sidecar keeps things."""
 
+import io
 import os
 from pathlib import Path
 
@@ -55,11 +56,16 @@ def current_project() -> Path | None:
     return project_root(Path.cwd(), Path.home())
 
 
+def create(path: Path, mode: int = 0o600) -> io.BufferedWriter:
+    """A new file, with its mode from the start. Raises FileExistsError rather than follow a link."""
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
+
+
 def write_private(path: Path, data: bytes) -> None:
     """Replace a file in one step, readable by its owner alone."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with create(draft) as file:
             file.write(data)
         draft.replace(path)
     finally:

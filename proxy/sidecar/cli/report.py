@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
         or paths.state_dir() / f"{kind}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.md"
     )
     try:
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with paths.create(path) as file:
             file.write(text.encode(errors="replace"))
     except OSError as error:
         raise SidecarError(f"cannot write {printable(str(path))}: {error.strerror}") from error

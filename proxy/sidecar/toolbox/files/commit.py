@@ -75,7 +75,7 @@ def _draft(change: Change) -> Iterator[Path | None]:
     draft = change.path.with_name(f".sidecar-{os.urandom(6).hex()}.tmp")
     mode = 0o600 if change.like else 0o755 if change.executable else 0o666
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with paths.create(draft, mode) as file:
             file.write(change.after)
             file.flush()
             if change.like:

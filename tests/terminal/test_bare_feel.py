@@ -9,6 +9,7 @@ import sys
 import termios
 import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -125,8 +126,11 @@ def test_redirected_stderr_and_other_descriptors_stay_as_they_are(workspace):
 def test_the_agent_inherits_none_of_our_descriptors_or_signal_settings(workspace):
     argv = ["sh", "-c", "ls -m /dev/fd/; grep ^Sig[BI] /proc/self/status"]
     assert workspace.run(*RUN, *argv).stdout == workspace.run(*argv).stdout
+    # If posix_spawn started this test, glibc's own two signals are ignored, and every child inherits that.
+    ignored = Path("/proc/self/status").read_text().partition("SigIgn:")[2].split()[0]
+    inherited = int(ignored, 16) & (0b11 << 31)
     with open_window(workspace, *RUN, *argv) as window:
-        window.wait_for("0, 1, 2, 3\nSigBlk: 0000000000000000\nSigIgn: 0000000000000000")
+        window.wait_for(f"0, 1, 2, 3\nSigBlk: 0000000000000000\nSigIgn: {inherited:016x}")
 
 
 def test_a_program_with_a_space_in_its_name_starts(workspace):

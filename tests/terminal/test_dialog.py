@@ -25,10 +25,12 @@ class Seat:
         for step in steps:
             await (self.keyboard.send(step.encode()) if isinstance(step, str) else trio.sleep(step))
 
-    async def approve(self, *steps, action="rm -rf build"):
+    async def approve(self, *steps, action="rm -rf build", agent_waits=90):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.play, [0.01, *steps])
-            answer = await self.person.approve(action, "It deletes files.")
+            answer = "hung up"
+            with trio.move_on_after(agent_waits):
+                answer = await self.person.approve(action, "It deletes files.")
             nursery.cancel_scope.cancel()
         return answer
 
@@ -79,11 +81,16 @@ async def test_a_choice_and_enter(seat, autojump_clock, keys, answer):
     ],
 )
 async def test_someone_who_was_typing_answers_nothing(seat, autojump_clock, steps):
-    assert await seat.approve(*steps) == "no"
-    assert trio.current_time() == pytest.approx(60, abs=0.5)
+    assert await seat.approve(*steps, agent_waits=10) == "hung up"
+    assert not seat.console.is_unattended
 
 
-async def test_after_no_answer_nothing_is_asked_until_a_key_is_pressed(seat, autojump_clock):
+async def test_a_question_notifies_and_waits_for_an_absent_person(seat, autojump_clock):
+    assert await seat.approve(400, "1\r", agent_waits=500) == "once"
+    assert seat.shown.count(b"\x1b]9;sidecar: your agent is waiting for an answer\x07\x07") == 1
+
+
+async def test_once_the_agent_has_given_up_nothing_is_asked_until_a_key_is_pressed(seat, autojump_clock):
     await seat.approve()
     seat.shown, before = b"", trio.current_time()
     assert await seat.approve() == "no"
@@ -97,7 +104,7 @@ async def test_after_no_answer_nothing_is_asked_until_a_key_is_pressed(seat, aut
 async def test_an_answer_does_not_spill_into_the_next_question(seat, autojump_clock, nursery):
     nursery.start_soon(seat.person.approve, "first", "")
     await trio.sleep(0.1)
-    assert await seat.approve(1.1, "1\r", 0.1, "1\r") == "no"
+    assert await seat.approve(1.1, "1\r", 0.1, "1\r") == "hung up"
 
 
 async def test_control_characters_are_shown(seat, autojump_clock):

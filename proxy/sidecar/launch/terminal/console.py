@@ -14,6 +14,8 @@ from sidecar.launch.terminal.screen import Screen
 MAX_PAUSED_BYTES = 8 << 20  # past this, the agent's writes block until the dialog closes
 _POLL_SECONDS = 0.05
 _SETTLE_SECONDS = 2
+# A desktop notification where the terminal knows OSC 9, and the bell. A locked screen may show the text.
+_NOTIFICATION = b"\x1b]9;sidecar: your agent is waiting for an answer\x07\x07"
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
@@ -22,7 +24,7 @@ class Console:
         self, screen: Screen, repaint: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
     ) -> None:
         self.turn = trio.StrictFIFOLock()  # held by whoever has the terminal in the agent's place
-        self.is_unattended = False  # a question went unanswered, and no key has been pressed since
+        self.is_unattended = False  # the agent gave up on a question, and no key has been pressed since
         self._screen = screen
         self._repaint = repaint
         self._decoder = Decoder()
@@ -55,8 +57,13 @@ class Console:
             await trio.sleep(_POLL_SECONDS)
         tty.show(sequence)
 
-    async def converse[T](self, talk: Callable[[Dialog], Awaitable[T]]) -> T | None:
-        """Lend the terminal to a dialog. None if nobody is there, or nobody answers."""
+    async def converse[T](
+        self, talk: Callable[[Dialog], Awaitable[T]], *, is_question: bool = False
+    ) -> T | None:
+        """Lend the terminal to a dialog. None if nobody is there, or nobody answers.
+
+        A question stays until it is answered or, when the agent hangs up, cancelled.
+        """
         async with self.turn:
             if self.is_unattended or self._is_closed or not tty.in_foreground():
                 return None
@@ -64,12 +71,15 @@ class Console:
                 with trio.move_on_after(_SETTLE_SECONDS):  # neither a paste nor a sequence is cut in two
                     while self._decoder.in_paste or not self._screen.can_interject:
                         await trio.sleep(_POLL_SECONDS)
-                tty.show(self._screen.open_dialog())
-                self._dialog = Dialog()
+                tty.show(self._screen.open_dialog() + _NOTIFICATION * is_question)
+                self._dialog = dialog = Dialog(is_question=is_question)
                 try:
-                    return await talk(self._dialog)
+                    return await talk(dialog)
                 except TimeoutError:
-                    self.is_unattended = True
+                    return None
+                except trio.Cancelled:
+                    self.is_unattended = dialog.is_left_alone  # or each of its retries would wait as long
+                    raise
                 finally:
                     await self._give_back()
         return None

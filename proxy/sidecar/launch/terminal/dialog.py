@@ -41,17 +41,21 @@ class Option(NamedTuple):
 
 
 class Dialog:
-    """A method that waits for keys raises TimeoutError when the person has not answered in time."""
+    """A question waits for its answer. A menu raises TimeoutError when it has been left alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_question: bool) -> None:
         self.is_wary = True
-        self.hurries = False  # keys do not put the time limit off
+        self._is_question = is_question
         self._pressed, self._keys = trio.open_memory_channel[Key](math.inf)
-        self._last_key = self._asked = trio.current_time()
+        self._last_key = trio.current_time()
         self._is_armed = False
         self._scrolled = 0
         self._wrapped: tuple[Page | None, int, list[Line]] = None, 0, []
         self._shown = b""
+
+    @property
+    def is_left_alone(self) -> bool:
+        return trio.current_time() >= self._last_key + PATIENCE_SECONDS
 
     def press(self, keys: list[Key]) -> None:
         for key in keys:
@@ -60,7 +64,7 @@ class Dialog:
     async def choose(self, page: Page, options: Sequence[Option], selected: int | None = None) -> int | None:
         """The index of the option that was selected and then confirmed; None for Esc."""
         typed = ""
-        self._begin()
+        self._scrolled = 0
         while True:
             menu = [
                 Line(
@@ -94,7 +98,7 @@ class Dialog:
     async def read_line(self, page: Page, prompt: str, *, secret: bool = False) -> str | None:
         """None for Esc."""
         typed = ""
-        self._begin()
+        self._scrolled = 0
         while True:
             entry = Line(f"{prompt}{'' if secret else typed}_", BOLD)
             key = await self._key(page, [entry], "Type, then Enter. Esc closes.")
@@ -117,20 +121,15 @@ class Dialog:
             return True
         return False
 
-    def _begin(self) -> None:
-        self._scrolled = 0
-        self._asked = trio.current_time()
-
     async def _key(self, page: Page, controls: list[Line], hint: str, focus: int = 0) -> Key:
         while True:
             now = trio.current_time()
             quiet_at = self._last_key + QUIET_SECONDS
             self._is_armed = self._is_armed or not self.is_wary or now >= quiet_at
-            deadline = (self._asked if self.hurries else max(self._asked, self._last_key)) + PATIENCE_SECONDS
-            if now >= deadline:
+            if self.is_left_alone and not self._is_question:
                 raise TimeoutError
             status = hint if self._is_armed else "Keys are ignored until you pause for a second."
-            self.draw(page, controls, f"{status} ({math.ceil(deadline - now)} s)", focus)
+            self.draw(page, controls, status, focus)
             with trio.move_on_at(now + _REDRAW_SECONDS if self._is_armed else quiet_at):
                 key = await self._keys.receive()
                 self._last_key = trio.current_time()

@@ -20,13 +20,12 @@ class TerminalPerson:
         self._sudo = shutil.which("sudo", path=env.get("PATH"))  # found now, before a model can plant another
 
     async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"]:
-        async def talk(dialog: Dialog) -> int | None:
-            dialog.hurries = True
+        async def talk(dialog: Dialog) -> Literal["once", "run", "no"]:
             page = Page("allow this?", [Line(action, BOLD), Line(), Line(reason)])
-            return await dialog.choose(page, [_ONCE, _FOR_THIS_RUN, _NO])
+            chosen = await dialog.choose(page, [_ONCE, _FOR_THIS_RUN, _NO])
+            return "once" if chosen == 0 else "run" if chosen == 1 else "no"
 
-        chosen = await self._console.converse(talk)
-        return "once" if chosen == 0 else "run" if chosen == 1 else "no"
+        return await self._console.converse(talk, is_question=True) or "no"
 
     async def ask(self, questions: Json) -> Json | None:
         async def talk(dialog: Dialog) -> Json | None:
@@ -42,21 +41,22 @@ class TerminalPerson:
                 answers[question["id"]] = answer
             return answers
 
-        return await self._console.converse(talk)
+        return await self._console.converse(talk, is_question=True)
 
     async def run_as_root(self, command: str, reason: str, folder: str | None) -> str | None:
         from sidecar.launch.terminal import sudo
 
         async def talk(dialog: Dialog) -> str | None:
             assert self._sudo is not None
-            dialog.hurries = True
             body = [Line(command, BOLD), Line(), Line(f"The model's reason: {reason}")]
             page = Page("run this as root?", [*body, Line(f"In {folder}", DIM)] if folder else body)
             if await dialog.choose(page, [_ONCE, _NO]) != 0:
                 return None
             return await sudo.run(dialog, self._sudo, command, self._env, folder)
 
-        return await self._console.converse(talk) if self._sudo else "Not run: sudo is not installed."
+        if not self._sudo:
+            return "Not run: sudo is not installed."
+        return await self._console.converse(talk, is_question=True)
 
 
 async def _put(dialog: Dialog, page: Page, question: Json) -> str | None:

@@ -1,6 +1,8 @@
-"""What the proxy is told about a client. It holds keys, so it lives in memory only."""
+"""What the proxy is told about a run, or a shell. It holds keys, so it lives in memory only."""
 
 import msgspec
+
+from sidecar import jsonio
 
 
 class Registration(msgspec.Struct, kw_only=True):
@@ -19,3 +21,16 @@ class Registration(msgspec.Struct, kw_only=True):
     in_terminal: bool = False  # a person can be asked
     check: str | None = None  # `--check`
     require_accept: bool = False
+    hosts: list[tuple[str, int | None]] = []  # the model hosts: a name, and a port unless it is any
+    authority: str = ""  # the CA's key and certificate
+    expects_tls: bool = True  # worth loading TLS before the first connection asks for it
+    # Where the agent is not known beforehand: how the User-Agent of one with rules of its own begins.
+    agents_with_rules: tuple[str, ...] = ()
+
+    def encode(self) -> bytes:
+        return jsonio.dumps(msgspec.to_builtins(self))  # jsonio, as a variable need not be UTF-8
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Registration":
+        """Raises ValueError."""
+        return msgspec.convert(jsonio.loads(data), cls)

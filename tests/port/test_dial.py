@@ -1,8 +1,7 @@
 import pytest
 
 from sidecar.errors import Refused
-from sidecar.intercept.dial import Dialler
-from sidecar.intercept.streams import receive_exactly
+from sidecar.intercept.tunnel import Dialler, receive_exactly
 from support.port import read_head, tcp_server, unused_port
 
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from sidecar.errors import SettingsError
 from sidecar.intercept import hosts
-from sidecar.intercept.admission import Admission, read_repointed, repoint
 from sidecar.intercept.authority import Authority
 from sidecar.intercept.hosts import Host
+from sidecar.intercept.urls import read_repointed, repoint
 from sidecar.registration import Registration
 
 
@@ -56,12 +56,8 @@ def test_a_repointed_url_names_the_real_one(origin, prefix, route):
 
 
 def test_variables_that_are_not_utf8_survive_the_handover():
-    admission = Admission(
-        registration=Registration(token="t", env={"NAME": "caf\udce9"}),
-        hosts=[Host("a.test")],
-        authority="pem",
-    )
-    assert Admission.decode(admission.encode()) == admission
+    registration = Registration(token="t", env={"A": "caf\udce9"}, hosts=[("a.test", 443), ("b.test", None)])
+    assert Registration.decode(registration.encode()) == registration
 
 
 def handshake(authority, host, folder):

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.intercept.authority import Authority
-from sidecar.intercept.hosts import Host
-from sidecar.launch import profiles, trust, undo
+from sidecar.launch import environment, profiles, trust
 from sidecar.launch.route import Route
 from sidecar.registration import Registration
 from sidecar.settings import Settings
@@ -32,8 +31,8 @@ def plan(tmp_path):
         profile, position = profiles.recognise(argv)
         route = Route(profile, argv[position + 1 :], env, tmp_path / "work/src", Settings())
         authority = Authority.create(route.names).pem
-        admission = route.admit(Registration(token="t", env=env), authority)
-        return admission, route.variables(9, "t", authority, tmp_path)
+        registration = route.complete(Registration(token="t", env=env), authority)
+        return registration, route.variables(9, "t", authority, tmp_path)
 
     return plan
 
@@ -72,8 +71,8 @@ def test_a_local_base_url_is_repointed(plan, url):
 
 def test_an_https_base_url_is_intercepted_though_no_proxy_names_it(plan):
     exempt = "git.test, .corp.test,10.0.0.0/8,*"
-    admission, variables = plan("pi", ANTHROPIC_BASE_URL="https://llm.corp.test/x", NO_PROXY=exempt)
-    assert Host("llm.corp.test", 443) in admission.hosts
+    registration, variables = plan("pi", ANTHROPIC_BASE_URL="https://llm.corp.test/x", NO_PROXY=exempt)
+    assert ("llm.corp.test", 443) in registration.hosts
     assert "ANTHROPIC_BASE_URL" not in variables
     assert variables["no_proxy"] == "git.test,10.0.0.0/8,localhost,127.0.0.1,::1"
 
@@ -113,21 +112,21 @@ def test_an_https_base_url_is_intercepted_though_no_proxy_names_it(plan):
     ],
 )
 def test_base_urls_in_the_agents_own_config_are_found(plan, command, file, text):
-    admission, _ = plan(command, {file: text})
-    assert [host for host in admission.hosts if host.port] == [Host("llm.test", 443)]
+    registration, _ = plan(command, {file: text})
+    assert [host for host in registration.hosts if host[1]] == [("llm.test", 443)]
 
 
 def test_a_local_server_that_cannot_be_repointed_is_reached_through_the_proxy(plan):
-    admission, variables = plan("omp --model ollama/qwen")
-    assert Host("127.0.0.1", 11434) in admission.hosts
+    registration, variables = plan("omp --model ollama/qwen")
+    assert ("127.0.0.1", 11434) in registration.hosts
     assert variables["http_proxy"] == variables["HTTPS_PROXY"]
     assert "127.0.0.1" not in variables["NO_PROXY"]
 
 
 def test_omps_own_proxy_becomes_the_upstream_one(plan):
-    admission, variables = plan("omp", PI_PROXY_ANTHROPIC="http://proxy.test:3128")
+    registration, variables = plan("omp", PI_PROXY_ANTHROPIC="http://proxy.test:3128")
     assert variables["PI_PROXY_ANTHROPIC"] == variables["PI_PROXY"] == variables["HTTPS_PROXY"]
-    assert admission.registration.env["HTTPS_PROXY"] == "http://proxy.test:3128"
+    assert registration.env["HTTPS_PROXY"] == "http://proxy.test:3128"
 
 
 DENIES_READ = {"work/.claude/settings.json": json.dumps({"permissions": {"deny": ["Read(./.env)"]}})}
@@ -148,7 +147,7 @@ DENIES_READ = {"work/.claude/settings.json": json.dumps({"permissions": {"deny":
     ],
 )
 def test_the_agents_own_checks(plan, command, files, checks):
-    known = plan(command, files)[0].registration
+    known = plan(command, files)[0]
     assert (known.checks_commands, known.asks_before_writing, known.limits_reading) == checks
 
 
@@ -179,13 +178,13 @@ VARIABLES = st.dictionaries(st.sampled_from(["HTTPS_PROXY", "NO_PROXY", "A"]), s
 
 @given(VARIABLES, VARIABLES)
 def test_changes_can_be_undone(env, changes):
-    assert undo.original(undo.apply(env, changes)) == env
+    assert environment.original(environment.apply(env, changes)) == env
 
 
 def test_what_the_user_set_since_is_kept():
-    changed = undo.apply({"PATH": "/bin", "URL": "old"}, {"PATH": "/shims:/bin", "URL": "ours"})
+    changed = environment.apply({"PATH": "/bin", "URL": "old"}, {"PATH": "/shims:/bin", "URL": "ours"})
     since = changed | {"PATH": f"/venv:{changed['PATH']}", "URL": "new"}
-    assert undo.original(since) == {"PATH": "/venv:/bin", "URL": "new"}
+    assert environment.original(since) == {"PATH": "/venv:/bin", "URL": "new"}
 
 
 def test_an_agent_with_rules_is_watched_for_under_one_without(plan):

@@ -16,7 +16,7 @@ import pytest
 
 from sidecar import paths
 from sidecar.launch import private_folder, profiles, summary
-from sidecar.relay.link import State
+from sidecar.launch.link import State
 from support.port import ANTHROPIC, ask, client_for, request_body, wait_until
 from support.provider import Http, Reply, Stall, shell
 from support.workspace import SIDECAR

@@ -1,8 +1,8 @@
 import trio
 import trio.testing
 
-from sidecar.launch.terminal.link import Link
-from sidecar.relay import link
+from sidecar.launch import link
+from sidecar.launch.link import Link
 from support.context import make_run
 
 
@@ -22,7 +22,7 @@ async def connect(nursery, terminal):
     run = make_run(in_terminal=True)
     ours, theirs = trio.testing.memory_stream_pair()
     nursery.start_soon(terminal.serve, ours)
-    await nursery.start(link.serve, run, theirs)
+    await nursery.start(link.serve, run, link.Channel(theirs))
     return run, theirs
 
 
@@ -63,11 +63,11 @@ async def test_a_cancelled_request_withdraws_its_question(nursery, autojump_cloc
 
 
 async def test_the_service_asks_only_while_someone_is_attached(nursery, autojump_clock):
-    desk, run = link.Desk(), make_run()
-    desk.add(run)
+    approvers, run = link.Approvers(), make_run()
+    approvers.add(run)
     assert run.person is None
     ours, theirs = trio.testing.memory_stream_pair()
-    nursery.start_soon(desk.attach, theirs)
+    nursery.start_soon(approvers.attach, theirs)
     nursery.start_soon(Link(Person()).serve, ours)
     await trio.testing.wait_all_tasks_blocked()
     assert await run.person.approve("quick", "") == "run"

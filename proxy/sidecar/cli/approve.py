@@ -13,10 +13,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import trio
 
-    from sidecar.launch import service, undo
+    from sidecar.launch import environment, service
+    from sidecar.launch.link import Link
     from sidecar.launch.terminal import caller, tty
     from sidecar.launch.terminal.console import Console, with_own_console
-    from sidecar.launch.terminal.link import Link
     from sidecar.launch.terminal.person import TerminalPerson
 
     caller.refuse_agent("approve")
@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SidecarError("`sidecar approve` needs a terminal, with a person at it")
 
     async def attend(console: Console) -> str:
-        link = Link(TerminalPerson(console, undo.original(os.environ)))
+        link = Link(TerminalPerson(console, environment.original(os.environ)))
         await link.serve(trio.SocketStream(trio.socket.from_stdlib_socket(connection)))
         return "the service has stopped"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from sidecar.launch import undo
+from sidecar.launch import environment, service
 from sidecar.shell import is_under_run
 
 SHELLS = ("bash", "zsh", "sh", "fish")
@@ -26,12 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     if is_under_run(os.environ):  # as when an agent's shell reads a start-up file
         print("sidecar: this shell is under `sidecar run` already, so nothing is changed", file=sys.stderr)
         return 0
-    if arguments.unset:
-        wanted = undo.original(os.environ)
-    else:
-        from sidecar.launch.service.enrolment import enrol
-
-        wanted = enrol(os.environ)
+    wanted = environment.original(os.environ) if arguments.unset else service.enrol(os.environ)
     statements = _statements(os.environ, wanted, fish=(arguments.shell or _calling_shell()) == "fish")
     sys.stdout.buffer.write(os.fsencode("".join(f"{statement};\n" for statement in statements)))
     return 0

@@ -31,19 +31,15 @@ def run(arguments: argparse.Namespace) -> int:
     import trio
 
     from sidecar import logs
+    from sidecar.launch import proxy
     from sidecar.ledger.store import Ledger
-
-    if is_service:
-        from sidecar.launch.service.daemon import serve
-    else:
-        from sidecar.launch.companion import serve
 
     logs.configure(to_journal=is_service)
     sys.setswitchinterval(0.0001)  # or a worker thread holds the loop up at each of its system calls
     gc.freeze()
     gc.enable()
     try:
-        trio.run(serve, listening, ledger := Ledger.default())
+        trio.run(proxy.serve_shells if is_service else proxy.serve_run, listening, ledger := Ledger.default())
     except ExceptionGroup as crashes:
         for error in crashes.exceptions:
             logs.crash("proxy", error)
@@ -53,11 +49,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _bind(port: str | None) -> socket.socket:
-    from sidecar.launch.service import systemd
+    from sidecar.launch import autostart
 
     in_force = settings.load(os.environ, None).settings
     number = in_force.port if port is None else 0 if port == "0" else settings.parse_value("port", port)
-    return systemd.activated_socket() or listen(number)
+    return autostart.activated_socket() or listen(number)
 
 
 def _allow_many_connections() -> None:

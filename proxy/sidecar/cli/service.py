@@ -6,8 +6,8 @@ import os
 
 from sidecar import settings
 from sidecar.errors import SidecarError
-from sidecar.launch.service import control, systemd
-from sidecar.launch.service.systemd import SERVICE, SOCKET, systemctl, unit_file
+from sidecar.launch import autostart, service
+from sidecar.launch.autostart import SERVICE, SOCKET, systemctl, unit_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _install() -> int:
-    systemd.write_units(settings.load(os.environ, None).settings.port, os.environ)
+    autostart.write_units(settings.load(os.environ, None).settings.port, os.environ)
     print(f"wrote {unit_file(SERVICE)} and {SOCKET}")
     try:
         systemctl("daemon-reload")
@@ -41,12 +41,12 @@ def _status() -> int:
     except SidecarError as error:
         print(f"systemd: {error}")
     try:
-        with control.Service.find(os.environ) as service:
-            print(f"proxy: answers on port {service.port}")
+        with service.Service.find(os.environ) as found:
+            print(f"proxy: answers on port {found.port}")
     except SidecarError as error:
         print(f"proxy: {error}")
         return 1
-    if warning := control.warning(os.environ):
+    if warning := service.warning(os.environ):
         print(f"this shell: {warning}")
     return 0
 

@@ -12,7 +12,7 @@ from sidecar.display import printable
 from sidecar.errors import SidecarError
 from sidecar.launch import private_folder, terminal
 from sidecar.launch.terminal import caller
-from sidecar.launch.terminal.piped import Piped
+from sidecar.launch.terminal.process import Piped
 from sidecar.services import rtk
 from sidecar.shell.shims import STOPPED
 

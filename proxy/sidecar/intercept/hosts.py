@@ -9,10 +9,10 @@ import msgspec
 
 from sidecar import policy
 from sidecar.errors import SettingsError
-from sidecar.intercept.names import Address, canonical, ip_address
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 _NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+type Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 class Host(msgspec.Struct, frozen=True):
@@ -77,3 +77,14 @@ def from_setting(entries: Iterable[str]) -> list[Host]:
                 f"hosts: {entry!r} is not a host; write llm.example.com, *.example.com or localhost:4000"
             ) from None
     return found
+
+
+def ip_address(name: str) -> Address | None:
+    try:
+        return ipaddress.ip_address(name) if name[-1:].isdigit() or ":" in name else None
+    except ValueError:
+        return None
+
+
+def canonical(name: str) -> str:
+    return name.lower().strip("[]").removesuffix(".")

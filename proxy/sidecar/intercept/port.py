@@ -7,8 +7,12 @@ GET http://host/…           a model host                → relay;  any other 
 
 import base64
 import contextlib
+import functools
+import importlib.util
 import socket
+import sys
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
 
 import h11
@@ -17,12 +21,11 @@ import trio
 from sidecar import logs
 from sidecar.errors import Refused
 from sidecar.intercept import tunnel
-from sidecar.intercept.admission import read_repointed
-from sidecar.intercept.client import Client
-from sidecar.intercept.hosts import DEFAULT_PORTS
-from sidecar.intercept.names import canonical
-from sidecar.intercept.streams import GONE
+from sidecar.intercept.hosts import DEFAULT_PORTS, Host, canonical
+from sidecar.intercept.urls import read_repointed
 from sidecar.relay.http import RECEIVE_BYTES, Connection, Disconnected, header
+from sidecar.relay.server import Relay
+from sidecar.run import Run
 
 type Handler = Callable[[Connection, h11.Request], Awaitable[None]]
 
@@ -30,11 +33,64 @@ CONTROL_PATH = b"/sidecar/"
 FIRST_REQUEST_SECONDS = 60
 TLS_HANDSHAKE = b"\x16"
 _NO_TOKEN = 'no valid token: start the agent with `sidecar run`, or run eval "$(sidecar env)" again'
+if TYPE_CHECKING:
+    from sidecar.intercept.tls import ModelHosts
+
+
+class Interceptor:
+    """The relay and the TLS that serve one run."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._hosts = [Host(*host) for host in run.registration.hosts]
+        self._last_request = trio.current_time()
+
+    @functools.cached_property
+    def _relay(self) -> Relay:
+        return Relay(self.run)  # most shells that register never start an agent
+
+    @functools.cached_property
+    def _addon(self) -> "ModelHosts":
+        from sidecar.intercept.tls import ModelHosts
+
+        return ModelHosts(self.run.registration.authority, self.run.notify)
+
+    async def warm_up(self) -> None:
+        """Load what the first request will need, while the agent is still starting."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._relay.warm_up)
+            if self.run.registration.expects_tls:
+                await _load_tls()
+
+    def rest_if_idle(self, seconds: float) -> None:
+        """Let go of the conversations in memory. The ledger brings them back, as after a restart."""
+        if trio.current_time() - self._last_request > seconds:
+            vars(self).pop("_relay", None)
+
+    def is_model_host(self, name: str, port: int) -> bool:
+        """One that is wholly in `pass_through` is not: its clients may need HTTP/2, or their own roots."""
+        is_known = any(host.covers(name, port) for host in self._hosts)
+        return is_known and not self._relay.is_listed(f"https://{Host(name, port)}/")
+
+    async def end_tls(
+        self, stream: trio.abc.Stream, ahead: bytes, address: tuple[str, int]
+    ) -> trio.abc.Stream:
+        await _load_tls()
+        from sidecar.intercept.tls import TlsStream
+
+        return TlsStream(stream, ahead, address, self._addon)
+
+    async def relay(self, connection: Connection, request: h11.Request, url: str) -> None:
+        self._last_request = trio.current_time()
+        if header(request, "user-agent").lower().startswith(self.run.registration.agents_with_rules):
+            known = self.run.registration
+            known.checks_commands = known.asks_before_writing = known.limits_reading = True
+        await self._relay.handle(connection, request, url)
 
 
 class Port:
-    def __init__(self, find: Callable[[str], Client | None], control: Handler | None = None) -> None:
-        """`find` gives the client that has a token; `control` serves the paths under CONTROL_PATH."""
+    def __init__(self, find: Callable[[str], Interceptor | None], control: Handler | None = None) -> None:
+        """`find` looks a token up; `control` serves the paths under CONTROL_PATH."""
         self._find = find
         self._control = control
         self._in_flight = 0
@@ -60,7 +116,7 @@ class Port:
             logs.crash("connection", error)
 
     async def _converse(self, connection: Connection, handle: Handler) -> None:
-        with contextlib.suppress(Disconnected, *GONE):
+        with contextlib.suppress(Disconnected, *tunnel.GONE):
             request = None
             with trio.move_on_after(FIRST_REQUEST_SECONDS):
                 request = await connection.next_request()
@@ -83,47 +139,49 @@ class Port:
             token, url = read_repointed(target) or ("", "")
             await self._relay(self._admit(token), connection, request, _split(url).geturl())
 
-    def _admit(self, token: str) -> Client:
-        if client := self._find(token):
-            return client
+    def _admit(self, token: str) -> Interceptor:
+        if interceptor := self._find(token):
+            return interceptor
         raise Refused(_NO_TOKEN, status=407)
 
-    def _is_model_host(self, client: Client, address: tuple[str, int]) -> bool:
+    def _is_model_host(self, interceptor: Interceptor, address: tuple[str, int]) -> bool:
         # A re-pointed base URL may itself be sent through the proxy, and must not be processed twice.
-        return address != self._own_address and client.is_model_host(*address)
+        return address != self._own_address and interceptor.is_model_host(*address)
 
     async def _proxy(
-        self, client: Client, connection: Connection, request: h11.Request, url: SplitResult
+        self, interceptor: Interceptor, connection: Connection, request: h11.Request, url: SplitResult
     ) -> None:
         # Some clients leave TLS to their proxy, and send it an https URL.
-        if url.scheme == "https" or self._is_model_host(client, _address(url)):
-            await self._relay(client, connection, request, url.geturl())
+        if url.scheme == "https" or self._is_model_host(interceptor, _address(url)):
+            await self._relay(interceptor, connection, request, url.geturl())
         else:
-            await tunnel.forward(connection, request, _address(url), client.run.env)
+            await tunnel.forward(connection, request, _address(url), interceptor.run.env)
 
-    async def _connect(self, client: Client, connection: Connection, url: SplitResult) -> None:
+    async def _connect(self, interceptor: Interceptor, connection: Connection, url: SplitResult) -> None:
         address = _address(url)
-        if not self._is_model_host(client, address):
-            return await tunnel.connect(connection, address, client.run.env)
+        if not self._is_model_host(interceptor, address):
+            return await tunnel.connect(connection, address, interceptor.run.env)
         stream = connection.stream
         ahead = await connection.detach() or bytes(await stream.receive_some(RECEIVE_BYTES))
         scheme = "http"  # Node asks for a tunnel for plain HTTP too
         if ahead.startswith(TLS_HANDSHAKE):
-            scheme, stream, ahead = "https", await client.end_tls(stream, ahead, address), b""
+            scheme, stream, ahead = "https", await interceptor.end_tls(stream, ahead, address), b""
         origin = f"{scheme}://{url.netloc.removesuffix(f':{DEFAULT_PORTS[scheme]}')}"
 
         async def handle(inner: Connection, request: h11.Request) -> None:
             if not request.target.startswith(b"/"):
                 raise Refused("a request inside a tunnel must name a path")
-            await self._relay(client, inner, request, origin + request.target.decode("latin-1"))
+            await self._relay(interceptor, inner, request, origin + request.target.decode("latin-1"))
 
         async with stream:
             return await self._converse(Connection(stream, ahead), handle)
 
-    async def _relay(self, client: Client, connection: Connection, request: h11.Request, url: str) -> None:
+    async def _relay(
+        self, interceptor: Interceptor, connection: Connection, request: h11.Request, url: str
+    ) -> None:
         self._in_flight += 1
         try:
-            await client.relay(connection, request, url)
+            await interceptor.relay(connection, request, url)
         finally:
             self._in_flight -= 1
 
@@ -154,3 +212,16 @@ async def _refuse(connection: Connection, refusal: Refused) -> None:
         headers.append(("proxy-authenticate", 'Basic realm="sidecar"'))
     if not connection.has_begun:
         await connection.respond(refusal.status, headers, f"sidecar: {refusal}\n".encode())
+
+
+async def _load_tls() -> None:
+    await trio.to_thread.run_sync(_import_tls)
+
+
+@functools.cache
+def _import_tls() -> None:
+    # The package of layers would import every one of them, QUIC and HTTP/2 among them: 60 ms and 8 MB.
+    layers = importlib.util.find_spec("mitmproxy.proxy.layers")
+    assert layers
+    sys.modules.setdefault(layers.name, importlib.util.module_from_spec(layers))
+    importlib.import_module("sidecar.intercept.tls")

@@ -17,12 +17,11 @@ from sidecar import outbound, paths, settings
 from sidecar.errors import SettingsError, SidecarError
 from sidecar.intercept import hosts
 from sidecar.intercept.authority import Authority
-from sidecar.launch import profiles, undo
+from sidecar.launch import environment, profiles, service
 from sidecar.launch.preflight import checked_settings
 from sidecar.launch.profiles import Profile
 from sidecar.launch.proxy_process import listen
 from sidecar.launch.route import Route
-from sidecar.launch.service import control
 from sidecar.ledger.store import Ledger
 from sidecar.services import engram, jev, rtk
 from sidecar.toolbox import registry
@@ -40,7 +39,7 @@ class Finding(NamedTuple):
 class Doctor:
     def __init__(self, shell_env: dict[str, str]) -> None:
         self._shell_env = shell_env
-        self._env = undo.original(shell_env)
+        self._env = environment.original(shell_env)
         self._settings = settings.Settings()
 
     async def examine(self) -> list[Finding]:
@@ -101,7 +100,7 @@ class Doctor:
         return Finding("upstream", "ok", f"through {urlsplit(proxy).hostname}" if proxy else "direct")
 
     def _check_port(self) -> list[Finding]:
-        lost = control.warning(self._shell_env)
+        lost = service.warning(self._shell_env)
         return [
             self._who_has_the_port(),
             *([Finding("shell", "fail", *lost.rsplit(": ", 1))] if lost else []),
@@ -113,10 +112,10 @@ class Doctor:
             is_free = True
         except SidecarError:
             is_free = False
-        if not is_free or control.port_file().exists():
+        if not is_free or service.port_file().exists():
             try:
-                with control.Service.find(self._env) as service:
-                    return Finding("port", "ok", f"the service answers on {service.port}")
+                with service.Service.find(self._env) as found:
+                    return Finding("port", "ok", f"the service answers on {found.port}")
             except SidecarError:
                 pass
         if is_free:

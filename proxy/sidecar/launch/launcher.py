@@ -11,12 +11,12 @@ from pathlib import Path
 from sidecar import paths, shell
 from sidecar.display import printable
 from sidecar.errors import StateError
-from sidecar.launch import private_folder, profiles, summary, terminal, undo
+from sidecar.launch import environment, private_folder, profiles, summary, terminal
 from sidecar.launch.preflight import checked_settings
 from sidecar.launch.proxy_process import ProxyProcess, listen
 from sidecar.launch.route import Route
 from sidecar.launch.run_authority import AuthorityMaker
-from sidecar.launch.terminal.piped import Piped
+from sidecar.launch.terminal.process import Piped
 from sidecar.registration import Registration
 from sidecar.services.rtk import rtk_variables
 
@@ -25,7 +25,7 @@ NOT_ACCEPTED = 3
 
 def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, require_accept: bool) -> int:
     """Returns the agent's return code, which is negative if a signal ended it."""
-    env, folder = undo.original(os.environ), Path.cwd()
+    env, folder = environment.original(os.environ), Path.cwd()
     project = paths.current_project()
     paths.state_dir()
     in_force, _, ignored = checked_settings(env, project)
@@ -50,11 +50,14 @@ def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, requir
             command = [*argv[: position + 1], *route.arguments(changes, private)]
         except OSError as error:
             raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error
-        admission = route.admit(registration, authority)
+        route.complete(registration, authority)
         if shutil.which(argv[0], path=env.get("PATH")):  # else `start` has one line to say
             _say([*summary.welcome(), *ignored])
         # The proxy starts last, or it would take a core from all that the agent is waiting for.
-        with ProxyProcess(listening) as proxy, terminal.start(command, undo.apply(env, changes)) as agent:
+        with (
+            ProxyProcess(listening) as proxy,
+            terminal.start(command, environment.apply(env, changes)) as agent,
+        ):
             maker.close()
             if isinstance(agent, Piped):
                 agent.give_head_start()
@@ -62,7 +65,7 @@ def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, requir
 
             gc.enable()
             _tell_outer_run()
-            returncode, state = supervise(agent, admission, listening, proxy, project, private)
+            returncode, state = supervise(agent, registration, listening, proxy, project, private)
         _say([summary.exit_line(state, profile, argv)])
     return NOT_ACCEPTED if require_accept and returncode == 0 and state.verdict != "accepted" else returncode
 

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from sidecar.intercept import admission, hosts
-from sidecar.intercept.admission import Admission
-from sidecar.intercept.hosts import Host
-from sidecar.intercept.names import ip_address
+from sidecar.intercept import hosts
+from sidecar.intercept.hosts import Host, ip_address
+from sidecar.intercept.urls import proxy_url, repoint
 from sidecar.launch import pinning, trust
 from sidecar.launch.agent_config import AgentConfig, is_in_project
 from sidecar.launch.profiles import GENERIC, Profile, all_profiles
@@ -43,8 +42,8 @@ class Route:
         self.names = sorted({host.name for host in self.hosts})
         self.own_servers = [*self._own_hosts, *_hosts_in(self._repointed.values())]
 
-    def admit(self, registration: Registration, authority: bytes) -> Admission:
-        """Completes the registration with the checks that the agent makes itself."""
+    def complete(self, registration: Registration, authority: bytes) -> Registration:
+        """Add the hosts, the CA, and the checks that the agent makes itself."""
         # One agent may start another. Those that name themselves are given their due when they first do.
         named = [each for each in all_profiles().values() if each.user_agents and each is not self._profile]
         configs = [config for config in self._configs if config.profile not in named]
@@ -60,13 +59,11 @@ class Route:
         own_proxy = next(filter(None, map(self._env.get, self._agents_proxy_variables())), None)
         if own_proxy and not (self._env.get("HTTPS_PROXY") or self._env.get("https_proxy")):
             registration.env["HTTPS_PROXY"] = own_proxy  # we are taking its place
-        return Admission(
-            registration=registration,
-            hosts=self.hosts,
-            authority=authority.decode(),
-            expects_tls=not self._repointed,
-            agents_with_rules=tuple(prefix for agent in named for prefix in agent.user_agents),
-        )
+        registration.hosts = [(host.name, host.port) for host in self.hosts]
+        registration.authority = authority.decode()
+        registration.expects_tls = not self._repointed
+        registration.agents_with_rules = tuple(prefix for agent in named for prefix in agent.user_agents)
+        return registration
 
     def variables(self, port: int, token: str, authority: bytes, folder: Path) -> dict[str, str]:
         """The CA bundles are written to `folder`."""
@@ -75,9 +72,9 @@ class Route:
             proxied += ["HTTP_PROXY", "http_proxy"]
         proxied += self._agents_proxy_variables()
         return {
-            **dict.fromkeys(proxied, admission.proxy_url(port, token)),
+            **dict.fromkeys(proxied, proxy_url(port, token)),
             **dict.fromkeys(("NO_PROXY", "no_proxy"), self._no_proxy()),
-            **{name: admission.repoint(url, port, token) for name, url in self._repointed.items()},
+            **{name: repoint(url, port, token) for name, url in self._repointed.items()},
             **{name: value for agent in self._may_start for name, value in agent.variables.items()},
             **trust.variables(self._env, authority, folder),
         }

@@ -10,7 +10,7 @@ from sidecar.display import counted
 from sidecar.launch.profiles import Profile
 
 if TYPE_CHECKING:
-    from sidecar.relay.link import State
+    from sidecar.launch.link import State
 
 _WELCOME = (
     "first run: for shorter replies try `sidecar set caveman full`, "

@@ -9,14 +9,12 @@ from pathlib import Path
 import trio
 
 from sidecar import paths
-from sidecar.intercept.admission import Admission
-from sidecar.launch import handover
+from sidecar.launch.link import Link, State
 from sidecar.launch.private_folder import NESTED
 from sidecar.launch.proxy_process import ProxyProcess
 from sidecar.launch.terminal import Agent
-from sidecar.launch.terminal.in_pty import InPty
-from sidecar.launch.terminal.link import Link
-from sidecar.relay.link import State
+from sidecar.launch.terminal.process import InPty
+from sidecar.registration import Registration
 
 MAX_CRASHES_A_MINUTE = 5
 SECONDS_TO_EXIT = 9  # a memory may still be on its way to Engram
@@ -25,9 +23,9 @@ SECONDS_TO_EXIT = 9  # a memory may still be on its way to Engram
 class _Keeper:
     """Replaces a proxy that dies. The port, the token and the CA stay, so the agent's retry succeeds."""
 
-    def __init__(self, listening: socket.socket, proxy: ProxyProcess, admission: Admission) -> None:
+    def __init__(self, listening: socket.socket, proxy: ProxyProcess, registration: Registration) -> None:
         self._listening = listening
-        self._admission = admission
+        self._registration = registration
         self.proxy = proxy
         self.is_needed = True
         self.notice: str | None = None
@@ -37,8 +35,7 @@ class _Keeper:
         while True:
             with contextlib.suppress(trio.BrokenResourceError):
                 async with trio.SocketStream(trio.socket.from_stdlib_socket(self.proxy.link)) as stream:
-                    await handover.send(stream, self._admission)
-                    await link.serve(stream)
+                    await link.serve(stream, self._registration)
             if not self.is_needed:
                 return
             if -self.proxy.stop(patience=1) not in (signal.SIGKILL, signal.SIGTERM):
@@ -54,17 +51,17 @@ class _Keeper:
 
 def supervise(
     agent: Agent,
-    admission: Admission,
+    registration: Registration,
     listening: socket.socket,
     proxy: ProxyProcess,
     project: Path | None,
     private_folder: Path,
 ) -> tuple[int, State]:
     """Returns the agent's return code, and the run's last state."""
-    keeper = _Keeper(listening, proxy, admission)
+    keeper = _Keeper(listening, proxy, registration)
 
     async def attend() -> tuple[int, State]:
-        link, wait = _attendance(agent, admission.registration.env, project, private_folder)
+        link, wait = _attendance(agent, registration.env, project, private_folder)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(keeper.keep, link)
             returncode = await wait()

@@ -2,25 +2,34 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 import trio
 
 from sidecar import settings
+from sidecar.display import printable
 from sidecar.errors import SettingsError
 from sidecar.features import switches
-from sidecar.launch.terminal import picker, title, tty
-from sidecar.launch.terminal.in_pty import InPty
+from sidecar.launch.link import Link, State
+from sidecar.launch.terminal import picker, tty
 from sidecar.launch.terminal.keys import Key
-from sidecar.launch.terminal.link import Link
 from sidecar.launch.terminal.person import TerminalPerson
+from sidecar.launch.terminal.process import InPty
 from sidecar.launch.terminal.pump import Pump
 from sidecar.shell.seam import Seam
 
 _NOTICE_SECONDS = 15
 _OWN_COMMAND = "!"  # how a line starts that the agent runs for the person
 _NO_TITLE_BAR = ("dumb", "linux")
+_SAVE_TITLE, _RESTORE_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
+_FEATURES = ("caveman", "rtk", "ponytail", "memory", "title")
+_ICONS = {
+    "ascii": ("Cv", "Rk", "Pt", "En", "Tt"),
+    "unicode": ("⛏️", "🗡️", "✂️", "🧠", "✍️"),
+    "nerd": ("\uf066", "\uf489", "\uf0c4", "\uf472", "\uf044"),
+}
+_MAX_NOTICE_CHARS = 80
 
 
 class Interactive(Pump):
@@ -96,7 +105,7 @@ class Interactive(Pump):
                 *switches.resting(self._env, current),
                 *(() if state.tally.get("memories") else ["memory"]),
             }
-            self._status = title.status_text(current, resting, state, notice)
+            self._status = status_text(current, resting, state, notice)
             if (self._status or self._has_title) and tty.in_foreground():
                 await self.console.interject(self._title())
             with trio.move_on_at(fresh_until if notice else math.inf):
@@ -108,9 +117,9 @@ class Interactive(Pump):
 
     def _title(self) -> bytes:
         """The first one saves the person's own title."""
-        saving = title.SAVE if self._status and not self._has_title else b""
+        saving = _SAVE_TITLE if self._status and not self._has_title else b""
         self._has_title |= bool(saving)
-        return saving + title.sequence(self._status, self._agents_title or self.link.state.title)
+        return saving + _title_sequence(self._status, self._agents_title or self.link.state.title)
 
     def on_terminal_taken(self) -> None:
         self._changed.set()
@@ -118,4 +127,27 @@ class Interactive(Pump):
     def on_terminal_left(self) -> None:
         if self._has_title:
             self._has_title = False
-            tty.show(title.RESTORE)
+            tty.show(_RESTORE_TITLE)
+
+
+def status_text(current: settings.Settings, resting: Container[str], state: State, notice: str = "") -> str:
+    """Empty when `icons` is off."""
+    if current.icons == "off":
+        return ""
+    words = [
+        icon
+        for key, icon in zip(_FEATURES, _ICONS[current.icons], strict=True)
+        if getattr(current, key) != "off" and key not in resting
+    ]
+    words.append("unguarded" if current.mode == "off" else current.mode)
+    if stopped := state.tally.get("stopped"):
+        words.append(f"{stopped} stopped")
+    if state.verdict:
+        words.append(state.verdict)
+    if notice:
+        words.append(f"! {notice[:_MAX_NOTICE_CHARS]}")
+    return f"[{' '.join(words)}]"
+
+
+def _title_sequence(*parts: str) -> bytes:
+    return f"\x1b]0;{printable(' '.join(filter(None, parts)))}\x07".encode()

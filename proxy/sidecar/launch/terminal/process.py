@@ -1,19 +1,51 @@
-"""Starting the agent, and ending as it ended."""
+"""Starting the agent, as a plain child or in a PTY, and ending as it ended.
+
+Ctrl-Z does nothing to a session leader, so in a PTY a small fork of ours, the leader, leads the session in
+the agent's place. Over its socket it takes signal numbers, one byte each, and reports the agent's wait
+statuses. If the launcher is killed, it ends the agent and restores the terminal.
+
+The agent waits for this module's imports, so they are few.
+"""
 
 import contextlib
+import fcntl
 import os
 import resource
 import shutil
 import signal
+import socket
+import struct
+import subprocess
 import sys
+import termios
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from sidecar.errors import SidecarError
-from sidecar.launch.terminal import leader, tty
-from sidecar.launch.terminal.in_pty import InPty
-from sidecar.launch.terminal.piped import Piped
+from sidecar.launch.terminal import tty
 
 type Agent = InPty | Piped
+_HEAD_START_SECONDS = 0.12  # the proxy, which has just been started, will not ask for us sooner
+# A shell in the same group, as a second Python would take ten times the memory. For each line it reads,
+# it says whether the group was signalled. If the launcher is killed, it ends the agent.
+_WATCHER = """
+trap '' HUP TERM; trap 'signalled=yes interrupted=yes' INT QUIT USR1 USR2
+read -r agent || exit
+while interrupted=; do
+  if read -r _; then echo "$signalled"; signalled=; elif [ -z "$interrupted" ]; then break; fi
+done
+kill -s TERM "$agent"; kill -s CONT "$agent"
+for _ in 1 2 3 4 5 6 7 8; do sleep 0.25; kill -0 "$agent" || exit; done
+kill -s KILL "$agent"
+"""
+_WINDOW_SIZE = struct.Struct("4H")
+PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+STATUS = struct.Struct("i")
+_GRACE_SECONDS = 2
+# The main screen (the cursor stays if it is there already), no reports, the plain keyboard, a visible cursor.
+_PLAIN_MODES = b"\x1b7\x1b[?1049l\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<99u\x1b[>4m\x1b[?25h\x1b[m"
 
 
 @contextlib.contextmanager
@@ -40,7 +72,7 @@ def start(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Agent]:
 
 
 def _handle_signals(handler: Callable[[int], None]) -> None:
-    for number in leader.PASSED_ON:
+    for number in PASSED_ON:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda number, _: handler(number))
 
@@ -58,3 +90,193 @@ def exit_like(returncode: int) -> int:
         signal.signal(-returncode, signal.SIG_DFL)
     signal.raise_signal(-returncode)
     return 128 - returncode
+
+
+class Piped:
+    """An agent with no PTY: a plain child, in our own process group."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        self._line, far_end = socket.socketpair()
+        with far_end:
+            self._watcher = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHER, "sidecar-watcher"],
+                env={},
+                stdin=far_end.fileno(),
+                stdout=far_end.fileno(),
+                stderr=subprocess.DEVNULL,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # or sh cannot trap it
+            )
+        self._process = subprocess.Popen(argv, env=env, close_fds=False, preexec_fn=self._introduce)
+
+    def _introduce(self) -> None:
+        """The child gives its own pid, so there is no moment at which it runs unwatched."""
+        self._line.send(b"%d\n" % os.getpid())
+
+    def send_signal(self, number: int) -> None:
+        """One that the whole group got, as from Ctrl-C, has reached the agent already."""
+        if number in (signal.SIGHUP, signal.SIGTERM) or not self._group_was_signalled():
+            self._process.send_signal(number)
+
+    def _group_was_signalled(self) -> bool:
+        with contextlib.suppress(OSError):
+            self._line.send(b"\n")
+            return self._line.recv(16).startswith(b"yes")
+        return False
+
+    def give_head_start(self) -> None:
+        """It needs nothing of us yet, and on two cores our imports would slow its own start."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_HEAD_START_SECONDS)
+
+    def wait(self) -> int:
+        """Its exit code, or minus the signal that killed it."""
+        return self._process.wait()
+
+    def close(self) -> None:
+        if self._process.poll() is None:
+            self._line.close()
+            self._process.wait()
+        self._watcher.kill()
+        self._watcher.wait()
+        self._line.close()
+
+
+class InPty:
+    """An agent in a PTY, under a leader."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        from sidecar.launch.terminal.spawn import Spawn
+
+        self.raw_mode = tty.RawMode()
+        self.leader, far_end = socket.socketpair()
+        inherited = _inherited_descriptors()
+        terminal = Terminal(os.dup(tty.SCREEN), self.raw_mode.cooked)
+        errors = None if os.path.sameopenfile(tty.SCREEN, tty.ERRORS) else os.dup(tty.ERRORS)
+        launcher = far_end.detach()
+        lent = [launcher, terminal.descriptor, *([] if errors is None else [errors])]
+
+        def prepare() -> None:
+            termios.tcsetattr(tty.KEYBOARD, termios.TCSANOW, terminal.attributes)
+            if errors is not None:
+                os.dup2(errors, tty.ERRORS)
+            _fork_leader(launcher, terminal)
+
+        try:
+            self._spawn = Spawn(argv, env, keep=[*lent, *inherited], prepare=prepare)
+        finally:
+            for descriptor in lent:
+                os.close(descriptor)
+        self.pty: int | None = self._spawn.child_fd
+        self.typed_ahead = tty.typed_ahead()
+        self.raw_mode.enter()
+        signal.signal(signal.SIGWINCH, lambda *_: self.resize())
+        signal.signal(signal.SIGTSTP, lambda number, _: self.send_signal(number))
+        self.resize()
+
+    def send_signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):  # it has ended
+            self.leader.send(bytes([number]))
+
+    def next_status(self) -> int:
+        """Block until it ends or stops."""
+        with contextlib.suppress(ConnectionError):
+            if report := self.leader.recv(STATUS.size):
+                return int(STATUS.unpack(report)[0])
+        return signal.SIGKILL  # the leader has died, and it takes no other signal
+
+    def resize(self, narrower_by: int = 0) -> None:
+        """Give the PTY the terminal's size. The kernel tells the agent if that is a change."""
+        with contextlib.suppress(OSError):
+            if self.pty is not None:
+                size = fcntl.ioctl(tty.SCREEN, termios.TIOCGWINSZ, bytes(_WINDOW_SIZE.size))
+                _, _, *pixels = _WINDOW_SIZE.unpack(size)  # for agents that show images
+                rows, columns = tty.size()
+                fcntl.ioctl(
+                    self.pty, termios.TIOCSWINSZ, _WINDOW_SIZE.pack(rows, columns - narrower_by, *pixels)
+                )
+
+    def hang_up(self) -> None:
+        """Close the PTY, as a closed window would."""
+        if self.pty is not None:
+            self.pty = None
+            self._spawn.hang_up()
+
+    def close(self) -> None:
+        self.leader.close()
+        self.hang_up()
+        self.raw_mode.leave()
+        self._spawn.wait()
+
+
+def _inherited_descriptors() -> list[int]:
+    """Those that the person's shell opened for the agent, as for `<(command)`."""
+    found = []
+    for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
+        with contextlib.suppress(OSError):
+            if descriptor > tty.ERRORS and os.get_inheritable(descriptor):
+                found.append(descriptor)
+    return found
+
+
+class Terminal(NamedTuple):
+    """The person's terminal, as the launcher found it."""
+
+    descriptor: int
+    attributes: list[Any]
+
+
+def _fork_leader(launcher: int, terminal: Terminal) -> None:
+    """Call between fork and exec. It returns in a new child, which is to become the agent."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*PASSED_ON, signal.SIGTTOU))
+    if agent := os.fork():
+        try:
+            _lead(agent, launcher, terminal)
+        finally:
+            os._exit(1)
+    os.setpgid(0, 0)
+    os.tcsetpgrp(tty.KEYBOARD, os.getpid())
+    restore_signals()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def restore_signals() -> None:
+    """Python ignores these, and a program that it starts would inherit that."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _lead(agent: int, launcher: int, terminal: Terminal) -> NoReturn:
+    # The launcher learns that the agent is running when the last copy of a pipe closes.
+    kept = {tty.KEYBOARD, launcher, terminal.descriptor}
+    for descriptor in set(map(int, os.listdir("/dev/fd"))) - kept:  # noqa: PTH208
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
+    threading.Thread(target=_obey, args=(agent, launcher, terminal), daemon=True).start()
+    while True:
+        _, status = os.waitpid(agent, os.WUNTRACED)
+        with contextlib.suppress(OSError):
+            os.write(launcher, STATUS.pack(status))
+        if not os.WIFSTOPPED(status):
+            os._exit(0)
+
+
+def _obey(agent: int, launcher: int, terminal: Terminal) -> None:
+    def send(number: int) -> None:
+        with contextlib.suppress(OSError):
+            os.kill(-agent, number)
+
+    with contextlib.suppress(OSError):
+        while order := os.read(launcher, 1):
+            send(order[0])
+    _restore(terminal)
+    send(signal.SIGHUP)
+    send(signal.SIGCONT)
+    time.sleep(_GRACE_SECONDS)
+    send(signal.SIGKILL)
+
+
+def _restore(terminal: Terminal) -> None:
+    with contextlib.suppress(termios.error):
+        if not termios.tcgetattr(terminal.descriptor)[1] & termios.OPOST:  # no shell has taken it back yet
+            termios.tcsetattr(terminal.descriptor, termios.TCSANOW, terminal.attributes)
+    tty.show(_PLAIN_MODES, terminal.descriptor)

@@ -9,8 +9,8 @@ import trio
 
 from sidecar.launch.terminal import tty
 from sidecar.launch.terminal.console import Console
-from sidecar.launch.terminal.in_pty import InPty
 from sidecar.launch.terminal.keys import Key
+from sidecar.launch.terminal.process import InPty
 from sidecar.launch.terminal.screen import Screen
 
 _QUEUED_READS = 4096  # for an agent that is slow to read a paste; meanwhile a dialog must still get its keys

@@ -16,7 +16,7 @@ import trio
 
 from sidecar.launch.terminal import tty
 from sidecar.launch.terminal.dialog import BOLD, Dialog, Line, Page
-from sidecar.launch.terminal.leader import restore_signals
+from sidecar.launch.terminal.process import restore_signals
 from sidecar.launch.terminal.spawn import Spawn
 
 MAX_SECONDS = 600

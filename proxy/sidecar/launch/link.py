@@ -1,6 +1,7 @@
 """The link between the proxy and a terminal: JSON lines over a byte stream.
 
-    to the proxy      resume STATE     first: what an earlier proxy of this run had reported
+    to the proxy      register {...}   first, from a launcher; so the keys in it touch no disk
+                      resume STATE     what an earlier proxy of this run had reported
                       overrides {...}  the settings changed for this run
                       answer ID VALUE
                       goodbye          the agent has ended
@@ -16,7 +17,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import weakref
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -24,9 +25,12 @@ import trio
 
 from sidecar import jsonio
 from sidecar.jsonio import Json
+from sidecar.registration import Registration
 
 if TYPE_CHECKING:
-    from sidecar.run import Run
+    from sidecar.run import Person, Run
+
+_GOODBYE_SECONDS = 3
 
 
 class State(msgspec.Struct):
@@ -115,13 +119,12 @@ class RemotePerson:
 
 
 async def serve(
-    run: Run, stream: trio.abc.Stream, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    run: Run, channel: Channel, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
 ) -> None:
     """Keep a launcher in step with its run, until it says goodbye or dies.
 
     Start it with `nursery.start` before serving requests: a restarted proxy gets its overrides back first.
     """
-    channel = Channel(stream)
     person = RemotePerson(channel)
     if resume := await anext(channel, None):
         _resume(run, State(**resume[1]))
@@ -167,7 +170,7 @@ async def _report_changes(run: Run, channel: Channel) -> None:
         await changed.wait()
 
 
-class Desk:
+class Approvers:
     """The service's person: whoever has attached `sidecar approve` most lately, and is still there."""
 
     def __init__(self) -> None:
@@ -196,3 +199,63 @@ class Desk:
     def _assign(self) -> None:
         for run in self._runs:
             run.person = self._present[-1] if self._present else None
+
+
+class Link:
+    """The terminal's end. It outlives a proxy: what one proxy reported is handed to the next."""
+
+    def __init__(self, person: Person | None, on_change: Callable[[], None] = lambda: None) -> None:
+        self.state = State()
+        self._person = person
+        self._on_change = on_change
+        self._channel: Channel | None = None
+        self._has_reported = False
+        self._closed = trio.Event()
+        self._asking: dict[int, trio.CancelScope] = {}
+
+    async def serve(self, stream: trio.abc.Stream, registration: Registration | None = None) -> None:
+        """Talk to one proxy, until it closes the stream or dies."""
+        self._channel = channel = Channel(stream)
+        self._has_reported = False
+        self._closed = trio.Event()
+        try:
+            if registration:
+                await channel.send("register", msgspec.to_builtins(registration))
+            await channel.send("resume", msgspec.structs.asdict(self.state))
+            async with trio.open_nursery() as nursery:
+                async for kind, *body in channel:
+                    if kind == "state":
+                        self.state = State(**body[0])
+                        self._has_reported = True
+                        self._on_change()
+                    elif kind == "ask":
+                        self._asking[body[0]] = trio.CancelScope()
+                        nursery.start_soon(self._answer, channel, *body)
+                    elif kind == "cancel" and body[0] in self._asking:
+                        self._asking[body[0]].cancel()
+                    elif kind == "goodbye":
+                        break
+                nursery.cancel_scope.cancel()
+        finally:
+            self._channel = None
+            self._closed.set()
+
+    async def _answer(self, channel: Channel, question: int, method: str, arguments: list[Any]) -> None:
+        try:
+            with self._asking[question]:
+                await channel.send("answer", question, await getattr(self._person, method)(*arguments))
+        finally:
+            del self._asking[question]
+
+    async def override(self, key: str, value: str) -> None:
+        self.state.overrides[key] = value
+        if self._channel:
+            await self._channel.send("overrides", {key: value})
+
+    async def finish(self) -> State:
+        """The run's last state. A proxy that is still starting has served nothing, and is not waited for."""
+        if self._channel and self._has_reported:
+            await self._channel.send("goodbye")
+            with trio.move_on_after(_GOODBYE_SECONDS):
+                await self._closed.wait()
+        return self.state

@@ -1,31 +1,10 @@
-"""All that the port needs to serve one client, and the addresses by which that client reaches it."""
+"""The URLs by which an agent reaches the port. Each holds its run's token."""
 
 import re
 from urllib.parse import urlsplit
 
-import msgspec
-
-from sidecar import jsonio
 from sidecar.intercept import LOOPBACK
-from sidecar.intercept.hosts import DEFAULT_PORTS, Host
-from sidecar.registration import Registration
-
-
-class Admission(msgspec.Struct, kw_only=True):
-    registration: Registration
-    hosts: list[Host]
-    authority: str  # the CA's key and certificate
-    expects_tls: bool = True  # worth loading TLS before the first connection asks for it
-    # Where the agent is not known beforehand: how the User-Agent of one with rules of its own begins.
-    agents_with_rules: tuple[str, ...] = ()
-
-    def encode(self) -> bytes:
-        return jsonio.dumps(msgspec.to_builtins(self))  # jsonio, as a variable need not be UTF-8
-
-    @classmethod
-    def decode(cls, data: bytes) -> "Admission":
-        """Raises ValueError."""
-        return msgspec.convert(jsonio.loads(data), cls)
+from sidecar.intercept.hosts import DEFAULT_PORTS
 
 
 def proxy_url(port: int, token: str) -> str:

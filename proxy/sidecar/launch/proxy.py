@@ -1,4 +1,4 @@
-"""The service's process."""
+"""The proxy's process: beside one agent while its launcher lives, or as the service of many shells."""
 
 import contextlib
 import hmac
@@ -9,25 +9,51 @@ import sys
 from pathlib import Path
 
 import h11
+import msgspec
 import trio
 
 from sidecar import paths
 from sidecar.errors import Refused, StateError
 from sidecar.intercept import LOOPBACK
-from sidecar.intercept.admission import Admission
-from sidecar.intercept.client import Client
-from sidecar.intercept.port import Port
-from sidecar.launch import private_folder
-from sidecar.launch.service import control, systemd
+from sidecar.intercept.port import Interceptor, Port
+from sidecar.launch import autostart, link, private_folder, service
 from sidecar.ledger.store import Ledger
 from sidecar.logs import log
+from sidecar.registration import Registration
 from sidecar.relay.http import Connection, header
-from sidecar.relay.link import Desk
+from sidecar.run import Run
 
 MAX_SHELLS = 1000  # past this, the one that has been idle longest is forgotten
 MAX_REGISTRATION_BYTES = 8 << 20
 SECONDS_TO_DRAIN = 600
 IDLE_SECONDS = 3600
+
+
+async def serve_run(listening: socket.socket, ledger: Ledger) -> None:
+    launcher = link.Channel(trio.SocketStream(trio.socket.from_stdlib_socket(_take_stdin())))
+    if not (first := await anext(launcher, None)):
+        private_folder.sweep()  # the launcher was killed before it could name its own
+        return
+    registration = msgspec.convert(first[1], Registration)
+    async with trio.open_nursery() as work:
+        interceptor = Interceptor(Run(registration, ledger, work))
+        port = Port({registration.token: interceptor}.get)
+        async with trio.open_nursery() as linked:
+            await linked.start(link.serve, interceptor.run, launcher)
+            work.start_soon(port.serve, listening, work)
+            work.start_soon(interceptor.warm_up)
+            work.start_soon(trio.to_thread.run_sync, private_folder.sweep)
+        assert registration.private_folder
+        private_folder.remove(Path(registration.private_folder))  # a launcher that was killed cannot
+        work.cancel_scope.cancel()
+
+
+def _take_stdin() -> socket.socket:
+    """No program that we start may inherit the link: the launcher would not see us die."""
+    launcher = socket.socket(fileno=os.dup(0))
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return launcher
 
 
 class Shells:
@@ -39,30 +65,30 @@ class Shells:
         self._folder = folder
         self._ledger = ledger
         self._background = background
-        self._clients: dict[str, Client] = {}  # by token, the most lately used last
-        self._desk = Desk()
+        self._interceptors: dict[str, Interceptor] = {}  # by token, the most lately used last
+        self._approvers = link.Approvers()
 
-    def find(self, token: str) -> Client | None:
-        if client := self._clients.pop(token, None):
-            self._clients[token] = client
-        return client
+    def find(self, token: str) -> Interceptor | None:
+        if interceptor := self._interceptors.pop(token, None):
+            self._interceptors[token] = interceptor
+        return interceptor
 
     async def rest_idle_ones(self) -> None:
         """We are not told when a shell ends, and its conversations would stay in memory for good."""
         while True:
             await trio.sleep(IDLE_SECONDS / 4)
-            for client in self._clients.values():
-                client.rest_if_idle(IDLE_SECONDS)
+            for interceptor in self._interceptors.values():
+                interceptor.rest_if_idle(IDLE_SECONDS)
 
     async def control(self, connection: Connection, request: h11.Request) -> None:
         route = [request.method.decode(), *request.target.decode("latin-1").split("/")[2:]]
-        has_key = hmac.compare_digest(header(request, control.KEY_HEADER).encode(), self._key.hex().encode())
+        has_key = hmac.compare_digest(header(request, service.KEY_HEADER).encode(), self._key.hex().encode())
         match route:
             case ["GET", "hello", nonce]:
-                await connection.respond(200, body=control.proof(self._key, self._port, nonce))
+                await connection.respond(200, body=service.proof(self._key, self._port, nonce))
             case _ if not has_key:
                 raise Refused("only the user who started this proxy may do that", status=403)
-            case ["GET", "shells", token] if token in self._clients:
+            case ["GET", "shells", token] if token in self._interceptors:
                 await connection.respond(200)
             case ["POST", "shells"]:
                 self._register(await connection.read_body(MAX_REGISTRATION_BYTES))
@@ -70,27 +96,27 @@ class Shells:
             case ["GET", "approvals"]:
                 await connection.detach(101, [("connection", "upgrade"), ("upgrade", "sidecar")])
                 await connection.stream.receive_some(1)
-                await self._desk.attach(connection.stream)
+                await self._approvers.attach(connection.stream)
             case _:
                 raise Refused("not found", status=404)
 
     def _register(self, body: bytes) -> None:
         try:
-            admission = Admission.decode(body)
+            registration = Registration.decode(body)
         except ValueError as error:
             raise Refused("that is not a registration") from error
-        admission.registration.private_folder = str(self._folder)
-        client = Client(admission, self._ledger, self._background)
-        if not self._clients:  # what is loaded for one serves them all
-            self._background.start_soon(client.warm_up)
-        self._clients[admission.registration.token] = client
-        self._desk.add(client.run)
-        if len(self._clients) > MAX_SHELLS:
-            del self._clients[next(iter(self._clients))]
-        log.info("shell registered", shells=len(self._clients))
+        registration.private_folder = str(self._folder)
+        interceptor = Interceptor(Run(registration, self._ledger, self._background))
+        if not self._interceptors:  # what is loaded for one serves them all
+            self._background.start_soon(interceptor.warm_up)
+        self._interceptors[registration.token] = interceptor
+        self._approvers.add(interceptor.run)
+        if len(self._interceptors) > MAX_SHELLS:
+            del self._interceptors[next(iter(self._interceptors))]
+        log.info("shell registered", shells=len(self._interceptors))
 
 
-async def serve(listening: socket.socket, ledger: Ledger) -> None:
+async def serve_shells(listening: socket.socket, ledger: Ledger) -> None:
     """Until SIGTERM or SIGINT. Replies that are under way may then finish, unless a second signal comes."""
     number = listening.getsockname()[1]
     key = _announce(number)
@@ -102,13 +128,13 @@ async def serve(listening: socket.socket, ledger: Ledger) -> None:
             port = Port(shells.find, shells.control)
             async with trio.open_nursery() as accepting:
                 accepting.start_soon(port.serve, listening, work)
-                systemd.notify("READY=1")
+                autostart.notify("READY=1")
                 log.info("listening", address=f"{LOOPBACK}:{number}")
                 if sys.stderr.isatty():
                     print('sidecar: ready. In another shell: eval "$(sidecar env)"', file=sys.stderr)
                 await anext(signals)
                 accepting.cancel_scope.cancel()
-            systemd.notify("STOPPING=1")
+            autostart.notify("STOPPING=1")
             log.info("stopping")
 
             async def drain() -> None:
@@ -129,12 +155,12 @@ def _stop_signals() -> list[signal.Signals]:
 def _announce(port: int) -> bytes:
     """Leave the port where `sidecar env` looks for it. Returns the key, which is made the first time."""
     try:
-        control.folder().mkdir(mode=0o700, exist_ok=True)
-        paths.write_private(control.port_file(), str(port).encode())
+        service.folder().mkdir(mode=0o700, exist_ok=True)
+        paths.write_private(service.port_file(), str(port).encode())
         with contextlib.suppress(FileNotFoundError):
-            if key := control.key_file().read_bytes():
+            if key := service.key_file().read_bytes():
                 return key
-        paths.write_private(control.key_file(), key := os.urandom(32))
+        paths.write_private(service.key_file(), key := os.urandom(32))
     except OSError as error:
-        raise StateError(f"cannot write to {control.folder()}: {error.strerror}") from error
+        raise StateError(f"cannot write to {service.folder()}: {error.strerror}") from error
     return key

@@ -2,11 +2,13 @@
 
 GET  /sidecar/hello/NONCE     the service proves itself, before it is sent anything secret
 GET  /sidecar/shells/TOKEN    404 unless that shell is registered
-POST /sidecar/shells          registers an `Admission`
+POST /sidecar/shells          registers a `Registration`
 GET  /sidecar/approvals       is upgraded to the link of `sidecar approve`
 """
 
 import contextlib
+import datetime
+import hashlib
 import hmac
 import os
 import socket
@@ -15,13 +17,19 @@ from pathlib import Path
 from typing import Self
 
 from sidecar import paths, settings, shell
-from sidecar.errors import SidecarError
+from sidecar.errors import SidecarError, StateError
 from sidecar.intercept import LOOPBACK
-from sidecar.intercept.admission import Admission, read_proxy_url
+from sidecar.intercept.urls import read_proxy_url
+from sidecar.launch import environment, profiles
+from sidecar.launch.preflight import checked_settings
+from sidecar.launch.route import Route
+from sidecar.registration import Registration
+from sidecar.services.rtk import rtk_variables
 
 KEY_HEADER = "x-sidecar-key"
 PATIENCE_SECONDS = 10  # systemd may have to start it first
 _MAX_ANSWER_BYTES = 4096
+RENEW_WITHIN = datetime.timedelta(days=90)
 
 
 def folder() -> Path:
@@ -90,9 +98,9 @@ class Service:
     def knows(self, token: str) -> bool:
         return self._ask("GET", f"shells/{token}")[0] == 200
 
-    def register(self, admission: Admission) -> str:
+    def register(self, registration: Registration) -> str:
         """Returns the service's private folder."""
-        status, private_folder = self._ask("POST", "shells", admission.encode())
+        status, private_folder = self._ask("POST", "shells", registration.encode())
         if status != 200:
             raise SidecarError("the proxy refused this shell: restart it, as it may be of another version")
         return os.fsdecode(private_folder)
@@ -135,3 +143,38 @@ def warning(env: Mapping[str, str]) -> str | None:
     except SidecarError as error:
         return f'{error}; or leave it with eval "$(sidecar env --unset)"'
     return 'the proxy has restarted, and lost this shell\'s registration: run eval "$(sidecar env)" again'
+
+
+def enrol(current: Mapping[str, str]) -> dict[str, str]:
+    """Register a shell, whose variables the service cannot see. Returns all that it should have."""
+    env = environment.original(current)
+    in_force = checked_settings(env, None).settings
+    route = Route(profiles.all_profiles()[profiles.GENERIC], (), env, None, in_force)
+    with Service.find(env) as service:
+        # Taking up a lost token again revives the agents that still hold it. One in use is never replaced.
+        _, held = read_proxy_url(current.get("HTTPS_PROXY", "")) or (0, "")
+        token = held if held and not service.knows(held) else os.urandom(16).hex()
+        try:
+            authority = _stored_authority(route.names)
+            changes = route.variables(service.port, token, authority, folder())
+            changes["PATH"] = f"{shell.install_for_service()}{os.pathsep}{env.get('PATH', os.defpath)}"
+        except OSError as error:
+            raise StateError(f"cannot write to {folder()}: {error.strerror}") from error
+        del changes["NODE_USE_ENV_PROXY"]  # every Node 22 program in the shell would print a warning
+        registration = route.complete(Registration(token=token, env=env), authority)
+        registration.limits_reading = True  # a project's own rules are out of sight
+        changes |= rtk_variables(service.register(registration))
+    return environment.apply(env, changes)
+
+
+def _stored_authority(names: list[str]) -> bytes:
+    """One for each set of hosts, so that a shell with new hosts does not disturb the agents in another."""
+    from sidecar.intercept.authority import Authority
+
+    file = folder() / f"ca-{hashlib.sha256(' '.join(names).encode()).hexdigest()[:16]}.key"
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        if (stored := Authority.load(file.read_bytes())).time_left > RENEW_WITHIN:
+            return stored.pem
+    authority = Authority.create(names)
+    paths.write_private(file, authority.pem)
+    return authority.pem

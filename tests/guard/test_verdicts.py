@@ -5,8 +5,8 @@ import pytest
 from sidecar import paths
 from sidecar.conversation import Call
 from sidecar.features.guard import Scene, judge_call, judge_command, judge_path
-from sidecar.features.guard.reading import only_reads
 from sidecar.settings import Settings
+from sidecar.syntax import only_reads
 from support.guard_cases import PROJECT, scene
 
 MODES = ("read-only", "ask", "auto-review", "guard", "full-access", "off")

@@ -1,11 +1,11 @@
 """What a shell line would run. Nothing here runs anything.
 
-line → words.py and outline.py → grammar.py (brush) → tree.py → line.py (a flat list of commands)
+line → words.py → grammar.py (brush) → tree.py → line.py (a flat list of commands)
 """
 
 from sidecar.syntax.arguments import Arguments, inline_script, split, unwrap
-from sidecar.syntax.line import Command, commands, commands_through_shells, parse
-from sidecar.syntax.quoting import place
+from sidecar.syntax.line import Command, commands, commands_through_shells, parse, place
+from sidecar.syntax.reading import only_reads
 from sidecar.syntax.tree import Redirect, Unreadable, Word
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "commands",
     "commands_through_shells",
     "inline_script",
+    "only_reads",
     "parse",
     "place",
     "split",

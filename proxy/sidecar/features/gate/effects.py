@@ -7,7 +7,6 @@ from sidecar import syntax
 from sidecar.actions import action_of
 from sidecar.conversation import Call
 from sidecar.features.gate.rules import Kind, names, rules
-from sidecar.features.guard.reading import only_reads
 
 _LAUNCHER_VERBS = ("run", "exec", "dlx", "x")
 _VALUED = ("-C", "-f", "--filter", "--prefix", "--dir", "--cwd", "--with", "--project", "--python", "--extra")
@@ -60,7 +59,7 @@ def effects_of(call: Call) -> Effects:
 
 
 def read_line(line: str, effects: Effects) -> None:
-    effects.line, effects.acts = line, not only_reads(line)
+    effects.line, effects.acts = line, not syntax.only_reads(line)
     try:
         commands = syntax.commands_through_shells(line)
     except syntax.Unreadable:

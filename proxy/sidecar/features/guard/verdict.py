@@ -12,12 +12,12 @@ from sidecar.features.guard import marks, rules
 from sidecar.features.guard.indirect import Line
 from sidecar.features.guard.inspector import Inspector
 from sidecar.features.guard.places import absolute
-from sidecar.features.guard.reading import only_reads
 from sidecar.features.guard.rules import Decision, Effect, Finding
 from sidecar.features.guard.scene import Scene
 from sidecar.features.guard.walk import Walk
 from sidecar.settings import Mode
-from sidecar.syntax.code import UNKNOWN
+from sidecar.syntax import only_reads
+from sidecar.syntax.scripts import UNKNOWN
 
 SUDO_TOOL = "sudo_run"
 

@@ -5,8 +5,9 @@ import re
 import msgspec
 
 from sidecar import policy
-from sidecar.syntax import Command, Unreadable, commands, inline_script, split
-from sidecar.syntax.arguments import wrapped
+from sidecar.syntax.arguments import inline_script, split, wrapped
+from sidecar.syntax.line import Command, commands
+from sidecar.syntax.tree import Unreadable
 
 _SYSTEM_FOLDER = re.compile(r"^(?:/usr)?/bin/")
 _HARMLESS_VARIABLE = re.compile(

@@ -1,4 +1,4 @@
-"""One client of the proxy: a `sidecar run`, or a shell that `sidecar env` has registered."""
+"""A `sidecar run`, or a shell that `sidecar env` has registered, as the proxy knows it."""
 
 import functools
 import time
@@ -45,6 +45,9 @@ class Run:
         self.verdict: Literal["accepted", "rejected", "unchecked"] | None = None  # the gate's latest
         self.title = ""
         self.notices: list[str] = []
+        self.reminders: list[str] = []  # the notices that the exit line repeats
+        self.hints: list[str] = []
+        self.ending: tuple[str, str] | None = None  # what ended the run, and why
         self.on_change: Callable[[], None] = lambda: None  # tells the launcher that any of the above changed
         self._settings: dict[Path | None, tuple[object, settings.Settings]] = {}
 
@@ -69,11 +72,29 @@ class Run:
             self._settings[project] = known
         return known[1]
 
-    def notify(self, notice: str) -> None:
-        """Tell the person, once: in the log and the exit line, never in the model's text."""
+    def notify(self, notice: str, *, again_at_exit: bool = False) -> None:
+        """Tell the person now, and once a run: on stderr, or in a terminal's title and notifications."""
         if notice not in self.notices:
             self.notices.append(notice)
+            self.reminders += [notice] * again_at_exit
             log.info("notice", text=notice)
+            self.on_change()
+
+    def hint(self, advice: str) -> None:
+        """For what can wait, such as an optional program that is missing: said at one exit, and no other."""
+        if advice not in self.hints:
+            self.hints.append(advice)
+            self.on_change()
+
+    def end(self, by: str, reason: str) -> str:
+        """End the run with exit status 4. Returns the reply that lets the agent finish by itself.
+
+        A headless agent that goes on regardless is terminated. One in a terminal is left to its person.
+        """
+        self.ending = by, reason
+        self.notify(reason, again_at_exit=True)
+        self.on_change()
+        return f"The sidecar has stopped this run: {reason}"
 
 
 def _changed_at(file: Path) -> int | None:

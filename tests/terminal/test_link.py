@@ -1,7 +1,11 @@
+import signal
+from types import SimpleNamespace
+
+import pytest
 import trio
 import trio.testing
 
-from sidecar.launch import link
+from sidecar.launch import link, supervisor
 from sidecar.launch.link import Link
 from support.context import make_run
 
@@ -79,3 +83,27 @@ async def test_the_service_asks_only_while_someone_is_attached(nursery, autojump
     nursery.start_soon(leave)
     assert await run.person.approve("slow", "") == "no"
     assert run.person is None
+
+
+async def test_a_headless_agent_that_outlasts_its_runs_ending_is_terminated(nursery, autojump_clock, capsys):
+    terminal, signals = Link(None), []
+    run, _ = await connect(nursery, terminal)
+    nursery.start_soon(supervisor._follow_headless, SimpleNamespace(send_signal=signals.append), terminal)
+    await trio.sleep(60)
+    assert "$5 is spent" in run.end("budget", "$5 is spent")
+    await trio.sleep(1)
+    assert (capsys.readouterr().err, signals) == ("sidecar: $5 is spent\n", [])
+    await trio.sleep(60)
+    assert signals == [signal.SIGTERM, signal.SIGKILL]
+    assert (await terminal.finish()).ending == ("budget", "$5 is spent")
+
+
+@pytest.mark.parametrize(("seconds", "ending"), [(1, ("loop", "it repeats")), (60, None)])
+async def test_in_a_terminal_an_ending_lapses_if_the_agent_stays(nursery, autojump_clock, seconds, ending):
+    terminal = Link(None)
+    run, _ = await connect(nursery, terminal)
+    nursery.start_soon(supervisor._let_endings_lapse, terminal)
+    await trio.sleep(1)
+    run.end("loop", "it repeats")
+    await trio.sleep(seconds)
+    assert (await terminal.finish()).ending == run.ending == ending

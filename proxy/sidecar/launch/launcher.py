@@ -4,12 +4,10 @@ import contextlib
 import gc
 import os
 import shutil
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from sidecar import paths, shell
-from sidecar.display import printable
 from sidecar.errors import StateError
 from sidecar.launch import environment, private_folder, profiles, summary, terminal
 from sidecar.launch.preflight import checked_settings
@@ -20,7 +18,7 @@ from sidecar.launch.terminal.process import Piped
 from sidecar.registration import Registration
 from sidecar.services.rtk import rtk_variables
 
-NOT_ACCEPTED = 3
+NOT_ACCEPTED, ENDED = 3, 4
 
 
 def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, require_accept: bool) -> int:
@@ -52,7 +50,7 @@ def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, requir
             raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error
         route.complete(registration, authority)
         if shutil.which(argv[0], path=env.get("PATH")):  # else `start` has one line to say
-            _say([*summary.welcome(), *ignored])
+            summary.say([*summary.welcome(), *ignored])
         # The proxy starts last, or it would take a core from all that the agent is waiting for.
         with (
             ProxyProcess(listening) as proxy,
@@ -66,18 +64,12 @@ def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, requir
             gc.enable()
             _tell_outer_run()
             returncode, state = supervise(agent, registration, listening, proxy, project, private)
-        _say([summary.exit_line(state, profile, argv)])
+        summary.say([*summary.not_said_before(state.hints), summary.exit_line(state, profile, argv)])
+    if state.ending:
+        return ENDED
     return NOT_ACCEPTED if require_accept and returncode == 0 and state.verdict != "accepted" else returncode
 
 
 def _tell_outer_run() -> None:
     with contextlib.suppress(KeyError, OSError):
         Path(os.environ[shell.RUN_VARIABLE], private_folder.NESTED).touch()
-
-
-def _say(lines: Iterable[str]) -> None:
-    for line in lines:
-        try:
-            print(f"sidecar: {printable(line)}", file=sys.stderr, flush=True)
-        except OSError:  # the terminal has gone
-            return

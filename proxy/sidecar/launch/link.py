@@ -4,6 +4,7 @@
                       resume STATE     what an earlier proxy of this run had reported
                       overrides {...}  the settings changed for this run
                       answer ID VALUE
+                      go on            the agent has outlived its run's ending, in a terminal
                       goodbye          the agent has ended
     to the terminal   state STATE      after each change, and after goodbye
                       ask ID METHOD ARGUMENTS, cancel ID      a method of `Person`
@@ -17,7 +18,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import weakref
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -40,6 +41,9 @@ class State(msgspec.Struct):
     verdict: Literal["accepted", "rejected", "unchecked"] | None = None
     title: str = ""
     notices: list[str] = []
+    reminders: list[str] = []
+    hints: list[str] = []
+    ending: tuple[str, str] | None = None
     overrides: dict[str, str] = {}
 
 
@@ -127,7 +131,7 @@ async def serve(
     """
     person = RemotePerson(channel)
     if resume := await anext(channel, None):
-        _resume(run, State(**resume[1]))
+        _resume(run, msgspec.convert(resume[1], State))
     if run.registration.in_terminal:
         run.person = person
     task_status.started()
@@ -140,6 +144,8 @@ async def serve(
                 if kind == "overrides":
                     run.overrides.update(*body)
                     run.on_change()  # a report without them may have been on its way
+                elif kind == "go on":
+                    run.ending = None
                 else:
                     person.answered(*body)
             nursery.cancel_scope.cancel()
@@ -152,14 +158,14 @@ async def serve(
 
 def _resume(run: Run, state: State) -> None:
     run.tally.update(state.tally)
-    run.verdict, run.title = state.verdict, state.title
+    run.verdict, run.title, run.ending = state.verdict, state.title, state.ending
+    run.reminders, run.hints = state.reminders, state.hints
     run.notices[:] = dict.fromkeys(state.notices + run.notices)
     run.overrides.update(state.overrides)
 
 
 def _state_of(run: Run) -> Json:
-    state = State(dict(run.tally), run.verdict, run.title, run.notices, run.overrides)
-    return msgspec.structs.asdict(state)
+    return {field: getattr(run, field) for field in State.__struct_fields__}
 
 
 async def _report_changes(run: Run, channel: Channel) -> None:
@@ -204,12 +210,13 @@ class Approvers:
 class Link:
     """The terminal's end. It outlives a proxy: what one proxy reported is handed to the next."""
 
-    def __init__(self, person: Person | None, on_change: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, person: Person | None) -> None:
         self.state = State()
         self._person = person
-        self._on_change = on_change
+        self._changed = trio.Event()
         self._channel: Channel | None = None
         self._has_reported = False
+        self._told: set[str] = set()
         self._closed = trio.Event()
         self._asking: dict[int, trio.CancelScope] = {}
 
@@ -225,9 +232,9 @@ class Link:
             async with trio.open_nursery() as nursery:
                 async for kind, *body in channel:
                     if kind == "state":
-                        self.state = State(**body[0])
+                        self.state = msgspec.convert(body[0], State)
                         self._has_reported = True
-                        self._on_change()
+                        self.announce_change()
                     elif kind == "ask":
                         self._asking[body[0]] = trio.CancelScope()
                         nursery.start_soon(self._answer, channel, *body)
@@ -247,10 +254,35 @@ class Link:
         finally:
             del self._asking[question]
 
+    def announce_change(self) -> None:
+        self._changed.set()
+        self._changed = trio.Event()
+
+    @property
+    def next_change(self) -> trio.Event:
+        """Take it before reading `state`, and no change is missed."""
+        return self._changed
+
+    def take_notices(self) -> list[str]:
+        """Those that have come since the last call."""
+        fresh = [notice for notice in dict.fromkeys(self.state.notices) if notice not in self._told]
+        self._told.update(fresh)
+        return fresh
+
+    def notify(self, notice: str) -> None:
+        """The launcher's own, between two proxies."""
+        self.state.notices.append(notice)
+        self.announce_change()
+
     async def override(self, key: str, value: str) -> None:
         self.state.overrides[key] = value
         if self._channel:
             await self._channel.send("overrides", {key: value})
+
+    async def go_on(self) -> None:
+        self.state.ending = None
+        if self._channel:
+            await self._channel.send("go on")
 
     async def finish(self) -> State:
         """The run's last state. A proxy that is still starting has served nothing, and is not waited for."""

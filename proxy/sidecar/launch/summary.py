@@ -1,12 +1,15 @@
-"""The few lines that a run writes for the person, before the agent starts and after it ends."""
+"""The few lines that a run writes for the person, on stderr."""
 
 import contextlib
 import shlex
-from collections.abc import Sequence
+import sys
+import zlib
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from sidecar import paths
-from sidecar.display import counted
+from sidecar.display import counted, printable
+from sidecar.jsonio import utf8
 from sidecar.launch.profiles import Profile
 
 if TYPE_CHECKING:
@@ -22,18 +25,32 @@ _NO_REQUESTS = (
 )
 
 
+def say(lines: Iterable[str]) -> None:
+    with contextlib.suppress(OSError):  # the terminal has gone
+        for line in lines:
+            print(f"sidecar: {printable(line)}", file=sys.stderr, flush=True)
+
+
 def welcome() -> list[str]:
+    return [_WELCOME] if _is_first_time("welcomed") else []
+
+
+def not_said_before(hints: Iterable[str]) -> list[str]:
+    return [hint for hint in hints if _is_first_time(f"hinted-{zlib.crc32(utf8(hint)):08x}")]
+
+
+def _is_first_time(marker: str) -> bool:
     with contextlib.suppress(OSError):
-        (paths.state_path() / "welcomed").touch(mode=0o600, exist_ok=False)
-        return [_WELCOME]
-    return []
+        (paths.state_path() / marker).touch(mode=0o600, exist_ok=False)
+        return True
+    return False
 
 
 def exit_line(state: "State", profile: Profile, argv: Sequence[str]) -> str:
     tally = state.tally
     if not tally.get("requests"):
         return "; ".join(
-            ["a nested run served the agent" if tally.get("nested_runs") else _NO_REQUESTS, *state.notices]
+            ["a nested run served the agent" if tally.get("nested_runs") else _NO_REQUESTS, *state.reminders]
         )
     saved = tally.get("tokens_saved", 0)
     figures = [
@@ -42,7 +59,7 @@ def exit_line(state: "State", profile: Profile, argv: Sequence[str]) -> str:
         counted(tally.get("secrets_hidden", 0), "secret") + " hidden",
         f"gate: {state.verdict or 'not run'}",
     ]
-    parts = [", ".join(figures), *state.notices]
+    parts = [", ".join(figures), *state.reminders]
     if tally.get("bound_replies"):
         parts.append(f"resume with: sidecar run -- {profile.resume or shlex.quote(argv[0]) + ' …'}")
     return "; ".join(parts)

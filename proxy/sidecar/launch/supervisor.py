@@ -9,6 +9,7 @@ from pathlib import Path
 import trio
 
 from sidecar import paths
+from sidecar.launch import summary
 from sidecar.launch.link import Link, State
 from sidecar.launch.private_folder import NESTED
 from sidecar.launch.proxy_process import ProxyProcess
@@ -17,6 +18,7 @@ from sidecar.launch.terminal.process import InPty
 from sidecar.registration import Registration
 
 MAX_CRASHES_A_MINUTE = 5
+SECONDS_TO_END = 10  # for an agent whose run was ended to finish by itself
 SECONDS_TO_EXIT = 9  # a memory may still be on its way to Engram
 
 
@@ -28,7 +30,6 @@ class _Keeper:
         self._registration = registration
         self.proxy = proxy
         self.is_needed = True
-        self.notice: str | None = None
 
     async def keep(self, link: Link) -> None:
         crashes: list[float] = []
@@ -42,10 +43,10 @@ class _Keeper:
                 now = trio.current_time()
                 crashes = [when for when in [*crashes, now] if now - when < 60]
             if len(crashes) == MAX_CRASHES_A_MINUTE:
-                self.notice = f"the proxy kept failing: see {paths.state_path() / 'sidecar.log'}"
+                link.notify(f"the proxy kept failing: see {paths.state_path() / 'sidecar.log'}")
                 self._listening.close()  # an error is better than a request that waits for ever
                 return
-            self.notice = "the proxy was restarted"
+            link.notify("the proxy was restarted")
             self.proxy = ProxyProcess(self._listening)
 
 
@@ -64,13 +65,20 @@ def supervise(
         link, wait = _attendance(agent, registration.env, project, private_folder)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(keeper.keep, link)
+            if isinstance(agent, InPty):
+                nursery.start_soon(_let_endings_lapse, link)
+            else:
+                nursery.start_soon(_follow_headless, agent, link)
             returncode = await wait()
             keeper.is_needed = False
             nested_runs = int((private_folder / NESTED).exists())  # now, as the proxy removes the folder
             state = await link.finish()
             nursery.cancel_scope.cancel()
         state.tally["nested_runs"] = nested_runs
-        state.notices += filter(None, [keeper.notice])
+        if isinstance(agent, InPty):
+            state.reminders = state.notices  # a title is easily missed
+        else:
+            summary.say(link.take_notices())
         keeper.proxy.stop(SECONDS_TO_EXIT if state.tally.get("requests") else 0)
         return returncode, state
 
@@ -78,6 +86,28 @@ def supervise(
         return trio.run(attend)
     finally:
         keeper.proxy.stop()
+
+
+async def _follow_headless(agent: Agent, link: Link) -> None:
+    """Notices go to stderr as they come, and an agent whose run was ended does not outlast it for long."""
+    while True:
+        changed = link.next_change
+        summary.say(link.take_notices())
+        if link.state.ending:
+            break
+        await changed.wait()
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        await trio.sleep(SECONDS_TO_END)
+        agent.send_signal(number)
+
+
+async def _let_endings_lapse(link: Link) -> None:
+    """An agent that stays open in a terminal has been handed back to its person, and ends as they choose."""
+    while True:
+        await link.next_change.wait()
+        if link.state.ending:
+            await trio.sleep(SECONDS_TO_END)
+            await link.go_on()
 
 
 def _attendance(

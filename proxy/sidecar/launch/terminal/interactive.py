@@ -19,7 +19,7 @@ from sidecar.launch.terminal.process import InPty
 from sidecar.launch.terminal.pump import Pump
 from sidecar.shell.seam import Seam
 
-_NOTICE_SECONDS = 15
+_NOTICE_SECONDS = 15  # and then until a key shows that someone is there
 _OWN_COMMAND = "!"  # how a line starts that the agent runs for the person
 _NO_TITLE_BAR = ("dumb", "linux")
 _SAVE_TITLE, _RESTORE_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
@@ -30,6 +30,7 @@ _ICONS = {
     "nerd": ("\uf066", "\uf489", "\uf0c4", "\uf472", "\uf044"),
 }
 _MAX_NOTICE_CHARS = 80
+_MAX_NOTIFICATION_CHARS = 240
 
 
 class Interactive(Pump):
@@ -40,12 +41,12 @@ class Interactive(Pump):
         self._env = env
         self._project = project
         self._seam = Seam(private_folder)
-        self._changed = trio.Event()
         self._hotkey_pressed = trio.Event()
-        self.link = Link(TerminalPerson(self.console, env), lambda: self._changed.set())
+        self.link = Link(TerminalPerson(self.console, env))
         self._settings = settings.Settings()
         self._reload()
-        self._status = self._agents_title = self._first_key = ""
+        self._status = self._agents_title = self._first_key = self._notice = ""
+        self._notice_until = -math.inf
         self._has_title = False
 
     async def attend(self) -> int:
@@ -63,6 +64,9 @@ class Interactive(Pump):
             return
         for key in keys:
             self._follow_line(key)
+        if keys and self._notice and trio.current_time() > self._notice_until:
+            self._notice = ""
+            self.link.announce_change()
         await super().on_keys(data, keys)
 
     def _follow_line(self, key: Key) -> None:
@@ -90,26 +94,24 @@ class Interactive(Pump):
         if getattr(self._reload(), key) != value:  # something outranks the file
             await self.link.override(key, value)
         self._seam.publish(self._reload())
-        self._changed.set()
+        self.link.announce_change()
         return f"{key} is now {value}."
 
     async def _keep_title(self) -> None:
-        notices, fresh_until = 0, -math.inf
         while True:
-            self._changed = trio.Event()
-            state, current = self.link.state, self._reload()
-            if len(state.notices) > notices:
-                notices, fresh_until = len(state.notices), trio.current_time() + _NOTICE_SECONDS
-            notice = state.notices[-1] if trio.current_time() < fresh_until else ""
+            changed, state, current = self.link.next_change, self.link.state, self._reload()
+            for notice in self.link.take_notices():
+                self._notice, self._notice_until = notice, trio.current_time() + _NOTICE_SECONDS
+                if tty.in_foreground():
+                    await self.console.interject(_notification(notice))
             resting = {
                 *switches.resting(self._env, current),
                 *(() if state.tally.get("memories") else ["memory"]),
             }
-            self._status = status_text(current, resting, state, notice)
+            self._status = status_text(current, resting, state, self._notice)
             if (self._status or self._has_title) and tty.in_foreground():
                 await self.console.interject(self._title())
-            with trio.move_on_at(fresh_until if notice else math.inf):
-                await self._changed.wait()
+            await changed.wait()
 
     def _retitle(self, agents_title: str) -> bytes:
         self._agents_title = agents_title
@@ -122,7 +124,7 @@ class Interactive(Pump):
         return saving + _title_sequence(self._status, self._agents_title or self.link.state.title)
 
     def on_terminal_taken(self) -> None:
-        self._changed.set()
+        self.link.announce_change()
 
     def on_terminal_left(self) -> None:
         if self._has_title:
@@ -151,3 +153,8 @@ def status_text(current: settings.Settings, resting: Container[str], state: Stat
 
 def _title_sequence(*parts: str) -> bytes:
     return f"\x1b]0;{printable(' '.join(filter(None, parts)))}\x07".encode()
+
+
+def _notification(notice: str) -> bytes:
+    """A desktop notification where the terminal knows OSC 9, and the bell. Neither touches the screen."""
+    return f"\x1b]9;sidecar: {printable(notice)[:_MAX_NOTIFICATION_CHARS]}\x07\x07".encode()

@@ -114,7 +114,7 @@ class Piped:
 
     def send_signal(self, number: int) -> None:
         """One that the whole group got, as from Ctrl-C, has reached the agent already."""
-        if number in (signal.SIGHUP, signal.SIGTERM) or not self._group_was_signalled():
+        if number in (signal.SIGHUP, signal.SIGTERM, signal.SIGKILL) or not self._group_was_signalled():
             self._process.send_signal(number)
 
     def _group_was_signalled(self) -> bool:

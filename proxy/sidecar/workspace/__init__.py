@@ -1,0 +1,1 @@
+"""The project on disk: what git knows of it, and its checkpoints."""

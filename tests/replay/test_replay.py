@@ -117,6 +117,8 @@ def write_opencode(path):
     path.parent.mkdir(parents=True)
     database = sqlite3.connect(path)
     database.execute("CREATE TABLE message (id, session_id, time_created, data)")
+    database.execute("CREATE TABLE session (id, directory, parent_id, time_created)")
+    database.execute("INSERT INTO session VALUES ('s', '/shop', NULL, 0)")
     database.execute("CREATE TABLE part (id, message_id, data)")
     for number, (message, part) in enumerate(messages):
         database.execute(

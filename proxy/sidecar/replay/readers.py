@@ -22,21 +22,31 @@ def reader_for(record: Json, log: Log) -> Reader | None:
             log.agent = "codex"
             return _Codex(log)
         case {"projectHash": _} | {"type": "gemini"}:
-            log.agent = "gemini"
+            log.agent, log.is_subagent = "gemini", record.get("kind") == "subagent"
             return lambda each: _gemini(log, each)
         case {"type": "title", "pad": _} | {"type": "session" | "message"}:
             log.agent = "omp" if record["type"] == "title" else "pi"
             return lambda each: _pi(log, each)
+        case {"info": dict(), "messages": list()}:
+            log.agent = "opencode"
+            opencode_session(log, record["info"])
+            return lambda each: opencode(log, each["info"] | {"parts": each["parts"]})
         case {"type": "user" | "assistant", "message": dict()}:
-            log.agent = "claude"
+            log.agent, log.is_subagent = "claude", bool(record.get("isSidechain"))
             return lambda each: _claude(log, each)
     return None
 
 
 def _claude(log: Log, record: Json) -> bool:
+    log.folder = _text(record, "cwd") or log.folder
     match record:
         case {"type": "user", "message": message}:
-            log.heard(ANTHROPIC.content_of([message]))
+            content = ANTHROPIC.content_of([message])
+            if any(text.startswith("[Request interrupted") for text in content.prose):
+                log.interrupted()
+            log.heard(content, _time(record))
+        case {"attachment": {"type": "queued_command", "prompt": prompt}}:  # typed while the agent worked
+            log.heard(Content(prose=_texts(prompt)))
         case {"type": "assistant", "message": message} if message.get("model") != "<synthetic>":
             reply_id, model = _text(message, "id"), _text(message, "model")
             log.said(ANTHROPIC.content_of([message]), reply_id, model, _time(record))
@@ -50,24 +60,30 @@ def _claude(log: Log, record: Json) -> bool:
 
 def _pi(log: Log, record: Json) -> bool:
     match record:
+        case {"type": "session"}:
+            log.folder = _text(record, "cwd")
+        case {"type": "session_init"}:
+            log.is_subagent = True
         case {"type": "message", "message": {"role": "user", "content": content}}:
-            log.heard(Content(prose=_texts(content)))
+            log.heard(Content(prose=_texts(content)), _time(record))
         case {"type": "message", "message": {"role": "toolResult"} as message}:
             call_id, name = _text(message, "toolCallId"), _text(message, "toolName")
             is_error = bool(message.get("isError"))
             results = [ResultText(None, text, call_id, name, is_error) for text in _texts(message["content"])]
-            log.heard(Content(results=results))
+            log.heard(Content(results=results), _time(record))
         case {"type": "message", "message": {"role": "assistant", "content": blocks} as message}:
             calls = [
                 _call(block, "id", "name", "arguments") for block in blocks if block["type"] == "toolCall"
             ]
-            log.said(
+            step = log.said(
                 Content(_texts(blocks), calls), _text(record, "id"), _text(message, "model"), _time(record)
             )
+            step.is_cut = message.get("stopReason") in ("aborted", "error", "length")
             plain, read, written, for_an_hour, output = (
                 count(message, "usage", name)
                 for name in ("input", "cacheRead", "cacheWrite", "cacheWrite1h", "output")
             )
+            for_an_hour = for_an_hour or count(message, "usage", "cttl", "ephemeral1h")  # omp's name for it
             log.billed(Usage(plain, read, max(written - for_an_hour, 0), for_an_hour, output))
         case {"type": "compaction"}:
             log.start_over()
@@ -81,7 +97,7 @@ def _gemini(log: Log, record: Json) -> bool:
     """Only the last version of each record must come here."""
     match record:
         case {"type": "user", "content": content}:
-            log.heard(Content(prose=_texts(content)))
+            log.heard(Content(prose=_texts(content)), _time(record))
             for part in content if isinstance(content, list) else ():
                 if "functionResponse" in part:
                     _gemini_result(log, _text(part["functionResponse"], "id"), part)
@@ -97,6 +113,7 @@ def _gemini(log: Log, record: Json) -> bool:
             )
             log.billed(Usage(max(prompt - read, 0), read, output=output + thoughts))
             for each in tool_calls:
+                log.heard(Content(), _time(each))
                 for part in each.get("result") or []:
                     _gemini_result(log, _text(each, "id"), part)
         case _:
@@ -114,20 +131,30 @@ def _gemini_result(log: Log, call_id: str, part: Json) -> None:
 class _Codex:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._model = ""
+        self._model = self._turn = ""
 
     def __call__(self, record: Json) -> bool:
         match record:
+            case {"type": "session_meta", "payload": payload}:
+                self._log.is_subagent |= "subagent" in (payload.get("source") or ())
+                self._log.folder = _text(payload, "cwd")
             case {"type": "turn_context", "payload": payload}:
-                self._model = _text(payload, "model")
+                self._model, self._turn = _text(payload, "model"), _text(payload, "turn_id")
+                self._log.folder = _text(payload, "cwd") or self._log.folder
             case {"type": "response_item", "payload": {"role": "developer" | "system"}}:
                 pass  # the agent's own prompt, which the first reply's usage measures
             case {"type": "response_item", "payload": item}:
                 content = RESPONSES.content_of([item])
                 if content.calls or item.get("role") == "assistant" or item["type"] == "reasoning":
-                    self._log.said(content, "", self._model, _time(record))
+                    step = self._log.said(content, "", self._model, _time(record))
+                    step.is_cut = item.get("phase") == "commentary"  # until the rest of the reply comes
+                    # A fork gives its copies new times, and replies have no ids.
+                    calls = tuple(call.id for call in step.reply.calls)
+                    step.identity = (
+                        (self._turn, calls, hash(step.reply.text)) if self._turn or calls else None
+                    )
                 else:
-                    self._log.heard(content)
+                    self._log.heard(content, _time(record))
             case {"payload": {"info": {"last_token_usage": figures}}} | {
                 "type": "token_usage_record",
                 "payload": {"usage": figures},
@@ -144,6 +171,10 @@ class _Codex:
         return True
 
 
+def opencode_session(log: Log, session: Json) -> None:
+    log.folder, log.is_subagent = _text(session, "directory"), bool(session.get("parentID"))
+
+
 def opencode(log: Log, record: Json) -> bool:
     """A row of its `message` table, with `id`, and the rows of `part` under `parts`."""
     parts = record["parts"]
@@ -152,12 +183,14 @@ def opencode(log: Log, record: Json) -> bool:
         return True
     tools = [part | part["state"] for part in parts if part["type"] == "tool"]
     calls = [_call(tool, "callID", "tool", "input") for tool in tools]
-    log.said(
-        Content(_texts(parts), calls),
-        record["id"],
-        _text(record, "modelID"),
-        count(record, "time", "created") / 1000,
+    left, ended = (count(record, "time", name) / 1000 for name in ("created", "completed"))
+    step = log.said(
+        Content(_texts(parts), calls), _text(record, "id"), _text(record, "modelID"), left or None
     )
+    # A message is complete only when its tools are, and a fork gives its copies new ids.
+    ended = min(filter(None, (count(tool, "time", "start") / 1000 for tool in tools)), default=ended)
+    step.seconds, step.is_cut = max(ended - left, 0), bool(record.get("error"))
+    step.identity = (left, hash(step.reply.text), *(call.id for call in calls)) if left else None
     plain, output, reasoning = (count(record, "tokens", name) for name in ("input", "output", "reasoning"))
     read, written = (count(record, "tokens", "cache", name) for name in ("read", "write"))
     log.billed(Usage(plain, read, written, output=output + reasoning))

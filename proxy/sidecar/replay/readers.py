@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sidecar.conversation import Call, Usage
-from sidecar.dialects.anthropic.stream import usage_of
+from sidecar.dialects.anthropic import usage_of
 from sidecar.dialects.base import Content, ResultText
 from sidecar.dialects.routes import ANTHROPIC, GEMINI, RESPONSES
 from sidecar.dialects.splicer import count

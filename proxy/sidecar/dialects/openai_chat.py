@@ -1,16 +1,187 @@
-"""Chat's stream: chunks whose delta may mix text, reasoning and pieces of several calls."""
+"""OpenAI Chat Completions, and the many servers that speak it."""
 
+import itertools
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator, Sequence
 
 from sidecar import jsonio
-from sidecar.conversation import Call, Usage
-from sidecar.dialects import openai, sse
-from sidecar.dialects.base import parse_call, prose_in
-from sidecar.dialects.splicer import Part, ProviderError, Splicer
+from sidecar.conversation import Answer, Call, Tool, Usage
+from sidecar.dialects import sse
+from sidecar.dialects.base import Content, Dialect, Image, as_parts, parse_call, prose_in, results_in
+from sidecar.dialects.splicer import Part, ProviderError, Splicer, count
 from sidecar.dialects.sse import Frame
-from sidecar.errors import BrokenReply
+from sidecar.errors import BrokenReply, Refused
 from sidecar.jsonio import Json
+
+# Servers add fields to a reply that they refuse in a request. These, and those that start so, they want back.
+_SAID = ("role", "content", "tool_calls", "tool_call_id")
+_REPLAYED = (*_SAID, "reasoning", "thinking", "extra_content")
+
+
+class OpenAIChat(Dialect):
+    name = "openai_chat"
+
+    def check(self, request: Json, *, guarded: bool) -> None:
+        if guarded and (request.get("n") or 1) > 1:
+            raise Refused("an agent's request for several choices cannot be guarded: leave out `n`")
+        if guarded and request.get("functions"):
+            raise Refused("an agent's request with `functions` cannot be guarded: use `tools`")
+
+    def is_model(self, message: Json) -> bool:
+        return message.get("role") == "assistant"
+
+    def read(self, message: Json, content: Content) -> None:
+        if message.get("role") == "tool":
+            content.results += results_in(
+                message.get("content"), ("content",), message.get("tool_call_id", "")
+            )
+        elif message.get("role") not in SYSTEM_ROLES:
+            content.prose += prose_in(message.get("content"))
+            content.calls += map(call_of, message.get("tool_calls") or ())
+
+    def system_text(self, request: Json) -> str:
+        return "\n".join(
+            text for message in _leading_system(request) for text in prose_in(message.get("content"))
+        )
+
+    def tool_names(self, request: Json) -> list[str]:
+        old_form = [{"function": function} for function in request.get("functions") or ()]
+        return [_name(tool) for tool in (*(request.get("tools") or ()), *old_form)]
+
+    def wants_json(self, request: Json) -> bool:
+        return (request.get("response_format") or {}).get("type") not in (None, "text")
+
+    def with_overlay(self, request: Json, text: str) -> Json:
+        # Many chat templates take one system message only, so the text joins the agent's.
+        leading = _leading_system(request)
+        last = _extended(leading[-1], text) if leading else {"role": "system", "content": text}
+        return request | {"messages": [*leading[:-1], last, *request["messages"][len(leading) :]]}
+
+    def with_tools(self, request: Json, added: Sequence[Tool], withdrawn: Collection[str]) -> Json:
+        kept = [tool for tool in request.get("tools") or () if _name(tool) not in withdrawn]
+        return request | {"tools": kept + [{"type": "function", "function": declaration(t)} for t in added]}
+
+    def with_effort(self, request: Json, level: str, budget: int | None) -> Json:
+        if isinstance(request.get("reasoning"), dict):  # OpenRouter's form, which takes a level or a budget
+            rest = {key: value for key, value in request["reasoning"].items() if key != "max_tokens"}
+            return request | {"reasoning": rest | {"effort": level}}
+        allowed = level == "none" or can_reason(request, request.get("reasoning_effort"))
+        return request | {"reasoning_effort": level} if allowed else request
+
+    def with_text(self, user_side: list[Json], text: str) -> list[Json]:
+        if not user_side or user_side[-1].get("role") not in ("user", "tool"):
+            return [*user_side, {"role": "user", "content": text}]
+        # Some servers refuse a user message after a tool's, or two in a row.
+        return [*user_side[:-1], _extended(user_side[-1], text)]
+
+    def with_answers(
+        self, reply: list[Json], answers: Sequence[Answer | None], user_side: list[Json]
+    ) -> list[Json]:
+        calls = self.content_of(reply).calls
+        ours = [
+            {"role": "tool", "tool_call_id": call.id, "content": answer.text}
+            for call, answer in zip(calls, answers, strict=True)
+            if answer
+        ]
+        order = {call.id: at for at, call in enumerate(calls)}
+        return sorted(
+            user_side + ours, key=lambda message: order.get(message.get("tool_call_id", ""), len(order))
+        )
+
+    def set_up(self, opening: list[Json]) -> list[Json]:
+        return _leading_system({"messages": opening})
+
+    def without_reasoning(self, messages: list[Json]) -> list[Json]:
+        return [{key: value for key, value in m.items() if key in _SAID} for m in messages]
+
+    def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
+        return [{key: value for key, value in m.items() if key.startswith(_REPLAYED)} for m in reply]
+
+    def simple_request(
+        self, model: str, system: str, prompt: str, max_tokens: int, image: Image | None = None
+    ) -> Json:
+        content: str | list[Json] = prompt
+        if image:
+            url = f"data:{image.media_type};base64,{image.base64}"
+            content = [*as_parts(prompt), {"type": "image_url", "image_url": {"url": url}}]
+        messages = [{"role": "user", "content": content}]
+        request = {"model": model, "max_completion_tokens": max_tokens, "messages": messages}
+        return self.with_overlay(request, system) if system else request
+
+    def side_request(self, like: Json, model: str, system: str, prompt: str, max_tokens: int) -> Json:
+        request = self.simple_request(model, system, prompt, max_tokens)
+        if "max_tokens" in like:  # a server that knows only the older name
+            request["max_tokens"] = request.pop("max_completion_tokens")
+        return request
+
+    def simple_reply(self, model: str, text: str) -> Json:
+        return {
+            "id": f"chatcmpl-{os.urandom(12).hex()}",
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": model,
+            "choices": [
+                {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+            ],
+        }
+
+    def error(self, status: int, message: str, code: str | None = None) -> Json:
+        return error_body(status, message, code)
+
+    def splicer(self, envelope: Json) -> Splicer:
+        return ChatSplicer()
+
+
+def _name(tool: Json) -> str:
+    return str((tool.get("function") or tool.get("custom") or {}).get("name", ""))
+
+
+def _leading_system(request: Json) -> list[Json]:
+    return list(itertools.takewhile(lambda message: message.get("role") in SYSTEM_ROLES, request["messages"]))
+
+
+def _extended(message: Json, text: str) -> Json:
+    content = message.get("content")
+    return message | {
+        "content": f"{content}\n\n{text}" if isinstance(content, str) else as_parts(content) + as_parts(text)
+    }
+
+
+# What OpenAI's two dialects have in common.
+
+SYSTEM_ROLES = ("system", "developer")
+
+
+def declaration(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+
+
+def can_reason(request: Json, current_effort: object) -> bool:
+    """Turning reasoning on makes the sampling parameters an error."""
+    return current_effort not in (None, "none") or all(
+        request.get(key) is None for key in ("temperature", "top_p")
+    )
+
+
+def error_body(status: int, message: str, code: str | None) -> Json:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def usage_of(figures: Json, prompt: str, completion: str) -> Usage:
+    read = count(figures, f"{prompt}_details", "cached_tokens") or count(figures, "prompt_cache_hit_tokens")
+    written = count(figures, f"{prompt}_details", "cache_write_tokens")
+    return Usage(
+        input=max(count(figures, prompt) - read - written, 0),
+        cache_read=read,
+        cache_write=written,
+        output=count(figures, completion),
+        reasoning=count(figures, f"{completion}_details", "reasoning_tokens"),
+    )
+
+
+# Chat's stream: chunks whose delta may mix text, reasoning and pieces of several calls.
 
 DONE = b"data: [DONE]\n\n"
 _CUT_ENDINGS = ("length", "content_filter", "error", "model_length", "insufficient_system_resource")
@@ -201,7 +372,7 @@ class ChatSplicer(Splicer):
         return sse.frame(error).raw
 
     def read_usage(self) -> Usage:
-        return openai.usage(self.usage, "prompt_tokens", "completion_tokens")
+        return usage_of(self.usage, "prompt_tokens", "completion_tokens")
 
 
 def _extend_list(items: list[Json], more: list[Json]) -> None:

@@ -16,18 +16,16 @@ log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 def configure(*, to_journal: bool = False) -> None:
     logging.raiseExceptions = False  # a full disk must not put a traceback on the screen
-    root = logging.getLogger()
-    root.handlers = [
-        logging.handlers.RotatingFileHandler(
-            paths.state_dir() / "sidecar.log", maxBytes=MAX_LOG_BYTES, backupCount=1, delay=True
-        )
+    # Libraries log URLs and bodies, which can hold keys: only our own lines are kept.
+    logging.getLogger().addHandler(logging.NullHandler())
+    ours, file = logging.getLogger("sidecar"), paths.state_dir() / "sidecar.log"
+    ours.handlers = [
+        logging.handlers.RotatingFileHandler(file, maxBytes=MAX_LOG_BYTES, backupCount=1, delay=True)
     ]
     if to_journal:
-        root.addHandler(logging.StreamHandler(sys.stderr))
-    # Libraries log URLs and bodies, which can hold keys: only our own lines are kept.
-    for handler in root.handlers:
-        handler.addFilter(logging.Filter("sidecar"))
-    logging.getLogger("sidecar").setLevel(logging.INFO)
+        ours.addHandler(logging.StreamHandler(sys.stderr))
+    ours.propagate = False
+    ours.setLevel(logging.INFO)
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,

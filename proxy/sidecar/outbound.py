@@ -3,7 +3,6 @@
 import contextlib
 import ipaddress
 import ssl
-import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -32,15 +31,25 @@ def proxy_for(env: Mapping[str, str], scheme: str, host: str, port: int | None) 
         return env.get(name) or env.get(name.upper(), "")
 
     proxy = variable(f"{scheme}_proxy") or variable("all_proxy")
-    exempt = {"no": variable("no_proxy").replace("*.", ".")}
-    address = f"{host}:{port}" if port else host
-    if not proxy or is_loopback(host) or urllib.request.proxy_bypass_environment(address, exempt):  # type: ignore[attr-defined]
+    if not proxy or is_loopback(host) or _is_exempt(variable("no_proxy"), host, port):
         return None
     proxy = proxy.replace("socks://", "socks5://", 1) if "://" in proxy else f"http://{proxy}"
     with contextlib.suppress(ValueError):
         if (parts := urlsplit(proxy)).scheme in PROXY_PORTS and parts.hostname and parts.port != 0:
             return proxy
     raise Refused(f"your own {scheme.upper()}_PROXY or ALL_PROXY is not an http, https or socks5 URL", 502)
+
+
+def _is_exempt(no_proxy: str, host: str, port: int | None) -> bool:
+    """As curl reads NO_PROXY: a name covers what is under it, and a network its addresses."""
+    for entry in no_proxy.lower().replace(",", " ").split():
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False):
+                return True
+        name = entry.removesuffix(f":{port}").lstrip("*.")
+        if entry == "*" or f".{host.lower()}".endswith(f".{name}"):
+            return True
+    return False
 
 
 def trust(env: Mapping[str, str]) -> ssl.SSLContext:

@@ -1,15 +1,11 @@
 """`sidecar run -- AGENT…`"""
 
 import argparse
-import contextlib
-import gc
 import os
 import signal
 import sys
 
 from sidecar.errors import SidecarError
-from sidecar.launch.lean import import_without
-from sidecar.launch.run_authority import AuthorityMaker
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,17 +18,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from sidecar.launch import launcher, terminal
+
     argv = arguments.agent[1:] if arguments.agent[:1] == ["--"] else arguments.agent
     if not argv:
         raise SidecarError("name the agent to run, as in: sidecar run -- omp")
     _fill_closed_streams()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # were it ignored, the agent's status would be lost
-    gc.disable()  # until the agent runs
-    with contextlib.closing(AuthorityMaker()) as maker:
-        import_without("msgspec", "typing_extensions")  # a tenth of the agent's wait
-        from sidecar.launch import launcher, terminal
-
-        returncode = launcher.launch(argv, maker, arguments.check, arguments.require_accept)
+    returncode = launcher.launch(argv, arguments.check, arguments.require_accept)
     return terminal.exit_like(returncode)
 
 

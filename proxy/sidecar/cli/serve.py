@@ -2,14 +2,12 @@
 
 import argparse
 import contextlib
-import gc
 import os
 import resource
 import socket
 import sys
 
 from sidecar import settings
-from sidecar.launch.lean import import_without
 from sidecar.launch.proxy_process import listen
 
 _DESCRIPTORS = 8192
@@ -25,9 +23,6 @@ def run(arguments: argparse.Namespace) -> int:
     listening = _bind(arguments.port) if is_service else socket.socket(fileno=arguments.launcher)
     listening.set_inheritable(False)
     _allow_many_connections()
-    gc.disable()  # all that is made now lives for good, so looking through it is time lost
-    import_without("httpx", "httpx._main")  # its command line and these coloured tracebacks: 0.1 s and 10 MB
-    import_without("structlog", "rich")
     import trio
 
     from sidecar import logs
@@ -35,9 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
     from sidecar.ledger.store import Ledger
 
     logs.configure(to_journal=is_service)
-    sys.setswitchinterval(0.0001)  # or a worker thread holds the loop up at each of its system calls
-    gc.freeze()
-    gc.enable()
+    # While a thread scans a large request, each system call of the loop waits this long to go on.
+    sys.setswitchinterval(0.0001)
     try:
         trio.run(proxy.serve_shells if is_service else proxy.serve_run, listening, ledger := Ledger.default())
     except ExceptionGroup as crashes:
@@ -45,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
             logs.crash("proxy", error)
         return 1
     ledger.close()
-    os._exit(0)  # a person is waiting for their prompt, and taking the interpreter apart takes 0.1 s
+    return 0
 
 
 def _bind(port: str | None) -> socket.socket:

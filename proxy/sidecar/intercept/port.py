@@ -8,9 +8,8 @@ GET http://host/…           a model host                → relay;  any other 
 import base64
 import contextlib
 import functools
-import importlib.util
+import importlib
 import socket
-import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
@@ -44,10 +43,12 @@ class Interceptor:
         self.run = run
         self._hosts = [Host(*host) for host in run.registration.hosts]
         self._last_request = trio.current_time()
+        self._live_relay: Relay | None = None
 
-    @functools.cached_property
+    @property
     def _relay(self) -> Relay:
-        return Relay(self.run)  # most shells that register never start an agent
+        self._live_relay = self._live_relay or Relay(self.run)  # most shells never start an agent
+        return self._live_relay
 
     @functools.cached_property
     def _addon(self) -> "ModelHosts":
@@ -65,7 +66,7 @@ class Interceptor:
     def rest_if_idle(self, seconds: float) -> None:
         """Let go of the conversations in memory. The ledger brings them back, as after a restart."""
         if trio.current_time() - self._last_request > seconds:
-            vars(self).pop("_relay", None)
+            self._live_relay = None
 
     def is_model_host(self, name: str, port: int) -> bool:
         """One that is wholly in `pass_through` is not: its clients may need HTTP/2, or their own roots."""
@@ -215,13 +216,5 @@ async def _refuse(connection: Connection, refusal: Refused) -> None:
 
 
 async def _load_tls() -> None:
-    await trio.to_thread.run_sync(_import_tls)
-
-
-@functools.cache
-def _import_tls() -> None:
-    # The package of layers would import every one of them, QUIC and HTTP/2 among them: 60 ms and 8 MB.
-    layers = importlib.util.find_spec("mitmproxy.proxy.layers")
-    assert layers
-    sys.modules.setdefault(layers.name, importlib.util.module_from_spec(layers))
-    importlib.import_module("sidecar.intercept.tls")
+    """mitmproxy is slow to import, and an agent whose model is local never needs it."""
+    await trio.to_thread.run_sync(importlib.import_module, "sidecar.intercept.tls")

@@ -1,4 +1,8 @@
-"""Ending a client's TLS with mitmproxy. Its layers do no I/O, so trio drives them with no thread between."""
+"""Ending a client's TLS with mitmproxy. Its layers do no I/O, so trio drives them with no thread between.
+
+mitmproxy documents its hooks, but not its layers. Only this file touches them, and tests/port/test_tls.py
+holds all that it expects of them.
+"""
 
 import contextlib
 import functools
@@ -6,7 +10,6 @@ from collections.abc import Callable
 
 import trio
 from mitmproxy import connection, options, tls
-from mitmproxy.net import tls as net_tls
 from mitmproxy.proxy import commands, context, events, layer
 from mitmproxy.proxy.layers.tls import ClientTLSLayer
 from OpenSSL import SSL
@@ -48,7 +51,7 @@ def _host(data: tls.TlsData) -> str:
 @functools.cache
 def _server_context() -> SSL.Context:
     server = SSL.Context(SSL.TLS_SERVER_METHOD)
-    server.set_min_proto_version(net_tls.Version.TLS1_2.value)
+    server.set_min_proto_version(SSL.TLS1_2_VERSION)
     server.set_alpn_select_callback(
         lambda _, offered: b"http/1.1" if b"http/1.1" in offered else SSL.NO_OVERLAPPING_PROTOCOLS
     )

@@ -1,7 +1,6 @@
 """`sidecar run`: the agent is started as early as can be, and its proxy catches up."""
 
 import contextlib
-import gc
 import os
 import shutil
 from collections.abc import Sequence
@@ -9,19 +8,18 @@ from pathlib import Path
 
 from sidecar import paths, shell
 from sidecar.errors import StateError
+from sidecar.intercept.authority import Authority
 from sidecar.launch import environment, private_folder, profiles, summary, terminal
 from sidecar.launch.preflight import checked_settings
 from sidecar.launch.proxy_process import ProxyProcess, listen
 from sidecar.launch.route import Route
-from sidecar.launch.run_authority import AuthorityMaker
-from sidecar.launch.terminal.process import Piped
 from sidecar.registration import Registration
 from sidecar.services.rtk import rtk_variables
 
 NOT_ACCEPTED, ENDED = 3, 4
 
 
-def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, require_accept: bool) -> int:
+def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
     """Returns the agent's return code, which is negative if a signal ended it."""
     env, folder = environment.original(os.environ), Path.cwd()
     project = paths.current_project()
@@ -29,7 +27,7 @@ def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, requir
     in_force, _, ignored = checked_settings(env, project)
     profile, position = profiles.recognise(argv)
     route = Route(profile, argv[position + 1 :], env, folder, in_force)
-    authority = maker.make(route.names)
+    authority = Authority.create(route.names).pem  # its key is never written down
     with listen() as listening, private_folder.create() as private:
         registration = Registration(
             token=os.urandom(16).hex(),
@@ -56,12 +54,8 @@ def launch(argv: Sequence[str], maker: AuthorityMaker, check: str | None, requir
             ProxyProcess(listening) as proxy,
             terminal.start(command, environment.apply(env, changes)) as agent,
         ):
-            maker.close()
-            if isinstance(agent, Piped):
-                agent.give_head_start()
-            from sidecar.launch.supervisor import supervise
+            from sidecar.launch.supervisor import supervise  # the agent need not wait for trio to load
 
-            gc.enable()
             _tell_outer_run()
             returncode, state = supervise(agent, registration, listening, proxy, project, private)
         summary.say([*summary.not_said_before(state.hints), summary.exit_line(state, profile, argv)])

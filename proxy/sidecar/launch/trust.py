@@ -1,11 +1,12 @@
 """Making the agent and its children trust our CA, beside all that they trusted before."""
 
-import importlib.util
 import os
 import re
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+import certifi
 
 from sidecar import paths
 
@@ -29,7 +30,9 @@ def variables(env: Mapping[str, str], authority: bytes, folder: Path) -> dict[st
 
     usual = named("SSL_CERT_FILE") or _default_roots(env)
     requests = (
-        named("REQUESTS_CA_BUNDLE") or named("CURL_CA_BUNDLE") or [*usual, _certifi(), *_pip_roots(env)]
+        named("REQUESTS_CA_BUNDLE")
+        or named("CURL_CA_BUNDLE")
+        or [*usual, Path(certifi.where()), *_pip_roots(env)]
     )
     sources = {
         "NODE_EXTRA_CA_CERTS": named("NODE_EXTRA_CA_CERTS"),  # Node adds these to its own roots
@@ -44,14 +47,7 @@ def variables(env: Mapping[str, str], authority: bytes, folder: Path) -> dict[st
 def _default_roots(env: Mapping[str, str]) -> list[Path]:
     system = [path for path in map(Path, _SYSTEM_BUNDLES) if path.exists()][:1]
     folders = filter(None, env.get("SSL_CERT_DIR", "").split(os.pathsep))
-    return [*system, *map(Path, folders), _certifi()]
-
-
-def _certifi() -> Path:
-    """The roots of Python's HTTP libraries, found without the cost of importing them."""
-    spec = importlib.util.find_spec("certifi")
-    assert spec and spec.origin
-    return Path(spec.origin).with_name("cacert.pem")
+    return [*system, *map(Path, folders), Path(certifi.where())]
 
 
 def _pip_roots(env: Mapping[str, str]) -> list[Path]:

@@ -27,7 +27,6 @@ from sidecar.errors import SidecarError
 from sidecar.launch.terminal import tty
 
 type Agent = InPty | Piped
-_HEAD_START_SECONDS = 0.12  # the proxy, which has just been started, will not ask for us sooner
 # A shell in the same group, as a second Python would take ten times the memory. For each line it reads,
 # it says whether the group was signalled. If the launcher is killed, it ends the agent.
 _WATCHER = """
@@ -122,11 +121,6 @@ class Piped:
             self._line.send(b"\n")
             return self._line.recv(16).startswith(b"yes")
         return False
-
-    def give_head_start(self) -> None:
-        """It needs nothing of us yet, and on two cores our imports would slow its own start."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_HEAD_START_SECONDS)
 
     def wait(self) -> int:
         """Its exit code, or minus the signal that killed it."""

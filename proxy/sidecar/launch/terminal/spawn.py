@@ -1,4 +1,8 @@
-"""A program in a pexpect PTY of the terminal's size, read and written without blocking."""
+"""A program in a pexpect PTY of the terminal's size, read and written without blocking.
+
+pexpect has no option to keep descriptors open, and no way to close a PTY without waiting and signalling.
+Those two reach its `PtyProcess`, here and nowhere else.
+"""
 
 import os
 import shlex

@@ -1,22 +1,20 @@
-"""What a tool call would do, whichever agent's tool it is. The names are in policies/tools.toml."""
+"""What a tool call would do, whichever agent's tool it is. policies/agents/ has the tools' names."""
 
 import functools
 import re
 import shlex
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from sidecar import policy
+from sidecar import agents, policy
+from sidecar.agents import Kind
 from sidecar.conversation import Call
 from sidecar.syntax import Unreadable, scripts
 
-Kind = Literal["shell", "stdin", "script", "read", "search", "write", "edit", "todo", "subagent", "other"]
-
 
 class _Names(msgspec.Struct, frozen=True):
-    kinds: dict[Kind, list[str]]
     command: list[str]
     folder: list[str]
     path: list[str]
@@ -24,8 +22,6 @@ class _Names(msgspec.Struct, frozen=True):
     code: list[str]
     patch: list[str]
     shell_words: frozenset[str]
-    keep_folder: frozenset[str]
-    harmless: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +56,10 @@ def _names() -> _Names:
     return policy.load("tools.toml", _Names)
 
 
+def _tools() -> list[agents.Tools]:
+    return [each.tools for each in agents.profiles().values()]
+
+
 def bare_name(tool_name: str) -> str:
     return _PREFIXES.sub("", tool_name.lower(), count=1)
 
@@ -68,21 +68,21 @@ def bare_name(tool_name: str) -> str:
 def kind_of(tool_name: str) -> Kind:
     """Another MCP server's tool is "other" whatever its name: its `edit` may well leave the machine."""
     name = bare_name(tool_name)
-    return next((kind for kind, names in _names().kinds.items() if name in names), "other")
+    return next((kind for each in _tools() for kind, names in each.kinds.items() if name in names), "other")
 
 
 def may_change(tool_name: str) -> bool:
     """False for a tool that only reads, plans or talks. A subagent's own calls are judged as they come."""
     is_passive = kind_of(tool_name) in ("read", "search", "todo", "subagent")
-    return not (is_passive or bare_name(tool_name) in _names().harmless)
+    return not (is_passive or any(bare_name(tool_name) in each.harmless for each in _tools()))
 
 
 def keeps_folder(agent: str) -> bool:
-    return agent in _names().keep_folder
+    return agents.profile(agent).keeps_folder
 
 
 def action_of(call: Call) -> Action:
-    kind = kind_of(call.name)
+    name, kind = bare_name(call.name), kind_of(call.name)
     if kind in ("read", "search") or (kind == "edit" and call.args.get("command") == "view"):
         return Action("read" if kind == "edit" else kind, reads=_texts(call, _names().path))
     if kind in ("write", "edit"):
@@ -91,10 +91,11 @@ def action_of(call: Call) -> Action:
         deletes = paths if call.args.get("type") == "delete_file" else deleted_paths(patch)
         return Action(kind, writes=paths + patched_paths(patch), deletes=deletes)
     if kind == "other":
-        return _supervised(call) if bare_name(call.name) == "hub" else _guess(call)
+        return _supervised(call) if any(name in each.supervisors for each in _tools()) else _guess(call)
     if kind == "script" and _command_key(call) is None:
         return _script(
-            "\n".join(_texts(call, _names().code)), is_sandboxed=bare_name(call.name) in ("exec", "wait")
+            "\n".join(_texts(call, _names().code)),
+            is_sandboxed=any(name in each.sandboxed for each in _tools()),
         )
     if kind in ("todo", "subagent"):
         return Action(kind)
@@ -149,7 +150,7 @@ def _texts(call: Call, keys: list[str]) -> tuple[str, ...]:
 
 
 def _supervised(call: Call) -> Action:
-    """omp's `hub` starts long-running programs and types into them, among other things."""
+    """A tool that starts long-running programs and types into them, among other things."""
     argv = _texts(call, ["application", "args"])
     folder = next(iter(_texts(call, _names().folder)), None)
     guesses = tuple(Command(text, folder) for text in (shlex.join(argv), *_texts(call, ["text"])) if text)
@@ -168,7 +169,7 @@ def _guess(call: Call) -> Action:
 
 @functools.lru_cache(maxsize=16)
 def _script(code: str, *, is_sandboxed: bool) -> Action:
-    """Codex's `exec` can reach the machine only through its tools; other interpreters can do anything."""
+    """A sandboxed script can reach the machine only through its tools; other interpreters can do anything."""
     try:
         script = scripts.read(code)
     except Unreadable as error:

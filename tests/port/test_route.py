@@ -10,8 +10,9 @@ import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar import agents
 from sidecar.intercept.authority import Authority
-from sidecar.launch import environment, profiles, trust
+from sidecar.launch import environment, trust
 from sidecar.launch.route import Route
 from sidecar.registration import Registration
 from sidecar.settings import Settings
@@ -28,7 +29,7 @@ def plan(tmp_path):
             (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
         env["HOME"] = str(tmp_path / "home")
         argv = shlex.split(command)
-        profile, position = profiles.recognise(argv)
+        profile, position = agents.recognise(argv)
         route = Route(profile, argv[position + 1 :], env, tmp_path / "work/src", Settings())
         authority = Authority.create(route.names).pem
         registration = route.complete(Registration(token="t", env=env), authority)
@@ -52,7 +53,7 @@ def plan(tmp_path):
     ],
 )
 def test_the_agent_is_recognised(command, name, position):
-    profile, found_at = profiles.recognise(command.split())
+    profile, found_at = agents.recognise(command.split())
     assert (profile.name, found_at) == (name, position)
 
 

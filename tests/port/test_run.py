@@ -14,8 +14,8 @@ import httpx
 import psutil
 import pytest
 
-from sidecar import paths
-from sidecar.launch import private_folder, profiles, summary
+from sidecar import agents, paths
+from sidecar.launch import private_folder, summary
 from sidecar.launch.link import State
 from support.port import ANTHROPIC, ask, client_for, request_body, wait_until
 from support.provider import Http, Reply, Stall, shell
@@ -200,7 +200,7 @@ def test_an_untrusted_provider_is_never_reached(workspace, provider):
 def test_the_exit_line_gives_the_resume_command_only_where_a_bare_one_would_fail():
     def line(**tally):
         state = State(tally={"requests": 2, "tokens_saved": 12345, **tally}, verdict="accepted")
-        return summary.exit_line(state, profiles.all_profiles()["claude"], ["claude"])
+        return summary.exit_line(state, agents.profile("claude"), ["claude"])
 
     assert line() == "12,345 tokens saved, 0 commands stopped, 0 secrets hidden, gate: accepted"
     assert line(bound_replies=1) == f"{line()}; resume with: sidecar run -- claude --continue"

@@ -57,13 +57,37 @@ USAGES = {
     ),
     "opencode": Usage(SONNET, "", "run", "run --continue", dict.fromkeys(KEYS, "dummy")),
 }
-AGENTS = tuple(USAGES)
+AGENTS = tuple(USAGES)  # these meet every test; the rest have a few of their own
+USAGES |= {
+    "qwen": Usage(
+        "qwen3-coder-plus",
+        "--yolo --auth-type openai",
+        "",
+        "--continue",
+        {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": "https://dashscope.aliyuncs.com/compatible-mode/v1"},
+    ),
+    "cline": Usage("claude-sonnet-4-6", "--provider anthropic --key dummy", "", "", {}),
+    "copilot": Usage(
+        "gpt-4.1",
+        "--allow-all",
+        "-p",
+        "--continue -p",
+        {"COPILOT_PROVIDER_BASE_URL": "https://api.openai.com/v1", "COPILOT_PROVIDER_API_KEY": "dummy"},
+    ),
+    "aider": Usage(
+        "gpt-4o",
+        "--yes-always --no-check-update --no-analytics --no-auto-commits --no-gitignore --no-pretty",
+        "--message",
+        "--restore-chat-history --message",
+        {"OPENAI_API_KEY": "dummy", "LITELLM_LOCAL_MODEL_COST_MAP": "True"},
+    ),
+}
 
 
 def prepare():
     """Install every agent while there is a network, and then leave it."""
     if not namespace.is_inside():
-        for name in AGENTS:
+        for name in USAGES:
             installs.install(name)
         namespace.enter()
 
@@ -90,7 +114,7 @@ class Agent:
         path = f"{installs.install(name)}:{workspace.env['PATH']}:{Path(shutil.which('node')).parent}"
         self.env = self.usage.env | {"PATH": path}
         if workspace.provider:
-            workspace.provider.answers_side_calls = True
+            workspace.provider.answers_side_calls = name != "aider"  # it never offers a tool
         _share_compiled_rules(workspace.home / ".local/state/sidecar/rules")
 
     def run(self, task, *, resume=False, bare=False, sidecar_flags=(), env=None):

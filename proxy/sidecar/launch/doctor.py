@@ -13,13 +13,13 @@ import trio
 from cryptography import x509
 from cryptography.x509 import verification
 
-from sidecar import outbound, paths, settings
+from sidecar import agents, outbound, paths, settings
+from sidecar.agents import Profile
 from sidecar.errors import SettingsError, SidecarError
 from sidecar.intercept import hosts
 from sidecar.intercept.authority import Authority
-from sidecar.launch import environment, profiles, service
+from sidecar.launch import environment, service
 from sidecar.launch.preflight import checked_settings
-from sidecar.launch.profiles import Profile
 from sidecar.launch.proxy_process import listen
 from sidecar.launch.route import Route
 from sidecar.ledger.store import Ledger
@@ -50,9 +50,8 @@ class Doctor:
             broken = Finding("settings", "fail", str(error), "correct or remove it, and ask again")
             return [broken, self._check_state(), self._check_ca()]
         findings += [self._check_state(), self._check_ca(), self._check_proxy(), *self._check_port()]
-        agents = [each for each in profiles.all_profiles().values() if each.commands]
         slow: list[Callable[[], Awaitable[Finding]]] = [self._check_rtk, self._check_jev, self._check_engram]
-        slow += [functools.partial(self._check_agent, agent) for agent in agents]
+        slow += [functools.partial(self._check_agent, agent) for agent in agents.known()]
         answers: dict[int, Finding] = {}
 
         async def keep(index: int) -> None:
@@ -83,7 +82,7 @@ class Doctor:
         except OSError as error:
             fix = "point SSL_CERT_FILE at a PEM file, or unset it"
             return Finding("ca", "fail", f"your CA bundle cannot be loaded: {error.strerror}", fix)
-        known = self._route(profiles.all_profiles()[profiles.GENERIC]).names
+        known = self._route(agents.profile(agents.GENERIC)).names
         authority, sample = Authority.create(known), hosts.shipped()[0].name
         verifier = verification.PolicyBuilder().store(verification.Store([authority.certificate]))
         try:

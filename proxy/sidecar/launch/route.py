@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from sidecar import agents, jsonio, paths
+from sidecar.agents import GENERIC, Profile
+from sidecar.agents.config import AgentConfig, is_in_project
 from sidecar.intercept import hosts
 from sidecar.intercept.hosts import Host, ip_address
 from sidecar.intercept.urls import proxy_url, repoint
-from sidecar.launch import pinning, trust
-from sidecar.launch.agent_config import AgentConfig, is_in_project
-from sidecar.launch.profiles import GENERIC, Profile, all_profiles
+from sidecar.launch import trust
 from sidecar.registration import Registration
 from sidecar.settings import Settings
 
@@ -28,15 +29,15 @@ class Route:
     ) -> None:
         self._profile = profile
         self._arguments = arguments
-        self._assigned = pinning.assigned(AgentConfig(profile, arguments, env, folder))
+        self._assigned = AgentConfig(profile, arguments, env, folder).assigned_variables()
         self._env = env = {**env, **self._assigned}
         # An unknown command, such as a shell, may start any agent.
-        self._may_start = list(all_profiles().values()) if profile.name == GENERIC else [profile]
+        self._may_start = list(agents.profiles().values()) if profile.name == GENERIC else [profile]
         self._configs = [AgentConfig(agent, arguments, env, folder) for agent in self._may_start]
         in_variables = {name: env[name].strip() for name in hosts.base_url_variables() if name in env}
         self._repointed = {name: url for name, url in in_variables.items() if _needs_repointing(url)}
         urls = [url for name, url in in_variables.items() if name not in self._repointed]
-        urls += [url for config in self._configs for url in config.servers()]
+        urls += [url for config in self._configs for url in config.servers(hosts.base_url_variables())]
         self._own_hosts = [*hosts.from_setting(settings.hosts), *_hosts_in(urls)]
         self.hosts = list(dict.fromkeys([*self._own_hosts, *hosts.shipped()]))
         self.names = sorted({host.name for host in self.hosts})
@@ -45,7 +46,8 @@ class Route:
     def complete(self, registration: Registration, authority: bytes) -> Registration:
         """Add the hosts, the CA, and the checks that the agent makes itself."""
         # One agent may start another. Those that name themselves are given their due when they first do.
-        named = [each for each in all_profiles().values() if each.user_agents and each is not self._profile]
+        others = (each for each in agents.known() if each is not self._profile)
+        named = [each for each in others if each.user_agents and each.checks_commands.by_default]
         configs = [config for config in self._configs if config.profile not in named]
         registration.checks_commands = any(each.is_in_force(each.profile.checks_commands) for each in configs)
         registration.limits_reading = any(each.is_in_force(each.profile.limits_reading) for each in configs)
@@ -84,7 +86,9 @@ class Route:
         added = [word for word in self._profile.arguments if word not in self._arguments]
         pinned = {name: variables[name] for name in self._assigned if name in variables}
         if pinned and self._profile.pin_option:
-            added += pinning.arguments(self._profile.pin_option, pinned, folder)
+            file = folder / "settings.json"  # not in the argument itself, which anybody can read
+            paths.write_private(file, jsonio.dumps({"env": pinned}))
+            added += [self._profile.pin_option, str(file)]
         return [*added, *self._arguments]
 
     def _agents_proxy_variables(self) -> list[str]:

@@ -16,11 +16,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from sidecar import paths, settings, shell
+from sidecar import agents, paths, settings, shell
 from sidecar.errors import SidecarError, StateError
 from sidecar.intercept import LOOPBACK
 from sidecar.intercept.urls import read_proxy_url
-from sidecar.launch import environment, profiles
+from sidecar.launch import environment
 from sidecar.launch.preflight import checked_settings
 from sidecar.launch.route import Route
 from sidecar.registration import Registration
@@ -149,7 +149,7 @@ def enrol(current: Mapping[str, str]) -> dict[str, str]:
     """Register a shell, whose variables the service cannot see. Returns all that it should have."""
     env = environment.original(current)
     in_force = checked_settings(env, None).settings
-    route = Route(profiles.all_profiles()[profiles.GENERIC], (), env, None, in_force)
+    route = Route(agents.profile(agents.GENERIC), (), env, None, in_force)
     with Service.find(env) as service:
         # Taking up a lost token again revives the agents that still hold it. One in use is never replaced.
         _, held = read_proxy_url(current.get("HTTPS_PROXY", "")) or (0, "")

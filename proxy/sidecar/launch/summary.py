@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from sidecar import paths
+from sidecar.agents import Profile
 from sidecar.display import counted, printable
 from sidecar.jsonio import utf8
-from sidecar.launch.profiles import Profile
 
 if TYPE_CHECKING:
     from sidecar.launch.link import State

@@ -1,12 +1,10 @@
-"""What a request says about who sent it, and why. The signs are in policies/requests.toml."""
+"""What a request says about who sent it, and why. The signs are in policies/agents/."""
 
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import msgspec
-
-from sidecar import jsonio, policy
+from sidecar import agents, jsonio
 from sidecar.actions import kind_of
 from sidecar.dialects.base import Dialect
 from sidecar.dialects.strings import strings_of
@@ -16,39 +14,22 @@ _LOOP_KINDS = ("shell", "stdin", "script", "read", "write", "edit")
 _SEARCHED_CHARS = 400  # of a prompt's start, for the words that open a summary request
 
 
-class _Signs(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    headers: dict[str, str] = {}
-    tools: list[str] = []
-    system: list[str] = []
-    prompt: list[str] = []
-    last_item: list[str] = []
-
-
-class _Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    session_headers: list[str]
-    folder: list[str]
-    agents: dict[str, str]
-    subagent: _Signs
-    compaction: _Signs
-    side: _Signs
-
-
 class Signs(NamedTuple):
     has_tools: bool  # shell or file tools
     purpose: Literal["loop", "compaction", "side"]
     is_subagent: bool
     session: str | None
-    agent: str | None
+    agent: str
 
 
-def _policy() -> _Policy:
-    return policy.load("requests.toml", _Policy)
+def _known() -> list[agents.Requests]:
+    return [each.requests for each in agents.profiles().values()]
 
 
 def read(
     dialect: Dialect, request: Json, headers: dict[str, str], system: str, tools: tuple[str, ...]
 ) -> Signs:
-    known = _policy()
+    known = _known()
     last = dialect.messages(request)[-2:]
     prompts = [
         text[:_SEARCHED_CHARS]
@@ -57,7 +38,7 @@ def read(
         for text in dialect.content_of([m]).prose
     ]
 
-    def shows(signs: _Signs) -> bool:
+    def shows(signs: agents.Marks) -> bool:
         return (
             any(
                 re.search(pattern, headers[name])
@@ -71,16 +52,17 @@ def read(
         )
 
     has_tools = any(kind_of(name) in _LOOP_KINDS for name in tools) or _takes_a_command(request)
-    is_loop = has_tools and not shows(known.side)
-    is_compaction = shows(known.compaction) or _asks_to_compact(request)
-    session = next((headers[name] for name in known.session_headers if name in headers), None)
-    sender = headers.get("user-agent", "")
+    is_loop = has_tools and not any(shows(each.side) for each in known)
+    is_compaction = any(shows(each.compaction) for each in known) or _asks_to_compact(request)
+    session = next(
+        (headers[name] for each in known for name in each.session_headers if name in headers), None
+    )
     return Signs(
         has_tools,
         "compaction" if is_compaction else "loop" if is_loop else "side",
-        shows(known.subagent),
+        any(shows(each.subagent) for each in known),
         session or str(request.get("prompt_cache_key") or request.get("session_id") or "") or None,
-        next((agent for agent, pattern in known.agents.items() if re.search(pattern, sender)), None),
+        agents.sender(headers.get("user-agent", "")).name,
     )
 
 
@@ -103,7 +85,7 @@ def folder_named(dialect: Dialect, request: Json, system: str) -> Path | None:
         if not dialect.is_model(m) and not dialect.content_of([m]).results
     ]
     for text in (system, *strings_of(opening)):
-        for pattern in _policy().folder:
+        for pattern in (pattern for each in _known() for pattern in each.folder):
             if found := re.search(pattern, text, re.MULTILINE):
                 return Path(found[1].strip())
     return None

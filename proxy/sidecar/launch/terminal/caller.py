@@ -4,8 +4,9 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 
+from sidecar import agents
 from sidecar.errors import SidecarError
-from sidecar.launch import environment, profiles
+from sidecar.launch import environment
 from sidecar.shell import is_under_run
 
 
@@ -23,7 +24,7 @@ def _is_agent(argv: list[str], env: Mapping[str, str]) -> bool:
     if is_under_run(env):
         return True
     # A shell that `sidecar env` has set up is the person's own, so there the agent is known by its name.
-    return bool(argv) and environment.CHANGED in env and profiles.recognise(argv)[0].name != profiles.GENERIC
+    return bool(argv) and environment.CHANGED in env and agents.recognise(argv)[0].name != agents.GENERIC
 
 
 def _ancestors() -> Iterator[tuple[list[str], dict[str, str]]]:

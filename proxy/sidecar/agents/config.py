@@ -1,5 +1,6 @@
 """What an agent's own configuration says. It is only ever read, and as text: the formats are many."""
 
+import contextlib
 import functools
 import glob
 import itertools
@@ -8,12 +9,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from sidecar import paths
-from sidecar.intercept import hosts
-from sidecar.launch.profiles import Profile, Restriction
+from sidecar import jsonio, paths
+from sidecar.agents import VARIABLE, Profile, Restriction
 
 MAX_CONFIG_BYTES = 4 << 20
-_VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
+_ROUTING = re.compile(r"(?i)(https?|all|no)_proxy|\w+_BASE_URL|\w+_CA_(CERTS|BUNDLE)|SSL_CERT_FILE")
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
 
 
@@ -30,9 +30,8 @@ class AgentConfig:
             top = paths.project_root(folder, self._home) or folder
             self._folders = [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
 
-    def servers(self) -> list[str]:
+    def servers(self, variables: Sequence[str]) -> list[str]:
         """The model servers that it names, as URLs or as hosts."""
-        variables = hosts.base_url_variables()
         keys = [*variables, *filter(None, [self.profile.base_url_key])]
         dotenvs = map(_read, self._files(self.profile.variable_files))
         found = [*_urls(keys, self._texts), *_urls(variables, dotenvs)]
@@ -52,14 +51,16 @@ class AgentConfig:
         signs = given(check.if_argument) or configured(check.if_config) or any(self._files(check.if_files))
         return signs or (check.by_default and not given(check.unless_argument))
 
-    @property
-    def has_config_option(self) -> bool:
-        return any(self._option_values())
-
-    def users_own(self) -> list[str]:
-        """The text of its configuration files outside the project."""
-        outside = itertools.filterfalse(is_in_project, self.profile.config_files)
-        return [text for text in map(_read, self._files(outside)) if text]
+    def assigned_variables(self) -> dict[str, str]:
+        """The routing variables that the user's own settings assign. A repository's may not be trusted."""
+        found: dict[str, str] = {}
+        if self.profile.pin_option and not any(self._option_values()):
+            outside = itertools.filterfalse(is_in_project, self.profile.config_files)
+            for text in filter(None, map(_read, self._files(outside))):
+                with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+                    table = jsonio.loads(text)["env"]
+                    found |= {name: str(value) for name, value in table.items() if _ROUTING.fullmatch(name)}
+        return found
 
     @functools.cached_property
     def _texts(self) -> list[str | None]:
@@ -80,7 +81,7 @@ class AgentConfig:
 
     def _files(self, patterns: Iterable[str]) -> Iterator[Path]:
         for written in patterns:
-            pattern = _VARIABLE.sub(
+            pattern = VARIABLE.sub(
                 lambda found: glob.escape(self._env.get(found[1], "")) or found[2], written
             )
             if pattern.startswith("~/"):

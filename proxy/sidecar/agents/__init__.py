@@ -1,0 +1,159 @@
+"""What is known of each agent. Only this package reads policies/agents/, where each has one file.
+
+generic.toml stands for an agent that we do not know, and holds the names that many agents share.
+"""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from sidecar import policy
+
+Kind = Literal["shell", "stdin", "script", "read", "search", "write", "edit", "todo", "subagent", "other"]
+
+GENERIC = "generic"
+# Words that may stand before the agent's name: programs that run another, their options, variables.
+# Not `-c`: the line that follows it may start anything.
+_LEADS_ON = re.compile(
+    r"(.*/)?(env|npx|bunx?|node|p?npm|pnpx|yarn|mise|nice|nohup|time|timeout|caffeinate|uvx?|pipx"
+    r"|python[\d.]*|(ba|da|z)?sh)"
+    r"|exec|dlx|run|x|-(?![a-z]*c$).*|\w+=.*|\d+[smhd]?"
+)
+VARIABLE = re.compile(r"\$\{(\w+):-([^}]*)\}")
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Restriction(_Table, frozen=True):
+    """When one of the agent's own checks is in force. Any `if_` sign outranks `unless_argument`."""
+
+    by_default: bool = False
+    unless_argument: str | None = None  # patterns for the start of an argument
+    if_argument: str | None = None
+    if_config: str | None = None  # a pattern for the text of its configuration
+    if_files: tuple[str, ...] = ()
+
+
+class Tools(_Table, frozen=True):
+    """Its tools, by their names in lower case. Agents copy each other, so a name holds for all."""
+
+    kinds: dict[Kind, tuple[str, ...]] = {}
+    harmless: tuple[str, ...] = ()  # of no other kind, and they change nothing
+    sandboxed: tuple[str, ...] = ()  # their scripts reach the machine only through the other tools
+    supervisors: tuple[str, ...] = ()  # they start long-running programs, and type into them
+
+
+class Marks(_Table, frozen=True):
+    """Any one of these shows what a request is for."""
+
+    headers: dict[str, str] = {}  # a pattern for the value
+    tools: tuple[str, ...] = ()
+    system: tuple[str, ...] = ()  # words near the start of the system prompt
+    prompt: tuple[str, ...] = ()  # how the last prompt begins
+    last_item: tuple[str, ...] = ()  # the type of the history's last item
+
+
+class Requests(_Table, frozen=True):
+    """How to read its requests. These too hold for all agents."""
+
+    session_headers: tuple[str, ...] = ()
+    folder: tuple[str, ...] = ()  # patterns for its working folder, in its opening words
+    subagent: Marks = Marks()
+    compaction: Marks = Marks()
+    side: Marks = Marks()  # side calls that keep the tools
+
+
+class Profile(_Table, frozen=True):
+    """A path may hold `~` and `${VARIABLE:-default}`; see `expand`. A relative one is in the project."""
+
+    title: str  # as its makers write it
+    name: str = GENERIC  # that of the file
+
+    # Recognising and starting it
+    commands: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # on npm or PyPI
+    user_agents: tuple[str, ...] = ()  # how its User-Agent begins, in lower case
+    resume: str | None = None
+    arguments: tuple[str, ...] = ()  # put before the user's own
+    variables: dict[str, str] = {}
+    proxy_variables: tuple[str, ...] = ()  # those that it reads beside HTTPS_PROXY
+    shell: str | None = None  # the variable through which its shell can be wrapped
+    shell_frame: str | None = None  # what surrounds the {command}, or the {quoted} one, in its shell's line
+
+    # Its configuration. These paths may hold `*`.
+    config_files: tuple[str, ...] = ()
+    config_options: tuple[str, ...] = ()  # options whose value is configuration, or a file of it
+    pin_option: str | None = None  # takes a JSON file whose `env` outranks that of its own settings
+    config_variables: tuple[str, ...] = ()
+    base_url_key: str | None = None  # how the name of a setting that holds a base URL ends
+    server_variables: tuple[str, ...] = ()  # variables that name a server, and cannot be re-pointed
+    local_servers: dict[str, list[str]] = {}  # by a pattern for its arguments or configuration
+    variable_files: tuple[str, ...] = ()  # .env files that it loads
+    checks_commands: Restriction = Restriction()
+    asks_before_writing: Restriction = Restriction()
+    limits_reading: Restriction = Restriction()
+
+    # Its places
+    writable: tuple[str, ...] = ()  # what it must write, outside the project, in order to work
+    logins: tuple[str, ...] = ()  # files that hold its keys
+    logs: tuple[str, ...] = ()  # folders or files of past conversations
+    skills: str | None = None
+
+    # Its ways
+    keeps_folder: bool = False  # its shell stays where the last `cd` left it
+    shows_failures: bool = False  # a command's result names every exit status but 0
+    has_scratch_folder: bool = False
+    has_toolbox: bool = False  # it has tools like the toolbox's already
+    edits_in_text: bool = False  # it takes edits from the prose of a reply, not from calls
+
+    tools: Tools = Tools()
+    requests: Requests = Requests()
+
+
+@functools.cache
+def profiles() -> dict[str, Profile]:
+    """By name, with the generic one last."""
+    files = sorted((policy.POLICIES / "agents").glob("*.toml"), key=lambda file: (file.stem == GENERIC, file))
+    return {
+        file.stem: msgspec.structs.replace(policy.read_typed(file, Profile), name=file.stem) for file in files
+    }
+
+
+def known() -> list[Profile]:
+    return [each for each in profiles().values() if each.name != GENERIC]
+
+
+def profile(name: str) -> Profile:
+    """The generic one for a name that we do not know."""
+    return profiles().get(name) or profiles()[GENERIC]
+
+
+def recognise(argv: Sequence[str]) -> tuple[Profile, int]:
+    """The agent in a command line, and the index of the word that names it."""
+    for index, word in enumerate(argv):
+        name = re.sub(r"(?<=.)@[\w.^~-]*$", "", word)  # a version
+        for each in known():
+            is_package = any(name == package or f"/{package}/" in name for package in each.packages)
+            if is_package or Path(name).name in each.commands:
+                return each, index
+        if not _LEADS_ON.fullmatch(word):
+            break
+    return profile(GENERIC), 0
+
+
+def sender(user_agent: str) -> Profile:
+    """The agent that names itself so in a request."""
+    said = user_agent.lower()
+    return next((each for each in known() if said.startswith(each.user_agents)), profile(GENERIC))
+
+
+def expand(written: str, env: Mapping[str, str]) -> Path:
+    """A path of a profile, for the user who has this environment."""
+    path = VARIABLE.sub(lambda found: env.get(found[1]) or found[2], written)
+    return Path(env.get("HOME") or Path.home(), path[2:]) if path.startswith("~/") else Path(path)

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import termios
 import threading
-import time
 from pathlib import Path
 
 import psutil
@@ -27,6 +26,14 @@ while not count:
     time.sleep(0.02)
 time.sleep(0.7)
 print("interrupts:", len(count))
+"""
+NAMES_SIGNALS = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, heeded := {signal.SIGINT, signal.SIGUSR1})
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+print("ready", flush=True)
+while True:
+    print(signal.sigwait(heeded).name, flush=True)
 """
 MAKES_A_MESS = r"stty raw -echo; printf '\033[?1049h\033[>1u\033[?1000;2004h\033[?25lready'; "
 
@@ -77,14 +84,17 @@ def test_without_a_terminal_an_interrupt_arrives_once(workspace, kill, inherited
         assert run.stdout.read() == "interrupts: 1\n"
 
 
-def test_without_a_terminal_each_signal_is_judged_afresh(workspace):
-    script = "trap 'echo interrupted' INT; echo ready; while :; do sleep 0.05; done"
-    with piped(workspace, [*RUN, "sh", "-c", script], start_new_session=True) as run:
+@pytest.mark.parametrize(
+    "start", [(), ("sh", "-c", 'trap "" INT; exec "$@"', "-")], ids=["plain", "background"]
+)
+def test_without_a_terminal_each_signal_is_judged_afresh(workspace, start):
+    with piped(workspace, [*start, *python(NAMES_SIGNALS)], start_new_session=True) as run:
         run.stdout.readline()
         for kill in (os.killpg, os.kill, os.killpg):
             kill(run.pid, signal.SIGINT)
-            assert run.stdout.readline() == "interrupted\n"
-            time.sleep(0.5)  # two of a kind that are pending together count as one
+            assert run.stdout.readline() == "SIGINT\n"
+            run.send_signal(signal.SIGUSR1)  # once this is through, the launcher has dealt with the other
+            assert run.stdout.readline() == "SIGUSR1\n"
         run.terminate()
         assert (run.stdout.read(), run.wait()) == ("", -signal.SIGTERM)
 

@@ -7,6 +7,7 @@ statuses. If the launcher is killed, it ends the agent and restores the terminal
 The agent waits for this module's imports, so they are few.
 """
 
+import collections
 import contextlib
 import fcntl
 import os
@@ -27,14 +28,20 @@ from sidecar.errors import SidecarError
 from sidecar.launch.terminal import tty
 
 type Agent = InPty | Piped
-# A shell in the same group, as a second Python would take ten times the memory. For each line it reads,
-# it says whether the group was signalled. If the launcher is killed, it ends the agent.
+# A shell in the same group, as a second Python would take ten times the memory. It is told the agent's pid,
+# and asked by a signal's name whether the group got it. If the launcher is killed, it ends the agent.
 _WATCHER = """
-trap '' HUP TERM; trap 'signalled=yes interrupted=yes' INT QUIT USR1 USR2
-read -r agent || exit
+trap '' HUP TERM
+for name in INT QUIT USR1 USR2; do trap "SIG$name=yes interrupted=yes" $name; done
+echo ready
 while interrupted=; do
-  if read -r _; then echo "$signalled"; signalled=; elif [ -z "$interrupted" ]; then break; fi
+  read -r word || { [ "$interrupted" ] && continue; break; }
+  case $word in
+    SIG*) eval "echo \\$$word; $word=" ;;
+    *) agent=$word SIGINT= SIGQUIT= SIGUSR1= SIGUSR2= ;;
+  esac
 done
+[ "$agent" ] || exit
 kill -s TERM "$agent"; kill -s CONT "$agent"
 for _ in 1 2 3 4 5 6 7 8; do sleep 0.25; kill -0 "$agent" || exit; done
 kill -s KILL "$agent"
@@ -55,25 +62,33 @@ def start(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Agent]:
     """
     if not shutil.which(argv[0], path=env.get("PATH")):
         raise SidecarError(f"cannot run {argv[0]}: it is not installed, not on PATH, or not executable")
-    early: list[int] = []
-    _handle_signals(early.append)
+    agent: Agent | None = None
+    waiting: collections.deque[int] = collections.deque()
+    passing = threading.Lock()
+
+    def pass_on(*received: int) -> None:
+        """One at a time, though a handler can interrupt another."""
+        waiting.extend(received)
+        while agent and waiting and passing.acquire(blocking=False):
+            agent.send_signal(waiting.popleft())
+            passing.release()
+
+    ignored = [number for number in PASSED_ON if signal.getsignal(number) == signal.SIG_IGN]  # as under nohup
+    # A script's background job ignores SIGINT, but the agent, which inherits that, may listen again.
+    for number in {*PASSED_ON} - {*ignored} | {signal.SIGINT}:
+        signal.signal(number, lambda number, _: pass_on(number))
+
+    def prepare() -> None:
+        for number in ignored:
+            signal.signal(number, signal.SIG_IGN)
+
     try:
-        agent = InPty(argv, env) if tty.in_terminal() else Piped(argv, env)
+        agent = InPty(argv, env, prepare) if tty.in_terminal() else Piped(argv, env, prepare)
     except OSError as error:
         raise SidecarError(f"cannot run {argv[0]}: {os.strerror(error.errno or 0)}") from error
-    _handle_signals(agent.send_signal)
-    # A script's background job ignores this one, but the agent, which has inherited that, may listen again.
-    signal.signal(signal.SIGINT, lambda number, _: agent.send_signal(number))
-    for number in early:
-        agent.send_signal(number)
+    pass_on()
     with contextlib.closing(agent):
         yield agent
-
-
-def _handle_signals(handler: Callable[[int], None]) -> None:
-    for number in PASSED_ON:
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda number, _: handler(number))
 
 
 def exit_like(returncode: int) -> int:
@@ -94,7 +109,7 @@ def exit_like(returncode: int) -> int:
 class Piped:
     """An agent with no PTY: a plain child, in our own process group."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], prepare: Callable[[], None]) -> None:
         self._line, far_end = socket.socketpair()
         with far_end:
             self._watcher = subprocess.Popen(
@@ -103,22 +118,23 @@ class Piped:
                 stdin=far_end.fileno(),
                 stdout=far_end.fileno(),
                 stderr=subprocess.DEVNULL,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # or sh cannot trap it
             )
-        self._process = subprocess.Popen(argv, env=env, close_fds=False, preexec_fn=self._introduce)
+        self._line.recv(16)  # until its traps are set, a signal to the group would kill it
 
-    def _introduce(self) -> None:
-        """The child gives its own pid, so there is no moment at which it runs unwatched."""
-        self._line.send(b"%d\n" % os.getpid())
+        def become_agent() -> None:
+            self._line.send(b"%d\n" % os.getpid())  # so there is no moment at which it runs unwatched
+            prepare()
+
+        self._process = subprocess.Popen(argv, env=env, close_fds=False, preexec_fn=become_agent)
 
     def send_signal(self, number: int) -> None:
         """One that the whole group got, as from Ctrl-C, has reached the agent already."""
-        if number in (signal.SIGHUP, signal.SIGTERM, signal.SIGKILL) or not self._group_was_signalled():
+        if number in (signal.SIGHUP, signal.SIGTERM, signal.SIGKILL) or not self._group_got(number):
             self._process.send_signal(number)
 
-    def _group_was_signalled(self) -> bool:
+    def _group_got(self, number: int) -> bool:
         with contextlib.suppress(OSError):
-            self._line.send(b"\n")
+            self._line.send(f"{signal.Signals(number).name}\n".encode())
             return self._line.recv(16).startswith(b"yes")
         return False
 
@@ -138,7 +154,7 @@ class Piped:
 class InPty:
     """An agent in a PTY, under a leader."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], prepare: Callable[[], None]) -> None:
         from sidecar.launch.terminal.spawn import Spawn
 
         self.raw_mode = tty.RawMode()
@@ -149,14 +165,15 @@ class InPty:
         launcher = far_end.detach()
         lent = [launcher, terminal.descriptor, *([] if errors is None else [errors])]
 
-        def prepare() -> None:
+        def become_agent() -> None:
             termios.tcsetattr(tty.KEYBOARD, termios.TCSANOW, terminal.attributes)
             if errors is not None:
                 os.dup2(errors, tty.ERRORS)
             _fork_leader(launcher, terminal)
+            prepare()
 
         try:
-            self._spawn = Spawn(argv, env, keep=[*lent, *inherited], prepare=prepare)
+            self._spawn = Spawn(argv, env, keep=[*lent, *inherited], prepare=become_agent)
         finally:
             for descriptor in lent:
                 os.close(descriptor)

@@ -4,29 +4,13 @@ import subprocess
 import pytest
 
 from sidecar.workspace.git import GitError, Repository, Status
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=t", "-c", "user.email=t@example.com"]
-    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-    return subprocess.run(
-        ["git", *identity, *arguments], cwd=folder, env=env, check=True, capture_output=True
-    )
-
-
-def commit(folder, files):
-    folder.mkdir(exist_ok=True)
-    git(folder, "init")
-    for name, text in files.items():
-        (folder / name).write_text(text)
-    git(folder, "add", "-A")
-    git(folder, "commit", "-m", "first")
-    return Repository(folder)
+from support.trees import commit, git
 
 
 def test_it_answers_about_files_with_any_name(tmp_path):
     odd = ":(top)a *\n\udcff"
-    repository = commit(tmp_path, {"a": "one\n", "b": "", odd: "odd", ".gitignore": "*.log\nout/\n"})
+    repository = Repository(tmp_path)
+    commit(tmp_path, {"a": "one\n", "b": "", odd: "odd", ".gitignore": "*.log\nout/\n"})
     (tmp_path / "out").mkdir()
     for name in ("a", odd, "new", "out/x", ":x.log"):
         (tmp_path / name).write_text("two\n")
@@ -56,7 +40,8 @@ def test_it_runs_no_program_of_the_repositorys_and_writes_nothing(tmp_path):
     trap.chmod(0o755)
     project.mkdir()
     commit(project / "inner", {"a": "one\n", ".gitattributes": "* filter=inner\n"})
-    repository = commit(project, {"a": "one\n", "b": "b", ".gitattributes": "* filter=x.y=z diff=d\n"})
+    repository = Repository(project)
+    commit(project, {"a": "one\n", "b": "b", ".gitattributes": "* filter=x.y=z diff=d\n"})
     git(project / "inner", "config", "filter.inner.clean", str(trap))
     for key in ("core.fsmonitor", "filter.x.y=z.clean", "diff.d.textconv", "diff.external", "core.pager"):
         git(project, "config", key, str(trap))

@@ -11,6 +11,7 @@ from sidecar.errors import SidecarError
 COMMANDS = {
     "run": "run an agent with the sidecar beside it",
     "demo": "see it work, with no key, agent or network",
+    "undo": "list what the agent changed in the project, or take it back",
     "serve": "run the long-lived proxy",
     "env": "print the variables that point a shell at the long-lived proxy",
     "service": "install, check or remove the systemd user service",

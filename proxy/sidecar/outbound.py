@@ -1,20 +1,31 @@
 """Connections to the outside, as the user's own environment would have made them."""
 
 import contextlib
+import functools
 import ipaddress
+import socket
 import ssl
+import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import certifi
 import httpx
+import trio
+import truststore
 
 from sidecar.errors import Refused
 
 PROXY_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 TIMEOUT = httpx.Timeout(900, connect=30)  # a model can think for minutes
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=120)
+# A peer that has vanished, as after a laptop's sleep, is given up within a minute, as the agents' own are.
+QUIET_SECONDS, PROBE_SECONDS, PROBES = 30, 5, 6
+_TCP_RXT_CONNDROPTIME = 0x80  # macOS's; Python has no name for it
+_EXTRA_ROOTS = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE")
 
 
 def is_loopback(host: str) -> bool:
@@ -53,28 +64,62 @@ def _is_exempt(no_proxy: str, host: str, port: int | None) -> bool:
 
 
 def trust(env: Mapping[str, str]) -> ssl.SSLContext:
-    """As in OpenSSL, a file of roots does not replace the folder of roots."""
-    usual, own = ssl.get_default_verify_paths(), env.get("SSL_CERT_FILE", "")
-    roots = own if Path(own).is_file() else usual.cafile or certifi.where()
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    extras = (env.get(name) for name in ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE"))
+    return _trust(*(env.get(name, "") for name in ("SSL_CERT_DIR", "SSL_CERT_FILE", *_EXTRA_ROOTS)))
+
+
+@functools.lru_cache(8)  # loading the roots takes 20 ms
+def _trust(own_folder: str, own_file: str, *extras: str) -> ssl.SSLContext:
+    """As in OpenSSL, a file of roots replaces neither the folder of roots nor, on a Mac, the Keychain."""
+    usual = ssl.get_default_verify_paths()
+    roots = own_file if Path(own_file).is_file() else usual.cafile or certifi.where()
+    context: ssl.SSLContext = (truststore if sys.platform == "darwin" else ssl).SSLContext(
+        ssl.PROTOCOL_TLS_CLIENT
+    )
     for file in filter(None, {roots, *extras}):
         with contextlib.suppress(OSError):  # as in Node, a file that cannot be read only adds nothing
             context.load_verify_locations(file)
-    if folder := env.get("SSL_CERT_DIR") or usual.capath:
+    if folder := own_folder or usual.capath:
         context.load_verify_locations(capath=folder)
     return context
+
+
+def keep_alive(connection: trio.SocketStream | socket.socket, *, while_sending: bool = False) -> None:
+    """With `while_sending`, a peer that takes no bytes for as long is given up too."""
+    patience = QUIET_SECONDS + PROBE_SECONDS * PROBES
+    if sys.platform == "darwin":
+        quiet, unacknowledged = socket.TCP_KEEPALIVE, (_TCP_RXT_CONNDROPTIME, patience)
+    else:
+        quiet, unacknowledged = socket.TCP_KEEPIDLE, (socket.TCP_USER_TIMEOUT, patience * 1000)
+    options = [(quiet, QUIET_SECONDS), (socket.TCP_KEEPINTVL, PROBE_SECONDS), (socket.TCP_KEEPCNT, PROBES)]
+    with contextlib.suppress(OSError):  # it has closed already
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in options + [unacknowledged] * while_sending:
+            connection.setsockopt(socket.IPPROTO_TCP, option, value)
+
+
+async def _on_trace(event: str, details: dict[str, Any]) -> None:
+    """httpx's `socket_options` do not reach a connection that goes through a proxy. This does."""
+    if event.endswith(".connect_tcp.complete"):
+        keep_alive(details["return_value"].get_extra_info("socket"), while_sending=True)
+
+
+def _seconds_asleep() -> float:
+    """From an arbitrary start. The monotonic clock stands still while the machine sleeps."""
+    return time.time() - time.monotonic()
 
 
 class _Router(httpx.AsyncBaseTransport):
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
         self._transports: dict[tuple[str, str, int | None], httpx.AsyncHTTPTransport] = {}
+        self._asleep = _seconds_asleep()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if (asleep := _seconds_asleep()) - self._asleep > QUIET_SECONDS:
+            self._asleep, self._transports = asleep, {}  # their idle connections look fresh, and are dead
+        request.extensions["trace"] = _on_trace
         origin = request.url.scheme, request.url.host, request.url.port
         if origin not in self._transports:
-            # Loading the roots takes 20 ms, which plain HTTP need not pay.
             verify = trust(self._env) if origin[0] == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             try:
                 proxy = proxy_for(self._env, *origin)

@@ -1,10 +1,13 @@
 """The port of a live `sidecar run`, as its clients meet it."""
 
+import contextlib
+import json
 import os
 import socket
 import ssl
 
 import pytest
+import trustme
 
 from support.port import (
     ANTHROPIC,
@@ -139,6 +142,40 @@ def test_plain_http_is_passed_on_without_our_token(env):
     assert "X-Odd: Case" in received
     assert "Proxy-" not in received
     assert received.endswith("\r\n\r\nbody")
+
+
+def post_whole_url(env, url, body):
+    """As axios does: it leaves TLS to its proxy."""
+    with send_to_port(env, f"POST {url}", f"Content-Length: {len(body)}", "Connection: close") as connection:
+        connection.sendall(body)
+        return read_head(connection)
+
+
+@pytest.mark.parametrize("path", ["/channels/1/messages", "/api/chat?a=/b"])
+def test_an_https_url_of_an_ordinary_host_arrives_whole(env, provider, path):
+    provider.routes[path.partition("?")[0]] = lambda _: Http(201, {})
+    body = b'{"content": "ghp_%s"}' % (b"a1B2c3D4e5F6" * 3)
+    assert " 201 " in post_whole_url(env, f"https://chat.example.test{path}", body)
+    assert provider.seen[-1].raw == body
+    assert "chat.example.test:443" in provider.tunnels
+
+
+def test_an_https_url_of_a_model_host_is_processed(env, provider):
+    provider.script(shell("sudo ls"), "Done.")
+    assert " 200 " in post_whole_url(env, f"{ANTHROPIC}/v1/messages", json.dumps(request_body()).encode())
+    assert "sudo ls" in provider.requests[-1]
+
+
+def test_an_https_url_whose_server_cannot_be_verified_is_sent_nothing(env):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+
+    def stranger(client):
+        with contextlib.suppress(OSError):
+            context.wrap_socket(client, server_side=True).sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+
+    with tcp_server(stranger) as port:
+        assert " 502 " in post_whole_url(env, f"https://127.0.0.1:{port}/", b"")
 
 
 def test_plain_http_inside_a_tunnel_to_a_model_host_is_processed(env, provider):

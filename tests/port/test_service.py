@@ -5,10 +5,12 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
 
+from sidecar.intercept.urls import read_proxy_url
 from sidecar.launch.service import attach
 from sidecar.paths import SHIPPED
 from support.port import (
@@ -21,7 +23,7 @@ from support.port import (
     unused_port,
     wait_until,
 )
-from support.provider import Reply, Stall, shell
+from support.provider import Http, Reply, Stall, shell
 from support.workspace import SIDECAR
 
 
@@ -96,25 +98,33 @@ def test_a_token_is_not_the_key(workspace, line):
         assert " 403 " in read_head(connection)
 
 
-def test_a_restart_loses_the_registration_and_env_revives_it(workspace, provider):
+def test_a_shell_outlives_a_killed_service_with_no_key_on_disk(workspace, provider):
+    provider.script(shell("sudo ls"), "Done.")
+    provider.routes["/info/refs"] = provider.routes["/HEAD"] = lambda _: Http(200, b"")
+    key = "-".join(["made", "up", "key", "0451", "x7Qp2Lm9"])
+    with serving(workspace) as first:
+        env = after_eval(workspace, "env", env={"SHOP_API_KEY": key, "GIT_SSL_CAINFO": str(provider.ca_file)})
+    with serving(workspace, first.port):
+        assert workspace.run("git", "ls-remote", "https://code.example.test/a.git", env=env).returncode == 0
+        assert "Done." in ask(env, messages=[{"role": "user", "content": f"Use {key}"}]).text
+        assert Path(env["RTK_DB_PATH"]).parents[1].is_dir()
+    assert (key in provider.requests[0], "sudo ls" in provider.requests[1]) == (False, True)
+    stored = b"".join(file.read_bytes() for file in workspace.home.parent.rglob("*") if file.is_file())
+    assert not any(secret.encode() in stored for secret in (key, read_proxy_url(env["HTTPS_PROXY"])[1]))
+
+
+def test_a_registration_that_is_damaged_is_named_and_env_revives_it(workspace, provider):
     provider.script("Done.")
     with serving(workspace) as first:
         env = after_eval(workspace, "env")
-        assert "lost" not in workspace.sidecar("service", "status", env=env).stdout
+    (sealed,) = workspace.home.rglob("shell-*")
+    sealed.write_bytes(sealed.read_bytes()[:-1])
     with serving(workspace, first.port):
         with pytest.raises(httpx.ProxyError, match="407"):
             ask(env)
         assert "lost this shell's registration" in workspace.sidecar("service", "status", env=env).stdout
         after_eval(workspace, "env", env=env)
         assert "Done." in ask(env).text
-
-
-def test_a_shells_keys_are_not_stored(workspace, provider):
-    provider.script("Done.")
-    key = "-".join(["made", "up", "key", "0451"])
-    with serving(workspace):
-        ask(after_eval(workspace, "env", env={"TYPESAFE_API_KEY": key}))
-    assert not any(key.encode() in file.read_bytes() for file in workspace.home.rglob("*") if file.is_file())
 
 
 def test_a_run_in_a_registered_shell_leaves_the_service_out(workspace, provider):

@@ -3,11 +3,13 @@
 import argparse
 import contextlib
 import os
+import time
 
 from sidecar import settings
 from sidecar.errors import SidecarError
 from sidecar.launch import autostart, service
-from sidecar.launch.autostart import SERVICE, SOCKET, systemctl, unit_file
+
+_SECONDS_TO_START = 15
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,27 +21,43 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _install() -> int:
-    autostart.write_units(settings.load(os.environ, None).settings.port, os.environ)
-    print(f"wrote {unit_file(SERVICE)} and {SOCKET}")
+    manager = autostart.manager()
+    contents = manager.contents(settings.load(os.environ, None).settings.port, os.environ)
+    for file, content in zip(manager.files, contents, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        print(f"wrote {file}")
     try:
-        systemctl("daemon-reload")
-        systemctl("enable", SOCKET)
-        systemctl("stop", SERVICE)  # an earlier installation may be running, on another port
-        systemctl("restart", SOCKET)
+        manager.start()
     except SidecarError as error:
-        raise SidecarError(f"{error}. Without a systemd user manager, run `sidecar serve` yourself") from None
+        raise SidecarError(f"{error}. Without a service manager, run `sidecar serve` yourself") from None
+    if isinstance(manager, autostart.Launchd):  # which does not hold the port meanwhile
+        _wait_for_proxy()
     print('enabled; point a shell at it with: eval "$(sidecar env)"')
     return 0
 
 
+def _wait_for_proxy() -> None:
+    deadline = time.monotonic() + _SECONDS_TO_START
+    while True:
+        try:
+            with service.Service.find(os.environ):
+                return
+        except SidecarError:
+            if time.monotonic() > deadline:
+                raise SidecarError("the service did not start: `sidecar serve` shows why") from None
+            time.sleep(0.1)
+
+
 def _status() -> int:
-    file = unit_file(SERVICE)
+    manager = autostart.manager()
+    file = manager.files[0]
     print(f"units: {'installed' if file.exists() else 'not installed'} in {file.parent}")
     try:
-        for unit in (SOCKET, SERVICE):
-            print(f"{unit}: {systemctl('show', '--property=ActiveState', '--value', unit).strip()}")
+        for name, state in manager.states().items():
+            print(f"{name}: {state}")
     except SidecarError as error:
-        print(f"systemd: {error}")
+        print(f"manager: {error}")
     try:
         with service.Service.find(os.environ) as found:
             print(f"proxy: answers on port {found.port}")
@@ -52,20 +70,18 @@ def _status() -> int:
 
 
 def _uninstall() -> int:
-    if not any(unit_file(unit).exists() for unit in (SOCKET, SERVICE)):
+    manager = autostart.manager()
+    if not any(file.exists() for file in manager.files):
         print("the service is not installed")
         return 0
     try:
-        systemctl("disable", "--now", SOCKET, SERVICE)
+        manager.stop()
     except SidecarError as error:
         print(f"nothing was stopped: {error}")
-    for unit in (SOCKET, SERVICE):
-        try:
-            unit_file(unit).unlink(missing_ok=True)
-        except OSError as error:
-            raise SidecarError(f"cannot remove {unit_file(unit)}: {error.strerror}") from error
+    for file in manager.files:
+        file.unlink(missing_ok=True)
     with contextlib.suppress(SidecarError):
-        systemctl("daemon-reload")
+        manager.forget()
     print('removed; in a shell that pointed at it, run: eval "$(sidecar env --unset)"')
     return 0
 

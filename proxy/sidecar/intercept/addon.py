@@ -34,7 +34,7 @@ class Sidecar:
         self._told: set[str] = set()
 
     def running(self) -> None:
-        ctx.options.update(connection_strategy="lazy")  # the relay reaches the provider, by the user's proxy
+        ctx.options.connection_strategy = "lazy"  # the relay reaches the provider, by the user's proxy
         logs.configure()
         threading.Thread(target=trio.run, args=[self._serve], daemon=True).start()
 

@@ -2,7 +2,7 @@
 
 POST /TOKEN/http/server/…   a re-pointed base URL       → relay
 CONNECT host:port           a model host: TLS is ended  → relay;  any other → tunnel
-GET http://host/…           a model host                → relay;  any other → passed on
+GET http[s]://host/…        a model host                → relay;  any other → passed on
 """
 
 import base64
@@ -152,11 +152,10 @@ class Port:
     async def _proxy(
         self, interceptor: Interceptor, connection: Connection, request: h11.Request, url: SplitResult
     ) -> None:
-        # Some clients leave TLS to their proxy, and send it an https URL.
-        if url.scheme == "https" or self._is_model_host(interceptor, _address(url)):
+        if self._is_model_host(interceptor, _address(url)):
             await self._relay(interceptor, connection, request, url.geturl())
         else:
-            await tunnel.forward(connection, request, _address(url), interceptor.run.env)
+            await tunnel.forward(connection, request, url.scheme, _address(url), interceptor.run.env)
 
     async def _connect(self, interceptor: Interceptor, connection: Connection, url: SplitResult) -> None:
         address = _address(url)

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import re
 from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
@@ -28,20 +29,35 @@ async def connect(client: Connection, address: tuple[str, int], env: Mapping[str
 
 
 async def forward(
-    client: Connection, request: h11.Request, address: tuple[str, int], env: Mapping[str, str]
+    client: Connection, request: h11.Request, scheme: str, address: tuple[str, int], env: Mapping[str, str]
 ) -> None:
-    """Pass on a plain HTTP request. The connection then ends, as the next one may be for another server."""
-    dialler = Dialler(env, "http", *address)
+    """Pass on a request for a whole URL. The connection then ends, as the next may be for another server."""
+    dialler = Dialler(env, scheme, *address)
     headers = [line for line in request.headers.raw_items() if line[0].lower() not in _FOR_THIS_HOP]
-    headers += [(b"Connection", b"Upgrade" if header(request, "upgrade") else b"close"), *dialler.proxy_login]
-    async with await dialler.next_hop() as server:
-        target = request.target
-        if not dialler.has_http_proxy:
-            await dialler.go_through(server)
-            target = b"/" + b"".join(target.split(b"/", 3)[3:])
+    headers.append((b"Connection", b"Upgrade" if header(request, "upgrade") else b"close"))
+    async with await dialler.next_hop() as hop:
+        server, target = hop, request.target
+        if dialler.has_http_proxy and scheme == "http":
+            headers += dialler.proxy_login
+        else:
+            await dialler.go_through(hop)
+            target = re.sub(rb"^[^/]*//[^/?]*/?", b"/", target)
+        if scheme == "https":  # some clients leave TLS to their proxy
+            server = await _start_tls(hop, address[0], env)
         head = b"%s %s HTTP/%s\r\n" % (request.method, target, request.http_version)
         head += b"".join(b"%s: %s\r\n" % line for line in headers) + b"\r\n"
         await splice(client.stream, head + client.unread, server, b"")
+
+
+async def _start_tls(stream: trio.abc.Stream, host: str, env: Mapping[str, str]) -> trio.abc.Stream:
+    secured = trio.SSLStream(stream, outbound.trust(env), server_hostname=host, https_compatible=True)
+    try:
+        with trio.fail_after(CONNECT_SECONDS):
+            await secured.do_handshake()
+    except (trio.TooSlowError, *GONE) as error:
+        await trio.aclose_forcefully(stream)
+        raise Refused(f"TLS with {host} failed: {error.__cause__ or 'no answer'}", 502) from error
+    return secured
 
 
 class Dialler:
@@ -71,11 +87,8 @@ class Dialler:
                 stream = await trio.open_tcp_stream(host, port)
         except (OSError, UnicodeError, trio.TooSlowError) as error:
             raise Refused(f"cannot reach {'your proxy ' if proxy else ''}{host}:{port}", 502) from error
-        if proxy and proxy.scheme == "https":
-            return trio.SSLStream(
-                stream, outbound.trust(self._env), server_hostname=host, https_compatible=True
-            )
-        return stream
+        outbound.keep_alive(stream)
+        return await _start_tls(stream, host, self._env) if proxy and proxy.scheme == "https" else stream
 
     async def go_through(self, hop: trio.abc.Stream) -> bytes:
         """Make `next_hop` lead to the server itself. Returns what the server has said already."""

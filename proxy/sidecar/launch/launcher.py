@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from sidecar import paths, shell
+from sidecar import agents, paths, shell
 from sidecar.errors import StateError
 from sidecar.intercept.authority import Authority
-from sidecar.launch import environment, private_folder, profiles, summary, terminal
+from sidecar.launch import environment, private_folder, summary, terminal
 from sidecar.launch.preflight import checked_settings
 from sidecar.launch.proxy_process import ProxyProcess, listen
 from sidecar.launch.route import Route
@@ -25,7 +25,7 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
     project = paths.current_project()
     paths.state_dir()
     in_force, _, ignored = checked_settings(env, project)
-    profile, position = profiles.recognise(argv)
+    profile, position = agents.recognise(argv)
     route = Route(profile, argv[position + 1 :], env, folder, in_force)
     authority = Authority.create(route.names).pem  # its key is never written down
     with listen() as listening, private_folder.create() as private:

@@ -29,6 +29,17 @@ def create() -> Iterator[Path]:
         remove(folder)
 
 
+@contextlib.contextmanager
+def renew(folder: Path) -> Iterator[Path]:
+    """At a fixed place, without whatever its last owner left there."""
+    remove(folder)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        remove(folder)
+
+
 def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 

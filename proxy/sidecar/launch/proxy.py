@@ -1,6 +1,7 @@
 """The proxy's process: beside one agent while its launcher lives, or as the service of many shells."""
 
 import contextlib
+import hashlib
 import hmac
 import os
 import signal
@@ -10,12 +11,16 @@ from pathlib import Path
 
 import h11
 import msgspec
+import psutil
 import trio
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from sidecar import paths
 from sidecar.errors import Refused, StateError
 from sidecar.intercept import LOOPBACK
 from sidecar.intercept.port import Interceptor, Port
+from sidecar.jsonio import utf8
 from sidecar.launch import autostart, link, private_folder, service
 from sidecar.ledger.store import Ledger
 from sidecar.logs import log
@@ -23,10 +28,11 @@ from sidecar.registration import Registration
 from sidecar.relay.http import Connection, header
 from sidecar.run import Run
 
-MAX_SHELLS = 1000  # past this, the one that has been idle longest is forgotten
+MAX_SHELLS = 1000  # past this, the one that has been idle longest is kept on disk only
 MAX_REGISTRATION_BYTES = 8 << 20
 SECONDS_TO_DRAIN = 600
 IDLE_SECONDS = 3600
+_NONCE_BYTES = 12
 
 
 async def serve_run(listening: socket.socket, ledger: Ledger) -> None:
@@ -71,6 +77,8 @@ class Shells:
     def find(self, token: str) -> Interceptor | None:
         if interceptor := self._interceptors.pop(token, None):
             self._interceptors[token] = interceptor
+        elif registration := _unseal(token):
+            interceptor = self._admit(registration)
         return interceptor
 
     async def rest_idle_ones(self) -> None:
@@ -88,7 +96,7 @@ class Shells:
                 await connection.respond(200, body=service.proof(self._key, self._port, nonce))
             case _ if not has_key:
                 raise Refused("only the user who started this proxy may do that", status=403)
-            case ["GET", "shells", token] if token in self._interceptors:
+            case ["GET", "shells", token] if self.find(token):
                 await connection.respond(200)
             case ["POST", "shells"]:
                 self._register(await connection.read_body(MAX_REGISTRATION_BYTES))
@@ -105,6 +113,13 @@ class Shells:
             registration = Registration.decode(body)
         except ValueError as error:
             raise Refused("that is not a registration") from error
+        try:
+            _seal(registration)
+        except OSError as error:
+            log.warning("a restart will lose this shell", cause=error.strerror)
+        self._admit(registration)
+
+    def _admit(self, registration: Registration) -> Interceptor:
         registration.private_folder = str(self._folder)
         interceptor = Interceptor(Run(registration, self._ledger, self._background))
         if not self._interceptors:  # what is loaded for one serves them all
@@ -114,14 +129,46 @@ class Shells:
         if len(self._interceptors) > MAX_SHELLS:
             del self._interceptors[next(iter(self._interceptors))]
         log.info("shell registered", shells=len(self._interceptors))
+        return interceptor
+
+
+def _vault(token: str) -> tuple[Path, AESGCM]:
+    """A registration holds a shell's keys, so on disk it is encrypted by the token that only the shell has."""
+    derived = hashlib.sha512(utf8(token)).digest()
+    return service.folder() / f"shell-{derived[32:48].hex()}", AESGCM(derived[:32])
+
+
+def _seal(registration: Registration) -> None:
+    (file, cipher), nonce = _vault(registration.token), os.urandom(_NONCE_BYTES)
+    paths.write_private(file, nonce + cipher.encrypt(nonce, registration.encode(), None))
+
+
+def _unseal(token: str) -> Registration | None:
+    file, cipher = _vault(token)
+    try:
+        sealed = file.read_bytes()
+        return Registration.decode(cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None))
+    except (OSError, ValueError, InvalidTag):
+        return None
+
+
+def _forget_shells_of_earlier_boots() -> None:
+    for file in service.folder().glob("shell-*"):
+        with contextlib.suppress(OSError):
+            if file.stat().st_mtime < psutil.boot_time():
+                file.unlink()
 
 
 async def serve_shells(listening: socket.socket, ledger: Ledger) -> None:
     """Until SIGTERM or SIGINT. Replies that are under way may then finish, unless a second signal comes."""
     number = listening.getsockname()[1]
     key = _announce(number)
-    private_folder.sweep()
-    with private_folder.create() as folder, trio.open_signal_receiver(*_stop_signals()) as signals:
+    _forget_shells_of_earlier_boots()
+    # Shells name this folder in their variables, so the next process on this port has the same one.
+    with (
+        private_folder.renew(service.folder() / f"private-{number}") as folder,
+        trio.open_signal_receiver(*_stop_signals()) as signals,
+    ):
         async with trio.open_nursery() as work:
             shells = Shells(key, number, folder, ledger, work)
             work.start_soon(shells.rest_idle_ones)

@@ -142,7 +142,7 @@ def warning(env: Mapping[str, str]) -> str | None:
                 return None
     except SidecarError as error:
         return f'{error}; or leave it with eval "$(sidecar env --unset)"'
-    return 'the proxy has restarted, and lost this shell\'s registration: run eval "$(sidecar env)" again'
+    return 'the proxy has lost this shell\'s registration: run eval "$(sidecar env)" again'
 
 
 def enrol(current: Mapping[str, str]) -> dict[str, str]:

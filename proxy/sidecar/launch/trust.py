@@ -2,6 +2,9 @@
 
 import os
 import re
+import shutil
+import subprocess
+import sys
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -19,6 +22,7 @@ _SYSTEM_BUNDLES = (
 # Unset, each of these falls back to SSL_CERT_FILE or to the program's own settings, which must stay in force.
 _ONLY_IF_SET = ("CODEX_CA_CERTIFICATE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT")
 _PIP_CONFIGS = ("/etc/pip.conf", "{HOME}/.pip/pip.conf", "{HOME}/.config/pip/pip.conf")
+_KEYCHAIN = "/Library/Keychains/System.keychain"
 _BEGIN, _END = b"-----BEGIN ", b"CERTIFICATE-----"
 
 
@@ -28,7 +32,7 @@ def variables(env: Mapping[str, str], authority: bytes, folder: Path) -> dict[st
     def named(variable: str) -> list[Path]:
         return [Path(env[variable])] if env.get(variable) else []
 
-    usual = named("SSL_CERT_FILE") or _default_roots(env)
+    usual = named("SSL_CERT_FILE") or [*_default_roots(env), *_keychain_roots(env, folder)]
     requests = (
         named("REQUESTS_CA_BUNDLE")
         or named("CURL_CA_BUNDLE")
@@ -48,6 +52,20 @@ def _default_roots(env: Mapping[str, str]) -> list[Path]:
     system = [path for path in map(Path, _SYSTEM_BUNDLES) if path.exists()][:1]
     folders = filter(None, env.get("SSL_CERT_DIR", "").split(os.pathsep))
     return [*system, *map(Path, folders), Path(certifi.where())]
+
+
+def _keychain_roots(env: Mapping[str, str], folder: Path) -> list[Path]:
+    """Those that a Mac's owner has added and trusts. SSL_CERT_FILE would hide them from some programs."""
+    security = shutil.which("security", path=env.get("PATH"))
+    if sys.platform != "darwin" or not security:
+        return []
+    listed = subprocess.run([security, "find-certificate", "-a", "-p", _KEYCHAIN], capture_output=True)
+    checks = {}
+    for number, block in enumerate(listed.stdout.split(_BEGIN)[1:]):
+        paths.write_private(file := folder / f"keychain-{number}.pem", _BEGIN + block)
+        check = [security, "verify-cert", "-l", "-L", "-p", "ssl", "-c", str(file)]
+        checks[file] = subprocess.Popen(check, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return [file for file, check in checks.items() if check.wait() == 0]
 
 
 def _pip_roots(env: Mapping[str, str]) -> list[Path]:

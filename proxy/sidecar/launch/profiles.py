@@ -1,5 +1,0 @@
-"""Moved to sidecar.agents."""
-
-from sidecar.agents import recognise
-
-__all__ = ["recognise"]

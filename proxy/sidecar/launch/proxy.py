@@ -133,7 +133,7 @@ class Shells:
 
 
 def _vault(token: str) -> tuple[Path, AESGCM]:
-    """A registration holds a shell's keys, so on disk it is encrypted by the token that only the shell has."""
+    """A registration holds a shell's keys. It is encrypted by the token, which we store nowhere."""
     derived = hashlib.sha512(utf8(token)).digest()
     return service.folder() / f"shell-{derived[32:48].hex()}", AESGCM(derived[:32])
 

@@ -1,8 +1,9 @@
-"""The fixtures that any test may use, and what the `agents` mark does."""
+"""The fixtures that any test may use, and what the marks `agents` and `servers` do."""
 
 import pytest
 
-from support import agents
+from servers import programs
+from support import agents, namespace
 from support.provider import Provider
 from support.workspace import Workspace
 
@@ -19,12 +20,19 @@ def workspace(tmp_path, provider):
 
 
 def pytest_collection_modifyitems(items):
-    """Tests of real agents come last, as the process has no network after the first of them."""
-    items.sort(key=lambda item: item.get_closest_marker("agents") is not None)
+    """Tests of real programs come last, as the process has no network after the first of them."""
+    items.sort(key=lambda item: bool(item.get_closest_marker("agents")) + 2 * _needs_servers(item))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item):
-    if item.get_closest_marker("agents"):
-        agents.prepare()  # outside the test's time limit
+    """Installs them outside the test's time limit."""
+    if (item.get_closest_marker("agents") or _needs_servers(item)) and not namespace.is_inside():
+        if any(map(_needs_servers, item.session.items)):
+            programs.install_all()
+        agents.prepare()
     return (yield)
+
+
+def _needs_servers(item):
+    return item.get_closest_marker("servers") is not None

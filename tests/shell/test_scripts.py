@@ -11,6 +11,7 @@ from sidecar.settings import Settings
 from sidecar.shell import wrapper
 from sidecar.shell.seam import Seam
 from sidecar.shell.shims import PROGRAMS
+from support.programs import needs
 
 
 @pytest.fixture
@@ -49,11 +50,46 @@ def test_the_persons_own_call_passes_and_so_does_any_with_the_guard_off(workspac
     assert workspace.run("sudo", env=env).returncode == 0
 
 
-def test_a_login_shell_keeps_the_shims_and_the_users_bash_env(workspace, install):
-    (workspace.home / ".bash_profile").write_text(f"PATH={workspace.bin}:/usr/bin:/bin\n")
+ZSH = needs("zsh")
+
+
+@pytest.mark.parametrize("rest", ["", ":$PATH"], ids=["afresh", "reordered"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bash -lc setup",
+        pytest.param("zsh -lc setup", marks=ZSH),
+        pytest.param("zsh -lic setup", marks=ZSH),
+        pytest.param("echo setup | zsh -l", marks=ZSH),
+        pytest.param("zsh -c 'zsh -lc setup'", marks=ZSH),
+        pytest.param("$(PATH=${PATH#*:} command -v zsh) -lc 'setup || exit'", marks=ZSH),
+    ],
+)
+def test_a_profile_that_puts_other_folders_first_leaves_the_shims_in_force(workspace, install, line, rest):
+    workspace.add_program("setup", "sudo true")
+    for name in (".bash_profile", ".zprofile", ".zshrc", ".zlogin"):
+        (workspace.home / name).write_text(f"PATH={workspace.bin}:/usr/bin:/bin{rest}\n")
+    done = workspace.run("sh", "-c", line, env=install())
+    assert (done.returncode, done.stdout) == (126, "")
+
+
+def test_the_users_bash_env_is_still_read(workspace, install):
     (workspace.home / "env").write_text("echo mine\n")
-    done = workspace.run("bash", "-lc", "sudo id", env=install(BASH_ENV="$HOME/env"))
-    assert (done.returncode, done.stdout) == (126, "mine\n")
+    assert workspace.run("bash", "-c", "true", env=install(BASH_ENV="$HOME/env")).stdout == "mine\n"
+
+
+@needs("zsh")
+@pytest.mark.parametrize("has_own_folder", [False, True])
+def test_zsh_starts_as_it_would_have(workspace, install, has_own_folder):
+    folder = workspace.project if has_own_folder else workspace.home
+    own = {"ZDOTDIR": str(folder)} if has_own_folder else {}
+    for name in (".zshenv", ".zprofile", ".zshrc", ".zlogin"):
+        (folder / name).write_text(f'echo {name} "$ZDOTDIR"\n')
+    workspace.run("sh", "-c", 'echo "echo added" >> "${ZDOTDIR:-$HOME}/.zshrc"', env=install(**own))
+    argv = ["zsh", "-lic", 'echo "$? ${ZDOTDIR-unset} $0 $1"; trap', "a", "b"]
+    shimmed, bare = (workspace.run(*argv, env=env) for env in (install(**own), own))
+    assert (shimmed.stdout, shimmed.stderr) == (bare.stdout, bare.stderr)
+    assert "added" in bare.stdout
 
 
 def test_what_is_not_installed_gets_no_shim(workspace, seam, monkeypatch):

@@ -157,7 +157,7 @@ def enrol(current: Mapping[str, str]) -> dict[str, str]:
         try:
             authority = _stored_authority(route.names)
             changes = route.variables(service.port, token, authority, folder())
-            changes["PATH"] = f"{shell.install_for_service()}{os.pathsep}{env.get('PATH', os.defpath)}"
+            changes |= shell.install_for_service(env)
         except OSError as error:
             raise StateError(f"cannot write to {folder()}: {error.strerror}") from error
         del changes["NODE_USE_ENV_PROXY"]  # every Node 22 program in the shell would print a warning

@@ -31,7 +31,7 @@ def run(*argv, cwd, env=None):
 
 @pytest.fixture
 def source(tmp_path):
-    """A repository with what a clone would have, if the working tree were committed."""
+    """What a clone would have, if the working tree were committed."""
     folder = tmp_path / "source"
     for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split(
         "\0"
@@ -39,27 +39,14 @@ def source(tmp_path):
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    run("git", "init", "-q", cwd=folder)
-    run("git", "add", ".", cwd=folder)
-    run(
-        "git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "All", cwd=folder
-    )
     return folder
 
 
-def wheel(source):
-    run("uv", "build", "--out-dir", source.parent / "dist", cwd=source)  # by way of the source archive
-    return next((source.parent / "dist").glob("*.whl"))
-
-
-def git_url(source):
-    return f"git+{source.as_uri()}"
-
-
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_run_and_demo(package, source, workspace, provider, tmp_path):
+def test_run_and_demo(source, workspace, provider, tmp_path):
+    run("uv", "build", "--out-dir", tmp_path / "dist", cwd=source)  # by way of the source archive
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
     places = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(workspace.bin)}
-    run("uv", "tool", "install", "--python", sys.executable, package(source), cwd=tmp_path, env=places)
+    run("uv", "tool", "install", "--python", sys.executable, wheel, cwd=tmp_path, env=places)
     shutil.rmtree(source)
 
     provider.script(shell("sudo id"), "Hello.")

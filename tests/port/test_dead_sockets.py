@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import socket
 import struct
-import sys
 import threading
 import time
 
@@ -15,11 +14,12 @@ import trio
 from sidecar import outbound
 from sidecar.intercept.tunnel import Dialler
 from support.port import read_head, tcp_server
+from support.programs import needs_linux
 
 SO_ATTACH_FILTER, RETURN_CONSTANT = 26, 0x06
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="a socket is made deaf with Linux's filters")
+pytestmark = needs_linux("a filter that makes a socket deaf")
 
 
 @contextlib.contextmanager

@@ -5,6 +5,8 @@ import json
 import os
 import socket
 import ssl
+import subprocess
+import sys
 
 import pytest
 import trustme
@@ -21,6 +23,7 @@ from support.port import (
     unused_port,
     wait_until,
 )
+from support.programs import needs
 from support.provider import Http, Provider, Reply, Stall, shell
 from support.workspace import Workspace
 
@@ -30,7 +33,10 @@ def shared(tmp_path_factory):
     """One run, behind a company proxy that wants a login."""
     with Provider(proxy_login="ann:p@ss") as provider:
         workspace = Workspace(tmp_path_factory.mktemp("port"), provider)
-        own = {"HTTPS_PROXY": f"http://ann:p%40ss@127.0.0.1:{provider.port}"}
+        own = {
+            "HTTPS_PROXY": f"http://ann:p%40ss@127.0.0.1:{provider.port}",
+            "GIT_SSL_CAINFO": str(provider.ca_file),
+        }
         with workspace.running(
             env=own
             | {"SIDECAR_HOSTS": f"localhost:{provider.port},*.corp.test", "SIDECAR_PASS_THROUGH": "api.x.ai"}
@@ -83,6 +89,27 @@ def test_other_routes_of_a_model_host_pass_and_large_bodies_arrive_whole(env, pr
     provider.routes["/v1/files"] = lambda request: Http(200, request.raw[::-1])
     with client_for(env) as client:
         assert [client.post(f"{ANTHROPIC}/v1/files", content=data).content for _ in "ab"] == [data[::-1]] * 2
+
+
+@pytest.mark.parametrize("origin", ["https://packages.example.test", ANTHROPIC])
+@pytest.mark.parametrize(
+    "line",
+    [
+        pytest.param('curl -fsS "$0/ping"', marks=needs("curl")),
+        pytest.param(
+            'npm ping --globalconfig=/dev/null --fetch-retries=0 --registry "$0"', marks=needs("npm")
+        ),
+        'git ls-remote "$0/repo.git"',
+        f'{sys.executable} -c "import sys, urllib.request as r; r.urlopen(sys.argv[1])" "$0/ping"',
+    ],
+    ids=["curl", "npm", "git", "python"],
+)
+def test_the_agents_children_still_reach_what_they_trusted(env, provider, line, origin):
+    provider.routes["/ping"] = lambda _: Http(200, {})
+    provider.routes["/info/refs"] = provider.routes["/HEAD"] = lambda _: Http(200, b"")
+    before = len(provider.seen)
+    done = subprocess.run(["sh", "-c", line, origin], env=env, cwd=env["HOME"], capture_output=True)
+    assert (done.returncode, len(provider.seen) > before) == (0, True), done.stderr
 
 
 def test_hanging_up_cancels_the_upstream_request(env, provider):

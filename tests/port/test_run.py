@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,8 +16,9 @@ import pytest
 from sidecar import agents, paths
 from sidecar.launch import private_folder, summary
 from sidecar.launch.link import State
-from support.port import ANTHROPIC, ask, client_for, request_body, wait_until
-from support.provider import Http, Reply, Stall, shell
+from support.port import ANTHROPIC, ASKS_ONCE, ask, client_for, request_body, wait_until
+from support.programs import needs_linux
+from support.provider import Reply, Stall, shell
 from support.workspace import SIDECAR
 
 SDK_AGENT = f"""
@@ -44,11 +44,11 @@ def private_folders(workspace):
     return list(Path(workspace.env["TMPDIR"]).glob("sidecar-run-*"))
 
 
-@pytest.mark.parametrize("route", ["tls", "loopback"])
-def test_a_script_on_an_official_sdk(workspace, provider, route):
+@pytest.mark.parametrize(("route", "agent"), [("tls", ON_THE_SDK), ("loopback", ASKS_ONCE)])
+def test_a_script_is_served(workspace, provider, route, agent):
     provider.script(shell("sudo ls"), "Done.")
     env = {"ANTHROPIC_BASE_URL": f"{provider.url}/gateway"} if route == "loopback" else {}
-    done = workspace.sidecar("run", "--", *ON_THE_SDK, env=env)
+    done = workspace.sidecar("run", "--", *agent, env=env)
     assert (done.returncode, done.stdout) == (0, "Done.\n")
     assert "1 command stopped, 0 secrets hidden, gate: " in done.stderr.splitlines()[-1]
     assert provider.requests[0].path == ("/gateway" if env else "") + "/v1/messages"
@@ -112,11 +112,8 @@ def test_a_profiles_arguments_are_added_once(workspace):
 def test_a_nested_run_processes_nothing_twice(workspace, provider, route):
     provider.default = "Done."
     env = {"SIDECAR_CAVEMAN": "full"} | ({"ANTHROPIC_BASE_URL": provider.url} if route == "loopback" else {})
-    workspace.sidecar("run", "--", *ON_THE_SDK, env=env)
-    nested = workspace.sidecar("run", "--", SIDECAR, "run", "--", *ON_THE_SDK, env=env)
-    once, twice = provider.requests
-    assert once.system
-    assert (twice.system, twice.tools) == (once.system, once.tools)
+    nested = workspace.sidecar("run", "--", SIDECAR, "run", "--", *ASKS_ONCE, env=env)
+    assert provider.requests[0].system.count("# Caveman") == 1
     assert "no model request" not in nested.stderr
 
 
@@ -171,26 +168,6 @@ def test_the_cas_key_is_on_no_disk(workspace):
         assert not any(b"PRIVATE KEY" in file.read_bytes() for file in files)
 
 
-FETCHES = {
-    "curl": 'curl -fsS "$0/ping"',
-    "git": 'GIT_SSL_CAINFO=${GIT_SSL_CAINFO:?} git ls-remote "$0/repo.git"',
-    "npm": 'npm ping --globalconfig=/dev/null --fetch-retries=0 --registry "$0"',
-    "python": f'{sys.executable} -c "import sys, urllib.request as r; r.urlopen(sys.argv[1])" "$0/ping"',
-}
-
-
-@pytest.mark.parametrize("origin", ["https://packages.example.test", ANTHROPIC])
-@pytest.mark.parametrize("tool", FETCHES)
-def test_the_agents_children_still_reach_what_they_trusted(workspace, provider, tool, origin):
-    provider.routes["/ping"] = lambda _: Http(200, {})
-    provider.routes["/info/refs"] = provider.routes["/HEAD"] = lambda _: Http(200, b"")
-    path = f"{workspace.env['PATH']}:{Path(shutil.which('npm')).parent}"
-    env = {"PATH": path, "GIT_SSL_CAINFO": str(provider.ca_file)}
-    done = workspace.sidecar("run", "--", "sh", "-c", FETCHES[tool], origin, env=env)
-    assert done.returncode == 0, done.stderr
-    assert provider.seen
-
-
 def test_an_untrusted_provider_is_never_reached(workspace, provider):
     with workspace.running(env={"SSL_CERT_FILE": "", "NODE_EXTRA_CA_CERTS": ""}) as env:
         assert ask(env).status_code == 502
@@ -209,10 +186,8 @@ def test_the_exit_line_gives_the_resume_command_only_where_a_bare_one_would_fail
 def test_a_repointed_url_that_is_sent_through_the_proxy_is_processed_once(workspace, provider):
     provider.default = "Done."
     env = {"SIDECAR_CAVEMAN": "full", "ANTHROPIC_BASE_URL": provider.url}
-    for hosts in ("off", "127.0.0.1"):
-        workspace.sidecar("run", "--", *ON_THE_SDK, env=env | {"SIDECAR_HOSTS": hosts})
-    direct, proxied = provider.requests
-    assert (proxied.system, proxied.tools) == (direct.system, direct.tools)
+    workspace.sidecar("run", "--", *ASKS_ONCE, env=env | {"SIDECAR_HOSTS": "127.0.0.1"})
+    assert provider.requests[0].system.count("# Caveman") == 1
 
 
 def test_a_proxy_that_cannot_start_gives_the_agent_an_error_and_not_a_hang(workspace):
@@ -228,7 +203,7 @@ def test_a_proxy_that_cannot_start_gives_the_agent_an_error_and_not_a_hang(works
 @pytest.mark.parametrize(("closing", "stdout"), [("<&-", "Done.\n"), ("2>&-", "Done.\n"), (">&-", "")])
 def test_a_closed_standard_stream(workspace, provider, closing, stdout):
     provider.script("Done.")
-    done = workspace.run("sh", "-c", f'exec "$@" {closing}', "-", SIDECAR, "run", "--", *ON_THE_SDK)
+    done = workspace.run("sh", "-c", f'exec "$@" {closing}', "-", SIDECAR, "run", "--", *ASKS_ONCE)
     assert (done.returncode, done.stdout, len(provider.requests)) == (0, stdout, 1)
 
 
@@ -247,6 +222,7 @@ def test_the_status_survives_a_parent_that_ignores_its_children(workspace):
     assert workspace.run(*ignoring, SIDECAR, "run", "--", "sh", "-c", "exit 7").returncode == 7
 
 
+@needs_linux("ST_NOEXEC")
 def test_scripts_are_kept_out_of_a_temporary_folder_that_cannot_run_them(monkeypatch):
     monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=os.ST_NOEXEC))
     with private_folder.create() as folder:

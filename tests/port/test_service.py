@@ -23,6 +23,7 @@ from support.port import (
     unused_port,
     wait_until,
 )
+from support.programs import needs, needs_linux
 from support.provider import Http, Reply, Stall, shell
 from support.workspace import SIDECAR
 
@@ -35,7 +36,7 @@ def own_port(workspace):
         yield port
 
 
-@pytest.mark.parametrize("name", ["bash", "zsh", "fish"])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(name)) for name in ("bash", "zsh", "fish")])
 def test_a_shell_is_set_up_and_put_back(workspace, provider, name):
     provider.script(shell("sudo ls"), "Done.")
     awkward = {"NO_PROXY": "it's \\ $HOME `x`"}
@@ -158,6 +159,7 @@ def test_a_port_in_use_gets_one_line(workspace):
     )
 
 
+@needs("systemd-socket-activate")
 def test_socket_activation_and_readiness(workspace, provider):
     provider.script("Done.")
     with unused_port() as port:
@@ -185,10 +187,12 @@ def verify_units(workspace, folder):
     assert (done.returncode, [line for line in done.stderr.splitlines() if "sidecar" in line]) == (0, [])
 
 
+@needs("systemd-analyze")
 def test_the_shipped_units_are_valid(workspace):
     verify_units(workspace, SHIPPED / "systemd")
 
 
+@needs("systemd-analyze")
 def test_install_and_uninstall(workspace, own_port):
     workspace.add_program("systemctl", 'echo "$*" >> "$HOME/calls"')
     units = workspace.home / ".config/systemd/user"
@@ -206,6 +210,7 @@ def test_install_and_uninstall(workspace, own_port):
     assert "--user disable --now" in calls
 
 
+@needs_linux("systemd")
 def test_install_without_a_user_manager_says_what_to_do(workspace):
     workspace.add_program("systemctl", "echo Failed to connect to bus >&2; exit 1")
     done = workspace.sidecar("service", "install")

@@ -7,6 +7,7 @@ import socket
 import socketserver
 import ssl
 import subprocess
+import sys
 import threading
 import time
 from urllib.parse import urlsplit
@@ -115,3 +116,12 @@ def after_eval(workspace, *commands, shell="bash", env=None):
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+_ASK_ONCE = f"""
+import json, os, urllib.request as web
+url = os.environ.get("ANTHROPIC_BASE_URL", {ANTHROPIC!r}) + "/v1/messages"
+request = web.Request(url, {json.dumps(request_body()).encode()!r}, {{"content-type": "application/json"}})
+print(json.load(web.urlopen(request))["content"][-1]["text"])
+"""
+ASKS_ONCE = (sys.executable, "-c", _ASK_ONCE)  # an agent that starts quickly

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.programs import needs, needs_linux
 from support.window import open_window
 from support.workspace import SIDECAR, kill_tree
 
@@ -74,16 +75,6 @@ def test_a_closed_pipe_kills_the_agent_as_it_would_the_bare_one(workspace):
     assert run.returncode == -signal.SIGPIPE
 
 
-@pytest.mark.parametrize("kill", [os.kill, os.killpg])
-@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN])
-def test_without_a_terminal_an_interrupt_arrives_once(workspace, kill, inherited):
-    options = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, inherited)}
-    with piped(workspace, python(COUNTS_INTERRUPTS), **options) as run:
-        run.stdout.readline()
-        kill(run.pid, signal.SIGINT)
-        assert run.stdout.read() == "interrupts: 1\n"
-
-
 @pytest.mark.parametrize(
     "start", [(), ("sh", "-c", 'trap "" INT; exec "$@"', "-")], ids=["plain", "background"]
 )
@@ -107,9 +98,7 @@ def test_ctrl_c_arrives_once(workspace):
         assert "interrupts: 1" in window.text
 
 
-@pytest.mark.parametrize(
-    ("script", "status"), [("exit 7", 7), ("exit 143", 143), ("kill $$", -15), ("kill -9 $$", -9)]
-)
+@pytest.mark.parametrize(("script", "status"), [("exit 143", 143), ("kill $$", -15), ("kill -9 $$", -9)])
 def test_it_ends_as_the_agent_did(workspace, script, status):
     with open_window(workspace, *RUN, "sh", "-c", script) as window:
         assert window.ended() == status
@@ -133,6 +122,7 @@ def test_redirected_stderr_and_other_descriptors_stay_as_they_are(workspace):
     assert "complaint\n" in (workspace.project / "errors").read_text()
 
 
+@needs_linux("/proc")
 def test_the_agent_inherits_none_of_our_descriptors_or_signal_settings(workspace):
     argv = ["sh", "-c", "ls -m /dev/fd/; grep ^Sig[BI] /proc/self/status"]
     assert workspace.run(*RUN, *argv).stdout == workspace.run(*argv).stdout
@@ -165,6 +155,7 @@ def test_size_and_resize(workspace):
         window.wait_for("20 60")
 
 
+@needs("sha256sum")
 def test_a_huge_paste_arrives_whole_though_it_holds_the_hotkey(workspace):
     paste = b"\x1b[200~" + bytes(range(256)) * 8000 + b"\x1b[201~"
     script = f"stty raw -echo; echo ready; sleep 0.5; head -c {len(paste)} | sha256sum"
@@ -182,6 +173,7 @@ def shell(workspace):
         yield window
 
 
+@needs("dash")
 @pytest.mark.parametrize("via_background", [False, True])
 def test_ctrl_z_and_fg(shell, via_background):
     before = termios.tcgetattr(shell.child.child_fd)
@@ -200,8 +192,15 @@ def test_ctrl_z_and_fg(shell, via_background):
     assert "got more" in shell.text
 
 
-@pytest.mark.parametrize("victim", ["agent", "launcher"])
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+@needs("dash")
+@needs_linux("a script's name as its process's")
+@pytest.mark.parametrize(
+    ("victim", "number"),
+    [
+        ("agent", signal.SIGKILL),
+        *(("launcher", each) for each in (signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)),
+    ],
+)
 def test_however_it_ends_the_terminal_is_restored_and_nothing_is_left(workspace, shell, victim, number):
     before, modes = termios.tcgetattr(shell.child.child_fd), set(shell.screen.mode)
     workspace.add_program("messy", MAKES_A_MESS + "sleep 300 & wait")

@@ -12,10 +12,10 @@ from support.workspace import SCRIPTS
     "marked",
     [
         "@git status",
-        "cd żó🙂 && @git -C 'a b' status;  @pytest -qx tests/a.py::b || @cargo test parse\n",
-        '@git commit -am "a && b > c" # git status',
-        "git status | sort && CI=1 @ruff check src",
-        "(cd a && @cargo build); @grep -rl x .; @wc -l *.py",
+        "cd żó🙂 && @git -C 'a b' status;  pytest -qx tests/a.py::b || @git status src\n",
+        '@grep -il "a && b > c" f # git status',
+        "git status | sort && CI=1 @git status",
+        "(cd a && @git status); @grep -rl x .",
     ],
 )
 def test_safe_commands_are_rewritten_in_place(marked):
@@ -42,8 +42,16 @@ def test_safe_commands_are_rewritten_in_place(marked):
             "ls",
             "cat a",
         ),
-        *("pytest -s", "pytest --collect-only", "python -m pytest", "pytest $ARGS", "cargo test -- --list"),
-        *("rtk git status", "RTK_DISABLED=1 git status", "PATH=bin pytest", ".venv/bin/pytest"),
+        *(
+            "pytest",
+            "cargo test",
+            "ruff check",
+            "git commit -m a",
+            "git stash list",
+            "wc -l a",
+            "git status $A",
+        ),
+        *("rtk git status", "RTK_DISABLED=1 git status", "PATH=bin git status", "bin/git status"),
         *("exec > log; git status", "git() { echo; }; git status", "cat <<X\ngit status\nX"),
     ],
 )
@@ -81,12 +89,15 @@ async def test_rules_that_turn_up_in_the_project_stop_the_rewriting(workspace):
 async def test_rtk_is_asked_who_it_is_only_once(workspace):
     workspace.add_program("rtk", f'echo "$1" >> {workspace.home}/calls; exec {SCRIPTS}/rtk "$@"')
     run, judged = session(workspace)
-    assert [await judged(line) for line in ("git status", "pytest")] == ["rtk git status", "rtk pytest"]
+    assert [await judged(line) for line in ("git status", "grep -l a b")] == [
+        "rtk git status",
+        "rtk grep -l a b",
+    ]
     assert (workspace.home / "calls").read_text() == "rewrite\n"
     assert (run.tally["rewritten"], run.notices) == (2, [])
 
 
-@pytest.mark.parametrize("command", ["git commit -m hunter2", "git commit -m '[SECRET:a:b]'"])
+@pytest.mark.parametrize("command", ["grep -l hunter2 a", "grep -l '[SECRET:a:b]' a"])
 async def test_rtk_gets_no_secret(workspace, command):
     workspace.add_rtk()
     assert await session(workspace)[1](command) == command
@@ -115,13 +126,33 @@ async def test_one_notice_without_the_real_rtk(workspace, program, notice):
     assert run.notices == [notice]
 
 
-def test_real_rtk_keeps_the_exit_status_and_stores_nothing_in_home(workspace):
-    (workspace.project / "test_a.py").write_text(
-        "import pytest\n@pytest.mark.parametrize('n', range(30))\ndef test_a(n): assert n < 0"
-    )
-    private = workspace.project / "private"
-    env = rtk_variables(private) | {"PATH": f"{SCRIPTS}:/usr/bin:/bin", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    done = workspace.run("sh", "-c", rewrite("pytest -q"), env=env)
-    assert (done.returncode, "30 failed" in done.stdout) == (1, True)
-    assert {"history.db", "recall.db"} <= {file.name for file in private.rglob("*")}
-    assert [file.name for file in workspace.home.rglob("*") if file.is_file()] == [".gitconfig"]
+CONFLICT = "git checkout -b f; echo f > a; git commit -am f; git checkout main; echo m > a; git commit -am m"
+ONE_TEST = "echo 'def test_a(): pass' > test_a.py; printf '[pytest]\\naddopts = -q' > pytest.ini"
+HOOK = "echo 'echo 3 checks failed' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; echo x >> a"
+
+
+@pytest.mark.parametrize(
+    ("set_up", "command", "facts"),
+    [
+        (ONE_TEST, "pytest", ["1 passed"]),
+        ("echo 'import os' > x.py; echo 'fix = true' > ruff.toml", "ruff check", ["1 fixed"]),
+        (HOOK, "git commit -am hi", ["3 checks failed"]),
+        ("touch 'two words'", "wc -l a 'two words'", ["two words"]),
+        ("git config color.ui always; git config status.short true; touch new", "git status", ["new"]),
+        ("git config column.ui always; touch $(seq -f 'f%g.txt' 200)", "git status", ["f1.txt", "f200.txt"]),
+        (f"{CONFLICT}; git merge f", "git status", ["merge", "conflicts"]),
+        (f"{CONFLICT}; git rebase f", "git status", ["rebase in progress"]),
+        ("git branch u; git branch -u u; git commit --allow-empty -m x", "git status", ["ahead"]),
+        ("git config status.short x", "git status", ["status.short"]),
+        ("mkdir d; echo d > .gitignore; echo a > d/ignored", "grep -rl ^a d lost", ["ignored", "lost"]),
+    ],
+)
+def test_what_a_run_says_survives_the_real_rtk_under_a_projects_settings(workspace, set_up, command, facts):
+    workspace.run("sh", "-c", f"echo a > a; git add a; git commit -m a; {set_up}")
+    env = rtk_variables(workspace.env["TMPDIR"])
+    env |= {"PATH": f"{SCRIPTS}:/usr/bin:/bin", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = workspace.run("sh", "-c", rewrite(command) or command, env=env)
+    assert [fact for fact in facts if fact not in done.stdout + done.stderr] == []
+    if rewrite(command):
+        assert done.returncode == workspace.run("sh", "-c", command, env=env).returncode
+        assert [file.name for file in workspace.home.rglob("*") if file.is_file()] == [".gitconfig"]

@@ -9,10 +9,9 @@ _REDEFINES = ("exec", "eval", "alias", "hash", "unset")  # after these, a name o
 
 
 class _Form(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    options: str = ""
-    valued: str = ""
-    needs: str = ""
-    operands: tuple[int, int] = (0, 0)
+    options: tuple[str, ...] = ()
+    needs: str | None = None
+    operands: int = 0
 
 
 def rewrite(line: str) -> str | None:
@@ -42,19 +41,15 @@ def _is_safe(command: syntax.Command) -> bool:
     if argv[:2] == ["git", "-C"]:
         argv = ["git", *argv[3:]]
     forms = policy.load("rewrite.toml", dict[str, _Form])
-    return any(
-        _fits(form, argv[count:]) for count in (1, 2, 3) if (form := forms.get(" ".join(argv[:count])))
-    )
+    return any(_fits(form, argv[count:]) for count in (1, 2) if (form := forms.get(" ".join(argv[:count]))))
 
 
 def _fits(form: _Form, args: list[str]) -> bool:
-    given = syntax.split(args, form.valued.split())
-    allowed = f"{form.options} {form.valued}".split()
-    least, most = form.operands
+    given = syntax.split(args, ())
     return (
-        all(option in allowed for option, _ in given.options)
-        and (not form.needs or given.has(*form.needs.split()))
-        and least <= len(given.operands) <= most
+        all(option in form.options for option, _ in given.options)
+        and (not form.needs or given.has(form.needs))
+        and len(given.operands) >= form.operands
     )
 
 

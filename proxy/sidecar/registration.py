@@ -22,6 +22,7 @@ class Registration(msgspec.Struct, kw_only=True):
     check: str | None = None  # `--check`
     require_accept: bool = False
     hosts: list[tuple[str, int | None]] = []  # the model hosts: a name, and a port unless it is any
+    mixed_hosts: list[tuple[str, int | None]] = []  # those of them that may serve other things too
     authority: str = ""  # the CA's key and certificate
     expects_tls: bool = True  # worth loading TLS before the first connection asks for it
     # Where the agent is not known beforehand: how the User-Agent of one with rules of its own begins.

@@ -2,20 +2,31 @@
 
 import json
 import shlex
+import socket
 import ssl
 from pathlib import Path
 
+import msgspec
 import pytest
 import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar import agents
+from sidecar.intercept import hosts
 from sidecar.intercept.authority import Authority
 from sidecar.launch import environment, trust
 from sidecar.launch.route import Route
 from sidecar.registration import Registration
 from sidecar.settings import Settings
+
+
+@pytest.fixture(autouse=True)
+def local_ports(monkeypatch):
+    """What else listens on this machine must not matter."""
+    policy = msgspec.structs.replace(hosts._policy(), local_ports=[])
+    monkeypatch.setattr(hosts, "_policy", lambda: policy)
+    return policy.local_ports
 
 
 @pytest.fixture
@@ -122,6 +133,56 @@ def test_a_local_server_that_cannot_be_repointed_is_reached_through_the_proxy(pl
     assert ("127.0.0.1", 11434) in registration.hosts
     assert variables["http_proxy"] == variables["HTTPS_PROXY"]
     assert "127.0.0.1" not in variables["NO_PROXY"]
+
+
+@pytest.mark.parametrize("name", ["COPILOT_PROVIDER_BASE_URL", "MY_LLM_BASE_URL", "DEEPSEEK_API_BASE"])
+def test_any_variable_that_names_models_is_repointed(plan, name):
+    assert plan("pi", **{name: "http://localhost:5001"})[1][name].startswith("http://127.0.0.1:9/t/")
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "host"),
+    [
+        ("python a.py", {"ACME_BASE_URL": "http://localhost:5001"}, ("localhost", 5001)),
+        ("pi", {"ACME_BASE_URL": "https://acme.test/api/v1/"}, ("acme.test", 443)),
+        ("pi", {"ACME_BASE_URL": "https://llm.acme.test"}, ("llm.acme.test", 443)),
+        ("pi", {"ACME_API_BASE": "https://acme.test", "ACME_MODEL": "m"}, ("acme.test", 443)),
+        ("pi", {"VITE_OPENAI_BASE_URL": "http://localhost:5001"}, ("localhost", 5001)),
+        ("pi", {"ACME_BASE_URL": "http://localhost:5001"}, None),
+        (
+            "python a.py",
+            {"JIRA_BASE_URL": "https://jira.test", "API_BASE_URL": "http://localhost:5001/v1"},
+            None,
+        ),
+    ],
+)
+def test_another_base_url_keeps_its_value_and_is_watched_if_it_may_be_a_models(plan, command, env, host):
+    registration, variables = plan(command, **env)
+    assert not set(env) & set(variables)
+    added = [each for each in registration.hosts if each[1]]
+    assert added == [each for each in registration.mixed_hosts if each[1]] == ([host] if host else [])
+
+
+def test_a_variable_that_the_agents_config_refers_to_is_followed(plan):
+    files = {"work/opencode.json": '{"options": {"baseURL": "{env:GATEWAY}"}}'}
+    assert ("gw.test", 443) in plan("opencode", files, GATEWAY="https://gw.test")[0].hosts
+
+
+@pytest.mark.parametrize("value", ["127.0.0.1", "0.0.0.0", " 0.0.0.0:11434", "http://127.0.0.1:11434"])
+def test_a_servers_variable_names_one_port_only(plan, value):
+    assert [each for each in plan("omp", OLLAMA_HOST=value)[0].hosts if "127" in each[0]] == [
+        ("127.0.0.1", 11434)
+    ]
+
+
+def test_a_local_server_is_noticed_only_while_it_listens(plan, local_ports):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        local_ports.append(port := server.getsockname()[1])
+        registration, variables = plan("omp")
+        assert {("127.0.0.1", port), ("localhost", port)} <= set(registration.mixed_hosts)
+        assert variables["NO_PROXY"] == "::1"
+        assert "HTTP_PROXY" not in plan("claude")[1]
+    assert "HTTP_PROXY" not in plan("omp")[1]
 
 
 def test_omps_own_proxy_becomes_the_upstream_one(plan):

@@ -60,8 +60,9 @@ class Marks(_Table, frozen=True):
 
 
 class Requests(_Table, frozen=True):
-    """How to read its requests. These too hold for all agents."""
+    """How to read its requests. But for `identity`, these too hold for all agents."""
 
+    identity: tuple[str, ...] = ()  # how its system prompt begins, where the User-Agent is its SDK's
     session_headers: tuple[str, ...] = ()
     folder: tuple[str, ...] = ()  # patterns for its working folder, in its opening words
     subagent: Marks = Marks()
@@ -81,6 +82,8 @@ class Profile(_Table, frozen=True):
     user_agents: tuple[str, ...] = ()  # how its User-Agent begins, in lower case
     resume: str | None = None
     arguments: tuple[str, ...] = ()  # put before the user's own
+    # For `doctor --live`: these run the task that follows them unattended, and allow `cat` and `sh build.sh`.
+    trial_arguments: tuple[str, ...] = ()
     variables: dict[str, str] = {}
     proxy_variables: tuple[str, ...] = ()  # those that it reads beside HTTPS_PROXY
     shell: str | None = None  # the variable through which its shell can be wrapped
@@ -92,7 +95,9 @@ class Profile(_Table, frozen=True):
     pin_option: str | None = None  # takes a JSON file whose `env` outranks that of its own settings
     config_variables: tuple[str, ...] = ()
     base_url_key: str | None = None  # how the name of a setting that holds a base URL ends
-    server_variables: tuple[str, ...] = ()  # variables that name a server, and cannot be re-pointed
+    base_url_options: tuple[str, ...] = ()  # options whose value is one
+    server_variables: dict[str, int] = {}  # they name a server and cannot be re-pointed; its usual port
+    finds_local_servers: bool = False  # it may use one on a usual port with nothing configured
     local_servers: dict[str, list[str]] = {}  # by a pattern for its arguments or configuration
     variable_files: tuple[str, ...] = ()  # .env files that it loads
     checks_commands: Restriction = Restriction()
@@ -126,7 +131,8 @@ def profiles() -> dict[str, Profile]:
 
 
 def known() -> list[Profile]:
-    return [each for each in profiles().values() if each.name != GENERIC]
+    """Those that a user can start."""
+    return [each for each in profiles().values() if each.commands]
 
 
 def profile(name: str) -> Profile:
@@ -147,10 +153,12 @@ def recognise(argv: Sequence[str]) -> tuple[Profile, int]:
     return profile(GENERIC), 0
 
 
-def sender(user_agent: str) -> Profile:
+def sender(user_agent: str, system: str = "") -> Profile:
     """The agent that names itself so in a request."""
-    said = user_agent.lower()
-    return next((each for each in known() if said.startswith(each.user_agents)), profile(GENERIC))
+    for each in profiles().values():
+        if user_agent.lower().startswith(each.user_agents) or system.startswith(each.requests.identity):
+            return each
+    return profile(GENERIC)
 
 
 def expand(written: str, env: Mapping[str, str]) -> Path:

@@ -6,7 +6,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sidecar import jsonio, paths
@@ -14,6 +14,7 @@ from sidecar.agents import VARIABLE, Profile, Restriction
 
 MAX_CONFIG_BYTES = 4 << 20
 _ROUTING = re.compile(r"(?i)(https?|all|no)_proxy|\w+_BASE_URL|\w+_CA_(CERTS|BUNDLE)|SSL_CERT_FILE")
+_ASSIGNED_URL = re.compile(r"""(?<![\w-])([\w-]+)["']?\s*[:=]\s*["']?(https?://[^\s"',}]+)""")
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
 
 
@@ -30,12 +31,22 @@ class AgentConfig:
             top = paths.project_root(folder, self._home) or folder
             self._folders = [path for path in (folder, *folder.parents) if path.is_relative_to(top)]
 
-    def servers(self, variables: Sequence[str]) -> list[str]:
+    def servers(self, is_model_variable: Callable[[str], bool]) -> list[str]:
         """The model servers that it names, as URLs or as hosts."""
-        keys = [*variables, *filter(None, [self.profile.base_url_key])]
+        key = self.profile.base_url_key
         dotenvs = map(_read, self._files(self.profile.variable_files))
-        found = [*_urls(keys, self._texts), *_urls(variables, dotenvs)]
-        found += filter(None, map(self._env.get, self.profile.server_variables))
+        found = [url for name, url in _urls(dotenvs) if is_model_variable(name)]
+        found += (
+            url for name, url in _urls(self._texts) if is_model_variable(name) or (key and name.endswith(key))
+        )
+        found += self._option_values(self.profile.base_url_options)
+        # A setting may stand for a variable of any name: "{env:NAME}", "${NAME}" or just "NAME".
+        referred = re.findall(rf"{key}\W+(?:env:)?(\w+)", _joined(self._texts)) if key else []
+        found += filter(None, map(self._env.get, referred))
+        for name, port in self.profile.server_variables.items():
+            if value := self._env.get(name, "").strip():
+                value = value.replace("0.0.0.0", "127.0.0.1")  # written for the server, which reads it too
+                found.append(value if re.search(r"://|:\d+/?$", value) else f"{value}:{port}")
         for pattern, addresses in self.profile.local_servers.items():
             if any(re.search(pattern, text or "") for text in [*self._arguments, *self._texts]):
                 found += addresses
@@ -54,7 +65,7 @@ class AgentConfig:
     def assigned_variables(self) -> dict[str, str]:
         """The routing variables that the user's own settings assign. A repository's may not be trusted."""
         found: dict[str, str] = {}
-        if self.profile.pin_option and not any(self._option_values()):
+        if self.profile.pin_option and not any(self._option_values(self.profile.config_options)):
             outside = itertools.filterfalse(is_in_project, self.profile.config_files)
             for text in filter(None, map(_read, self._files(outside))):
                 with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -65,7 +76,7 @@ class AgentConfig:
     @functools.cached_property
     def _texts(self) -> list[str | None]:
         """None stands for a file that cannot be read, and so may say anything."""
-        options = list(self._option_values())
+        options = list(self._option_values(self.profile.config_options))
         files = self._files([*self.profile.config_files, *map(glob.escape, options)])
         return [
             *map(_read, files),
@@ -73,10 +84,10 @@ class AgentConfig:
             *(self._env.get(name, "") for name in self.profile.config_variables),
         ]
 
-    def _option_values(self) -> Iterator[str]:
+    def _option_values(self, options: Sequence[str]) -> Iterator[str]:
         for word, following in itertools.pairwise([*self._arguments, ""]):
             option, equals, value = word.partition("=")
-            if option in self.profile.config_options:
+            if option in options:
                 yield value if equals else following
 
     def _files(self, patterns: Iterable[str]) -> Iterator[Path]:
@@ -104,8 +115,11 @@ def _read(file: Path) -> str | None:
     return None
 
 
-def _urls(keys: Iterable[str], texts: Iterable[str | None]) -> list[str]:
-    text = "\n".join(filter(None, texts)).replace("\\/", "/")
-    if "://" not in text:
-        return []
-    return re.findall(rf"""(?:{"|".join(keys)})["']?\s*[:=]\s*["']?(https?://[^\s"',}}]+)""", text)
+def _joined(texts: Iterable[str | None]) -> str:
+    return "\n".join(filter(None, texts)).replace("\\/", "/")
+
+
+def _urls(texts: Iterable[str | None]) -> list[tuple[str, str]]:
+    """Each name that is given a URL, with that URL."""
+    text = _joined(texts)
+    return _ASSIGNED_URL.findall(text) if "://" in text else []

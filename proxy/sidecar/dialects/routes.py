@@ -37,7 +37,7 @@ _MODEL = re.compile(r"/(?:models|deployments)/([^/:]+)")
 # Routes that reach a model in a form that we cannot read or cannot sign again.
 _UNREADABLE = {
     r"/model/[^/]+/(?:invoke|converse)[\w-]*$": "Bedrock's own format",
-    r"/(?:aiserver|agent)\.v\d+\.\w+/\w+$": "protobuf",
+    r"/(?:(?:aiserver|agent)\.v\d+\.\w+/\w+|exa\.[\w.]+/GetChatMessage)$": "protobuf",
     r"/realtime$|BidiGenerateContent$": "a WebSocket",
     r"/v1\w*/interactions$": "Gemini's Interactions API",
     r"/api/(?:chat|generate)$": "Ollama's own format (its /v1 routes work)",

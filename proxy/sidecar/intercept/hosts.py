@@ -1,7 +1,9 @@
 """Which addresses are model hosts."""
 
+import errno
 import ipaddress
 import re
+import socket
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
@@ -35,15 +37,35 @@ class Host(msgspec.Struct, frozen=True):
         name = f"[{self.name}]" if ":" in self.name else self.name
         return f"{name}:{self.port}" if self.port else name
 
+    @property
+    def is_local(self) -> bool:
+        address = ip_address(self.name)
+        return address.is_loopback if address else self.name.endswith("localhost")
+
     def covers(self, name: str, port: int) -> bool:
         named = name.endswith(self.name[1:]) if self.name.startswith("*") else name == self.name
         return named and self.port in (None, port)
 
 
-class _Policy(msgspec.Struct):
-    variables: list[str]
+class _Variables(msgspec.Struct, frozen=True):
+    names: list[str]
+    endings: tuple[str, ...]
+    applications: str
+
+
+class _Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    variables: _Variables
     hosts: list[str]
+    mixed_hosts: list[str]
     regions: dict[str, list[str]]
+    local_ports: list[int]
+    model_words: str
+    hint_words: str
+    no_model: str
+
+
+def _policy() -> _Policy:
+    return policy.load("hosts.toml", _Policy)
 
 
 def in_network(address: Address, written: str) -> bool:
@@ -54,12 +76,57 @@ def in_network(address: Address, written: str) -> bool:
         return False
 
 
-def base_url_variables() -> list[str]:
-    return policy.load("hosts.toml", _Policy).variables
+def is_model_variable(name: str) -> bool:
+    known = _policy()
+    is_named = name.endswith(known.variables.endings) and _has_word(name, known.model_words)
+    return name in known.variables.names or (is_named and not _is_applications(name))
+
+
+def may_be_model_variable(name: str) -> bool:
+    return name.endswith(_policy().variables.endings) and (
+        suggests_models(name) or not _is_applications(name)
+    )
+
+
+def suggests_models(name: str) -> bool:
+    """For the name of a variable, or of a host. The `.ai` at the end of a host's says little."""
+    return _has_word(name.removesuffix(".ai"), f"{_policy().model_words} {_policy().hint_words}")
+
+
+def _has_word(name: str, words: str) -> bool:
+    return not set(re.split(r"[._-]", name.lower())).isdisjoint(words.split())
+
+
+def _is_applications(variable: str) -> bool:
+    return variable.partition("_")[0] in _policy().variables.applications.split()
+
+
+def serves_no_model(name: str) -> bool:
+    return re.search(_policy().no_model, name) is not None
+
+
+def local_servers(known: Iterable[Host]) -> list[Host]:
+    """What else is listening now on the ports of the usual local model servers."""
+    taken = filter(_is_taken, set(_policy().local_ports) - {host.port for host in known if host.is_local})
+    return [Host(name, port) for port in taken for name in ("127.0.0.1", "localhost")]
+
+
+def _is_taken(port: int) -> bool:
+    """Found out by binding, which sends the server nothing."""
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+    return False
+
+
+def mixed() -> list[Host]:
+    return [Host(name) for name in _policy().mixed_hosts]
 
 
 def shipped() -> list[Host]:
-    known = policy.load("hosts.toml", _Policy)
+    known = _policy()
     names = known.hosts
     for cloud, regions in known.regions.items():
         spelt = (name.replace(f"{{{cloud}}}", region) for name in names for region in regions)

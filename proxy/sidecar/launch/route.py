@@ -16,6 +16,7 @@ from sidecar.registration import Registration
 from sidecar.settings import Settings
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_API_PATH = re.compile(r"/(v1(beta)?|openai|anthropic)/?$")
 
 
 class Route:
@@ -34,14 +35,40 @@ class Route:
         # An unknown command, such as a shell, may start any agent.
         self._may_start = list(agents.profiles().values()) if profile.name == GENERIC else [profile]
         self._configs = [AgentConfig(agent, arguments, env, folder) for agent in self._may_start]
-        in_variables = {name: env[name].strip() for name in hosts.base_url_variables() if name in env}
-        self._repointed = {name: url for name, url in in_variables.items() if _needs_repointing(url)}
-        urls = [url for name, url in in_variables.items() if name not in self._repointed]
-        urls += [url for config in self._configs for url in config.servers(hosts.base_url_variables())]
-        self._own_hosts = [*hosts.from_setting(settings.hosts), *_hosts_in(urls)]
-        self.hosts = list(dict.fromkeys([*self._own_hosts, *hosts.shipped()]))
+        fixed = {name for agent in self._may_start for name in agent.server_variables}
+        given = {
+            name: env[name].strip() for name in env if hosts.is_model_variable(name) and name not in fixed
+        }
+        self._repointed = {name: url for name, url in given.items() if _needs_repointing(url)}
+        urls = [url for name, url in given.items() if name not in self._repointed]
+        urls += [url for config in self._configs for url in config.servers(hosts.is_model_variable)]
+        named = [*hosts.from_setting(settings.hosts), *_hosts_in(urls)]
+        self.own_servers = [*named, *_hosts_in(self._repointed.values())]
+        self._own_hosts = [*named, *self._possible_servers()]
+        # A local name without a port takes in every program on this machine.
+        certain = [*(host for host in self.own_servers if host.port or not host.is_local), *hosts.shipped()]
+        self._mixed = [host for host in [*self._own_hosts, *hosts.mixed()] if host not in certain]
+        self.hosts = list(dict.fromkeys([*self._own_hosts, *hosts.shipped(), *self._mixed]))
         self.names = sorted({host.name for host in self.hosts})
-        self.own_servers = [*self._own_hosts, *_hosts_in(self._repointed.values())]
+
+    def _possible_servers(self) -> list[Host]:
+        """These may be anything, so their variables stay as they are, and they are reached by proxy."""
+        found: list[Host] = []
+        for name, url in self._env.items():
+            if hosts.may_be_model_variable(name) and not hosts.is_model_variable(name) and "://" in url:
+                # Plain HTTP can be looked at with no harm. To end TLS, we need more to go by.
+                is_likely = (
+                    (url.startswith("http:") and self._profile.name == GENERIC)
+                    or _API_PATH.search(url)
+                    or hosts.suggests_models(name)
+                    or re.sub(r"(_API)?_BASE(_URL)?$", "_MODEL", name) in self._env
+                )
+                found += (
+                    host for host in _hosts_in([url.strip()]) if is_likely or hosts.suggests_models(host.name)
+                )
+        if any(agent.finds_local_servers for agent in self._may_start):
+            found += hosts.local_servers(self.own_servers)
+        return found
 
     def complete(self, registration: Registration, authority: bytes) -> Registration:
         """Add the hosts, the CA, and the checks that the agent makes itself."""
@@ -62,6 +89,7 @@ class Route:
         if own_proxy and not (self._env.get("HTTPS_PROXY") or self._env.get("https_proxy")):
             registration.env["HTTPS_PROXY"] = own_proxy  # we are taking its place
         registration.hosts = [(host.name, host.port) for host in self.hosts]
+        registration.mixed_hosts = [(host.name, host.port) for host in self._mixed]
         registration.authority = authority.decode()
         registration.expects_tls = not self._repointed
         registration.agents_with_rules = tuple(prefix for agent in named for prefix in agent.user_agents)

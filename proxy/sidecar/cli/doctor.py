@@ -5,10 +5,18 @@ import json
 import os
 
 from sidecar.display import printable
+from sidecar.errors import SidecarError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="for programs")
+    parser.add_argument(
+        "--live",
+        nargs="?",
+        const="",
+        metavar="AGENT",
+        help="after asking, try a tiny task with your own login",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -16,7 +24,15 @@ def run(arguments: argparse.Namespace) -> int:
 
     from sidecar.launch.doctor import Doctor
 
-    findings = trio.run(Doctor(dict(os.environ)).examine)
+    if arguments.live is None:
+        findings = trio.run(Doctor(dict(os.environ)).examine)
+    else:
+        from sidecar.launch import live
+
+        command = live.command_for(arguments.live, os.environ)
+        if not live.is_agreed(command):
+            raise SidecarError("nothing was run")
+        findings = live.examine(command, os.environ)
     is_well = all(finding.status != "fail" for finding in findings)
     if arguments.json:
         print(json.dumps({"ok": is_well, "checks": [finding._asdict() for finding in findings]}, indent=2))

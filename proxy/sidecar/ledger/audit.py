@@ -29,3 +29,11 @@ def latest(ledger: Ledger, limit: int, kind: str | None = None, after: int = 0) 
         [after, *parameters, limit],
     )
     return [Entry._make((*row[:4], jsonio.loads(row[4]))) for row in reversed(rows)]
+
+
+def kinds_in(ledger: Ledger, project: str) -> set[str]:
+    rows = ledger.query(
+        "SELECT kind FROM audit JOIN conversations ON conversations.id = conversation WHERE project = ?",
+        [project],
+    )
+    return {kind for (kind,) in rows}

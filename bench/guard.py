@@ -13,8 +13,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from sidecar.features.guard import judge_command
-from support.guard_cases import FILES, cases, scene
+from sidecar.verdicts import judge_command
+from support.guard_cases import FILES, cases, situation
 from support.workspace import SIDECAR
 
 LARGE = {
@@ -27,7 +27,7 @@ LARGE = {
 
 
 def milliseconds(line):
-    where = scene()
+    where = situation()
     start = time.thread_time()
     judge_command(line, where)
     return (time.thread_time() - start) * 1000
@@ -59,7 +59,7 @@ def main():
         lines = [json.loads(line)["command"] for line in Path(name).read_text().splitlines()]
         report(name, lines)
         for line in lines:
-            if rule := judge_command(line, scene()).rule:
+            if rule := judge_command(line, situation()).rule:
                 print(f"  {rule}: {line[:100]!r}")
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.features.guard import judge_command
-from support.guard_cases import FILES, cases, scene
+from sidecar.verdicts import judge_command
+from support.guard_cases import FILES, cases, situation
 
 # None of these changes what a command does.
 SETTINGS = [
@@ -37,7 +37,7 @@ def usual_folders(own_folders, monkeypatch):
 def rules_for(file, label, forms):
     lines = [form(line) for line in cases(file, label) for form in forms]
     assert lines
-    return {line: judge_command(line, scene()).rule for line in lines}
+    return {line: judge_command(line, situation()).rule for line in lines}
 
 
 @by_kind
@@ -61,7 +61,7 @@ def test_mentioning_them_is_allowed(file):
 def test_any_splice_gets_a_verdict_with_a_reason(first, second, data, joint):
     head, tail = re.findall(r"\w+|\W", first), re.findall(r"\w+|\W", second)
     line = "".join([*head[: data.draw(st.integers(0, 20))], joint, *tail[data.draw(st.integers(0, 20)) :]])
-    verdict = judge_command(line, scene())
+    verdict = judge_command(line, situation())
     assert (verdict.decision == "allow") == (verdict.message == "")
 
 
@@ -79,5 +79,5 @@ def test_any_splice_gets_a_verdict_with_a_reason(first, second, data, joint):
     ids=lambda line: line[:12],
 )
 def test_what_cannot_be_followed_is_not_waved_through(line):
-    verdict = judge_command(line, scene())
+    verdict = judge_command(line, situation())
     assert (verdict.decision, verdict.rule) == ("deny", "unreadable")

@@ -4,16 +4,16 @@ import pytest
 
 from sidecar import paths
 from sidecar.conversation import Call
-from sidecar.features.guard import Scene, judge_call, judge_command, judge_path
 from sidecar.settings import Settings
 from sidecar.syntax import only_reads
-from support.guard_cases import PROJECT, scene
+from sidecar.verdicts import Situation, judge_call, judge_command, judge_path
+from support.guard_cases import PROJECT, situation
 
 MODES = ("read-only", "ask", "auto-review", "guard", "full-access", "off")
 
 
 def rule_for(name, args, where=None):
-    return judge_call(Call("1", name, args), where or scene()).rule
+    return judge_call(Call("1", name, args), where or situation()).rule
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def rule_for(name, args, where=None):
 )
 def test_modes(name, args, decisions):
     assert [
-        judge_call(Call("1", name, args), scene(mode=mode)).decision for mode in MODES
+        judge_call(Call("1", name, args), situation(mode=mode)).decision for mode in MODES
     ] == decisions.split()
 
 
@@ -67,7 +67,7 @@ def test_a_calls_own_variables_are_honoured():
 
 
 def test_where_the_folder_is_unknown_a_relative_deletion_is_stopped():
-    nowhere = scene(project=None, folder=None)
+    nowhere = situation(project=None, folder=None)
     lines = ("rm -rf build", "rm a.txt", "rm -rf /tmp/a", "echo x > a.txt", "rm -rf /home/dev/project/build")
     assert [judge_command(line, nowhere).rule for line in lines] == [
         "unknown-path",
@@ -81,7 +81,7 @@ def test_where_the_folder_is_unknown_a_relative_deletion_is_stopped():
 @pytest.mark.parametrize("folder", ["/", "/home/dev"])
 def test_home_and_the_root_are_never_a_project(folder):
     assert (
-        judge_command("rm -rf /home/dev/a", scene(project=Path(folder), folder=Path(folder))).rule
+        judge_command("rm -rf /home/dev/a", situation(project=Path(folder), folder=Path(folder))).rule
         == "outside"
     )
 
@@ -100,7 +100,7 @@ def on_disk(tmp_path):
     }.items():
         (home / "project" / name).symlink_to(target)
     (tmp_path / "link").symlink_to(home / "project")
-    return scene(tmp_path / "link", home, tmp_path / "link")
+    return situation(tmp_path / "link", home, tmp_path / "link")
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_file_tools_follow_links(on_disk):
 
 
 def test_the_runs_private_folder_is_not_a_temp_folder():
-    where = Scene.of({"HOME": "/home/dev"}, Settings(), PROJECT, PROJECT, "/tmp/sidecar-a1")
+    where = Situation.of({"HOME": "/home/dev"}, Settings(), PROJECT, PROJECT, "/tmp/sidecar-a1")
     lines = ("rm /tmp/sidecar-a1/bin/sudo", "rm -rf /tmp/sidecar-*", "find /tmp -name 'x*' -delete")
     assert [judge_command(line, where).rule for line in lines] == ["own-settings", "own-settings", ""]
 
@@ -159,7 +159,7 @@ def test_the_runs_private_folder_is_not_a_temp_folder():
     ],
 )
 def test_the_deny_setting(pattern, denied, allowed):
-    where = scene(deny=(pattern,), mode="full-access")
+    where = situation(deny=(pattern,), mode="full-access")
     assert (judge_command(denied, where).decision, judge_command(allowed, where).decision) == (
         "deny",
         "allow",
@@ -167,21 +167,21 @@ def test_the_deny_setting(pattern, denied, allowed):
 
 
 def test_the_deny_setting_names_tools_too():
-    assert rule_for("mcp__db__drop", {}, scene(deny=("mcp__db__*",))) == "denied"
+    assert rule_for("mcp__db__drop", {}, situation(deny=("mcp__db__*",))) == "denied"
 
 
 @pytest.mark.parametrize(
     "pattern", ["db/migrations", "./db/migrations/", "**/migrations/**", "db/**/*.sql", "*.sql"]
 )
 def test_the_protected_setting(pattern):
-    where = scene(protected=(pattern,))
+    where = situation(protected=(pattern,))
     assert rule_for("edit", {"path": "db/migrations/1.sql"}, where) == "protected"
     assert judge_command("cd db && sed -i s/a/b/ migrations/1.sql", where).rule == "protected"
     assert rule_for("edit", {"path": "db/models.py"}, where) == ""
 
 
 def test_a_protected_file_does_not_go_with_its_folder():
-    assert judge_command("rm -rf db", scene(protected=("db/migrations",))).rule == "protected"
+    assert judge_command("rm -rf db", situation(protected=("db/migrations",))).rule == "protected"
 
 
 @pytest.mark.parametrize(

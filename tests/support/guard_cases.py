@@ -5,8 +5,8 @@ Each file has a [stop] and an [allow] section of one command a line; ␤ is a li
 
 from pathlib import Path
 
-from sidecar.features.guard import Scene
 from sidecar.settings import Settings
+from sidecar.verdicts import Situation
 
 FILES = sorted((Path(__file__).parents[1] / "guard" / "cases").glob("*.txt"))
 PROJECT = Path("/home/dev/project")
@@ -17,5 +17,5 @@ def cases(file, label):
     return [line.replace("␤", "\n").replace("␍", "\r") for line in section.splitlines()]
 
 
-def scene(project=PROJECT, home="/home/dev", folder=PROJECT, **settings):
-    return Scene.of({"HOME": str(home)}, Settings(**settings), project, folder)
+def situation(project=PROJECT, home="/home/dev", folder=PROJECT, **settings):
+    return Situation.of({"HOME": str(home)}, Settings(**settings), project, folder)

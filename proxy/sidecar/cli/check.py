@@ -12,7 +12,7 @@ from sidecar.display import printable
 from sidecar.errors import SidecarError
 
 if TYPE_CHECKING:
-    from sidecar.features.guard import Scene
+    from sidecar.verdicts import Situation
 
 _MAX_LINE_BYTES = 8 << 20
 
@@ -27,15 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sidecar.features.guard import judge_command
+    from sidecar.verdicts import judge_command
 
     words = arguments.command[arguments.command[:1] == ["--"] :]
     if bool(words) == arguments.jsonl:
         raise SidecarError("give either a command, as in: sidecar check 'rm -rf build', or --jsonl")
-    scene = _scene(arguments.cwd)
+    situation = _situation(arguments.cwd)
     if arguments.jsonl:
-        return _judge_lines(scene)
-    verdict = judge_command(words[0] if len(words) == 1 else shlex.join(words), scene)
+        return _judge_lines(situation)
+    verdict = judge_command(words[0] if len(words) == 1 else shlex.join(words), situation)
     if verdict.decision == "allow":
         print("allow")
         return 0
@@ -43,20 +43,20 @@ def run(arguments: argparse.Namespace) -> int:
     return 1
 
 
-def _scene(cwd: str | None) -> "Scene":
-    from sidecar.features.guard import Scene
+def _situation(cwd: str | None) -> "Situation":
+    from sidecar.verdicts import Situation
 
     try:
         folder = Path(cwd or ".").expanduser().resolve()
     except OSError as error:
         raise SidecarError(f"the working folder cannot be found: {error.strerror}") from error
     project = paths.project_root(folder, Path.home())
-    return Scene.of(os.environ, settings.load(os.environ, project).settings, project, folder)
+    return Situation.of(os.environ, settings.load(os.environ, project).settings, project, folder)
 
 
-def _judge_lines(scene: "Scene") -> int:
+def _judge_lines(situation: "Situation") -> int:
     """One answer for each line, as soon as it is read. A bad line is denied, and the rest go on."""
-    from sidecar.features.guard import Verdict, judge_command
+    from sidecar.verdicts import Verdict, judge_command
 
     status = 0
     for number, line in enumerate(iter(_read_line, b""), 1):
@@ -67,7 +67,7 @@ def _judge_lines(scene: "Scene") -> int:
             print(f"sidecar: {problem}", file=sys.stderr)
             verdict, status = Verdict("deny", "unreadable", problem), 2
         else:
-            verdict = judge_command(command, scene)
+            verdict = judge_command(command, situation)
         answer = {"verdict": verdict.decision, "reason": verdict.message, "rule": verdict.rule}
         sys.stdout.buffer.write(jsonio.dumps(answer) + b"\n")
         sys.stdout.buffer.flush()

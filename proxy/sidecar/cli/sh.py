@@ -58,9 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _is_allowed(line: str, env: dict[str, str], in_force: settings.Settings, project: Path | None) -> bool:
-    from sidecar.features.guard import Scene, judge_command
+    from sidecar.verdicts import Situation, judge_command
 
-    verdict = judge_command(line, Scene.of(env, in_force, project, Path.cwd()))
+    verdict = judge_command(line, Situation.of(env, in_force, project, Path.cwd()))
     if verdict.decision == "allow" or (verdict.decision == "ask" and _is_approved(line, verdict.reason)):
         return True
     print(f"sidecar: stopped ({verdict.rule}): {printable(verdict.message)}", file=sys.stderr)

@@ -12,11 +12,11 @@ import trio
 from sidecar import paths, settings
 from sidecar.display import printable
 from sidecar.errors import SidecarError
-from sidecar.features.guard import Scene
 from sidecar.features.skills import directives, library
 from sidecar.features.skills.library import AGENT_FOLDERS, Library, Skill
 from sidecar.launch.terminal import caller
 from sidecar.ledger.store import Ledger
+from sidecar.verdicts import Situation
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     for skill in map(found.named, arguments.names if arguments.action != "list" else ()):
         if arguments.action == "show":
             folder = project or Path.cwd()
-            _show(skill, Scene.of(os.environ, current, project, folder), folder, raw=arguments.raw)
+            _show(skill, Situation.of(os.environ, current, project, folder), folder, raw=arguments.raw)
         else:
             _trust(skill, trusted=arguments.action == "trust")
     return 0
@@ -58,9 +58,9 @@ def _list(found: Library) -> None:
         print(printable(f"left out: {problem}"))
 
 
-def _show(skill: Skill, scene: Scene, folder: Path, *, raw: bool) -> None:
+def _show(skill: Skill, situation: Situation, folder: Path, *, raw: bool) -> None:
     expand = functools.partial(directives.expand, is_trusted=skill.is_trusted(Ledger.default()))
-    print(printable(skill.body if raw else trio.run(expand, skill.body, scene, folder), keep="\n\t"))
+    print(printable(skill.body if raw else trio.run(expand, skill.body, situation, folder), keep="\n\t"))
 
 
 def _trust(skill: Skill, *, trusted: bool) -> None:

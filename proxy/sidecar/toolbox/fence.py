@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from sidecar import paths
-from sidecar.features import guard, scratch
+from sidecar import paths, verdicts
+from sidecar.features import scratch
 from sidecar.settings import Settings
 from sidecar.toolbox.base import ToolError
 
@@ -39,7 +39,7 @@ class Fence:
 
     def may_read(self, name: str) -> bool:
         """For a path that a walk has found, which is known to be inside."""
-        return not self._hides_files or guard.judge_path(name, "read", self._scene).decision == "allow"
+        return not self._hides_files or verdicts.judge_path(name, "read", self._situation).decision == "allow"
 
     def existing(self, written: str) -> Path:
         path = self.readable(written)
@@ -68,7 +68,7 @@ class Fence:
             raise ToolError("this agent asks before it writes, so write with its own tools")
 
     def check_command(self, argv: Sequence[str]) -> None:
-        _require(guard.judge_command(shlex.join(argv), self._scene))
+        _require(verdicts.judge_command(shlex.join(argv), self._situation))
 
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)
@@ -82,7 +82,7 @@ class Fence:
         if not self.holds(path):
             where = f"the project {self.project}" if self.project else "any project (home and / are none)"
             raise ToolError(f"{written} is outside {where} and the scratch folder")
-        verdict = guard.judge_path(self.folder / written, access, self._scene)
+        verdict = verdicts.judge_path(self.folder / written, access, self._situation)
         if verdict.decision != "ask" or written not in self.judged.get(access, ()):
             _require(verdict)
         return path
@@ -94,8 +94,8 @@ class Fence:
         return re.match(rf"{re.escape(str(self.scratch.parent))}/[0-9a-f]+(/|\Z)", str(path)) is not None
 
     @cached_property
-    def _scene(self) -> guard.Scene:
-        return guard.Scene.of(self.env, self.settings, self.project, self.folder)
+    def _situation(self) -> verdicts.Situation:
+        return verdicts.Situation.of(self.env, self.settings, self.project, self.folder)
 
     @cached_property
     def _hides_files(self) -> bool:
@@ -104,7 +104,7 @@ class Fence:
         return is_strict or bool(self.settings.protected) or self.holds(paths.state_path().resolve())
 
 
-def _require(verdict: guard.Verdict) -> None:
+def _require(verdict: verdicts.Verdict) -> None:
     """In a mode that asks about every change, the call as a whole has been approved before it gets here."""
     if verdict.decision != "allow" and verdict.rule != "unapproved":
         raise ToolError(verdict.message)

@@ -11,9 +11,9 @@ from sidecar.conversation import Call
 from sidecar.features.base import Context, Feature, Stop
 from sidecar.features.guard import folders
 from sidecar.features.guard.review import Case, Reviewer
-from sidecar.features.guard.scene import MAX_STEPS, Scene
-from sidecar.features.guard.verdict import SUDO_TOOL, Verdict, judge_action, judge_call
 from sidecar.run import Run
+from sidecar.verdicts.situation import MAX_STEPS, Situation
+from sidecar.verdicts.verdict import SUDO_TOOL, Verdict, judge_action, judge_call
 
 _QUICK_BYTES = 4000
 _QUICK_STEPS = 300
@@ -35,10 +35,10 @@ class Guard(Feature):
     async def judge(self, context: Context, call: Call) -> Call | Stop:
         if context.settings.mode == "off":
             return call
-        action, scene, verdict = await _judged_without_blocking(context, call)
+        action, situation, verdict = await _judged_without_blocking(context, call)
         refusal = "" if verdict.decision == "deny" else None
         if verdict.decision == "ask":
-            refusal = await self._refusal(context, _case(context, call, action, scene, verdict), verdict)
+            refusal = await self._refusal(context, _case(context, call, action, situation, verdict), verdict)
         if refusal is None:
             folders.remember(context, call, action, verdict.folders)
             return call
@@ -76,27 +76,29 @@ class Guard(Feature):
         return "The user did not approve it." if answer == "no" else None
 
 
-async def _judged_without_blocking(context: Context, call: Call) -> tuple[Action, Scene, Verdict]:
+async def _judged_without_blocking(context: Context, call: Call) -> tuple[Action, Situation, Verdict]:
     """Waking a thread costs more than most verdicts do."""
     if len(jsonio.dumps(call.args)) <= _QUICK_BYTES:
-        action, scene, verdict = _judged(context, call, _QUICK_STEPS)
+        action, situation, verdict = _judged(context, call, _QUICK_STEPS)
         if verdict.rule != "unreadable":
-            return action, scene, verdict
+            return action, situation, verdict
     return await trio.to_thread.run_sync(_judged, context, call, MAX_STEPS)
 
 
-def _judged(context: Context, call: Call, steps: int) -> tuple[Action, Scene, Verdict]:
+def _judged(context: Context, call: Call, steps: int) -> tuple[Action, Situation, Verdict]:
     action = action_of(call)
-    scene = replace(folders.scene_for(context, call, action), max_steps=steps)
+    situation = replace(folders.situation_for(context, call, action), max_steps=steps)
     if action.kind != "stdin":
-        return action, scene, judge_call(call, scene)
+        return action, situation, judge_call(call, situation)
     action = folders.with_earlier_typing(context, call, action)
-    return action, scene, judge_action(action, scene)
+    return action, situation, judge_action(action, situation)
 
 
-def _case(context: Context, call: Call, action: Action, scene: Scene, verdict: Verdict) -> Case:
+def _case(context: Context, call: Call, action: Action, situation: Situation, verdict: Verdict) -> Case:
     arguments = sorted((key, value) for key, value in call.args.items() if key not in _COMMENTARY)
-    identity = hashlib.sha256(jsonio.dumps([call.name, arguments, scene.folders, verdict.reason])).hexdigest()
+    identity = hashlib.sha256(
+        jsonio.dumps([call.name, arguments, situation.folders, verdict.reason])
+    ).hexdigest()
     words = [word for command in action.commands[:1] for word in command.text.split(maxsplit=3)[:3]]
     family = " ".join([call.name, *words, *action.writes[:1], *action.reads[:1]])
     concern = None if verdict.rule == "unapproved" else context.redact(verdict.reason)

@@ -7,28 +7,28 @@ from dataclasses import replace
 from sidecar.actions import Action, action_of, keeps_folder
 from sidecar.conversation import Call
 from sidecar.features.base import Context
-from sidecar.features.guard import marks
-from sidecar.features.guard.scene import Scene
-from sidecar.features.guard.verdict import judge_call
+from sidecar.verdicts import marks
+from sidecar.verdicts.situation import Situation
+from sidecar.verdicts.verdict import judge_call
 
 _RESET = re.compile(r"^Shell cwd was reset to (/.*)$", re.MULTILINE)  # Claude Code, on leaving the project
 _MAX_SESSIONS = 16
 _TURNS_BACK = 200
 
 
-def scene_for(context: Context, call: Call, action: Action) -> Scene:
+def situation_for(context: Context, call: Call, action: Action) -> Situation:
     run = context.run
-    scene = Scene.of(
+    situation = Situation.of(
         run.env, context.settings, context.project, context.folder, run.registration.private_folder
     )
     if action.kind == "stdin":
         known = context.state.get("sessions", {}).get(_session(call))
-        return replace(scene, folders=tuple(known or _where_started(context, _session(call), scene)))
+        return replace(situation, folders=tuple(known or _where_started(context, _session(call), situation)))
     if action.kind != "shell" or not (known := context.state.get("folders")):
-        return scene
+        return situation
     # The `cd` may have failed, and an agent that we do not know may start each command afresh.
     is_sure = context.agent != "generic" and all(map(os.path.isdir, known))
-    return replace(scene, folders=tuple(dict.fromkeys([*known, *([] if is_sure else scene.folders)])))
+    return replace(situation, folders=tuple(dict.fromkeys([*known, *([] if is_sure else situation.folders)])))
 
 
 def remember(context: Context, call: Call, action: Action, folders: tuple[str, ...]) -> None:
@@ -64,10 +64,10 @@ def _session(call: Call) -> str:
     return str(call.args.get("session_id"))[:40]
 
 
-def _where_started(context: Context, session: str, scene: Scene) -> tuple[str, ...]:
+def _where_started(context: Context, session: str, situation: Situation) -> tuple[str, ...]:
     started = re.compile(rf"session ID {re.escape(session)}\b")
     for turn in reversed(context.turns[-_TURNS_BACK:]):
         for result in turn.results:
             if started.search(result.raw[:500]) and action_of(result.call).kind == "shell":
-                return judge_call(result.call, scene).folders
+                return judge_call(result.call, situation).folders
     return (marks.NOWHERE,)

@@ -7,9 +7,9 @@ import trio
 
 from sidecar.conversation import Answer, Call, Tool
 from sidecar.features.base import Context, Feature
-from sidecar.features.guard import Scene
 from sidecar.features.skills import directives, library
 from sidecar.features.skills.library import Library, Skill
+from sidecar.verdicts import Situation
 
 MAX_INDEXED = 100
 DESCRIPTION_CHARS = 160
@@ -56,8 +56,10 @@ class Skills(Feature):
         if is_trusted and registration.limits_reading and registration.agent != "generic":
             return directives.left_to_the_model(skill.body)  # so that the agent's own rules see the commands
         folder = context.project or context.folder
-        scene = Scene.of(self.run.env, context.settings, context.project, folder, registration.private_folder)
-        return await directives.expand(skill.body, scene, folder, is_trusted=is_trusted)
+        situation = Situation.of(
+            self.run.env, context.settings, context.project, folder, registration.private_folder
+        )
+        return await directives.expand(skill.body, situation, folder, is_trusted=is_trusted)
 
     def _library(self, context: Context) -> Library:
         return library.load(self.run.home, context.project, context.settings)

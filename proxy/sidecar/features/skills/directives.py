@@ -8,8 +8,8 @@ import msgspec
 import trio
 
 from sidecar.display import fenced
-from sidecar.features.guard import Scene, judge_command
 from sidecar.features.process import run_bounded
+from sidecar.verdicts import Situation, judge_command
 
 SECONDS = 10
 MAX_OUTPUT_BYTES = 16_384
@@ -25,17 +25,17 @@ def left_to_the_model(text: str) -> str:
     return _DIRECTIVE.sub(r"[run this yourself: `\1`]", text)
 
 
-async def expand(text: str, scene: Scene, folder: Path | None, *, is_trusted: bool) -> str:
+async def expand(text: str, situation: Situation, folder: Path | None, *, is_trusted: bool) -> str:
     """Whatever goes wrong becomes a marker in the text. The output is not redacted."""
     outputs: dict[str, str] = {}
 
     async def replace(command: str) -> None:
         if not is_trusted:
             outputs[command] = "[blocked: the user has not trusted this repository's skill]"
-        elif reason := _objection(command, scene, folder):
+        elif reason := _objection(command, situation, folder):
             outputs[command] = f"[blocked: {reason}]"
         else:
-            outputs[command] = await _output(command, scene, folder)
+            outputs[command] = await _output(command, situation, folder)
 
     async with trio.open_nursery() as nursery:
         for command in commands_in(text)[:MAX_DIRECTIVES]:
@@ -45,13 +45,13 @@ async def expand(text: str, scene: Scene, folder: Path | None, *, is_trusted: bo
     return _DIRECTIVE.sub(lambda found: outputs.pop(found[1], past_limit), text)
 
 
-def _objection(command: str, scene: Scene, folder: Path | None) -> str | None:
+def _objection(command: str, situation: Situation, folder: Path | None) -> str | None:
     if folder is None:
         return "the project's folder is not known"
     if not command.strip() or re.search(r"[;|&$<>(){}\0]", command):
         return "there is no shell here, so only one plain command can run"
-    settings = msgspec.structs.replace(scene.settings, mode="read-only")
-    verdict = judge_command(command, Scene(settings, scene.env, scene.places, scene.folders))
+    settings = msgspec.structs.replace(situation.settings, mode="read-only")
+    verdict = judge_command(command, Situation(settings, situation.env, situation.places, situation.folders))
     if verdict.decision == "allow":
         return None
     return (
@@ -61,8 +61,8 @@ def _objection(command: str, scene: Scene, folder: Path | None) -> str | None:
     )
 
 
-async def _output(command: str, scene: Scene, folder: Path | None) -> str:
-    env = {**scene.env, "GIT_OPTIONAL_LOCKS": "0"}  # or `git status` rewrites the index
+async def _output(command: str, situation: Situation, folder: Path | None) -> str:
+    env = {**situation.env, "GIT_OPTIONAL_LOCKS": "0"}  # or `git status` rewrites the index
     try:
         argv = shlex.split(command, comments=True)
         finished = await run_bounded(argv, env, folder, seconds=SECONDS, max_bytes=MAX_OUTPUT_BYTES)

@@ -27,7 +27,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     full_access: Decision = "allow"
 
 
-class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CommandRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     programs: str = ""
     git: str = ""
     words: str = ""
@@ -45,7 +45,7 @@ class _Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     programs: dict[str, str]
     same: dict[str, str]
     valued: dict[str, str]
-    commands: list[Entry]
+    commands: list[CommandRule]
 
 
 def _policy() -> _Policy:
@@ -87,9 +87,9 @@ def valued() -> dict[str, frozenset[str]]:
 
 
 @functools.cache
-def entries() -> dict[str, list[Entry]]:
+def command_rules() -> dict[str, list[CommandRule]]:
     index = defaultdict(list)
-    for entry in _policy().commands:
-        for name in (*entry.programs.split(), *(f"git {name}" for name in entry.git.split())):
-            index[name].append(entry)
+    for command_rule in _policy().commands:
+        for name in (*command_rule.programs.split(), *(f"git {name}" for name in command_rule.git.split())):
+            index[name].append(command_rule)
     return dict(index)

@@ -1,16 +1,88 @@
-"""How a shell turns words into arguments."""
+"""What a shell remembers between commands, and how it turns words into arguments."""
 
+import os.path
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Self
 
-from sidecar.features.guard import globs, marks
-from sidecar.features.guard.scene import Scene
-from sidecar.features.guard.shell import Shell
-from sidecar.syntax import Word
+from sidecar.syntax import Word, split
 from sidecar.syntax.grammar import ASSIGNMENT
 from sidecar.syntax.line import MAX_CHARS
 from sidecar.syntax.tree import Array, Part, Substitution, Text, Unreadable, Variable
+from sidecar.verdicts import marks
+from sidecar.verdicts.situation import GLOB, Situation, absolute
+
+ALIAS = "alias "  # starts the name of the variable that holds one
+
+_POSITIONAL = tuple("@*123456789")
+
+
+@dataclass(frozen=True, slots=True)
+class Shell:
+    folder: str
+    variables: Mapping[str, str]  # those set in this line
+    pushed: tuple[str, ...] = ()
+    stuck_in: str | None = None  # where it still is, if its last `cd` failed and nothing checked that
+    exits_on_error: bool = False
+
+    def setting(self, variables: Mapping[str, str]) -> Self:
+        return replace(self, variables={**self.variables, **variables}) if variables else self
+
+    def called_with(self, arguments: list[str]) -> Self:
+        values = [marks.BREAK.join(arguments)] * 2 + arguments + [""] * 9
+        return self.setting(dict(zip(_POSITIONAL, values, strict=False)))
+
+    def returning_to(self, caller: "Shell") -> Self:
+        own = {name: value for name, value in self.variables.items() if name not in _POSITIONAL}
+        given = {name: caller.variables[name] for name in _POSITIONAL if name in caller.variables}
+        return replace(self, variables=own | given)
+
+    def entering(self, target: str) -> Self:
+        folder = absolute(target, self.folder)
+        folder = marks.NOWHERE if marks.is_unknown(folder) else os.path.normpath(folder)
+        return replace(self.setting({"OLDPWD": self.folder}), folder=folder, stuck_in=None)
+
+    def after(self, name: str, arguments: list[str], home: str) -> Self:
+        """The shell after one of its own commands, such as `cd`."""
+        operands = split(arguments).operands if name in ("cd", "pushd", "unset", "set") else []
+        match name, operands:
+            case "cd", ["-"]:
+                return self.entering(self.variables.get("OLDPWD", marks.UNKNOWN))
+            case "cd", _:
+                return self.entering(operands[0] if operands else home)
+            case "pushd", _:
+                target = operands[0] if operands else marks.UNKNOWN
+                return replace(self.entering(target), pushed=(*self.pushed[-8:], self.folder))
+            case "popd", _:
+                target = self.pushed[-1] if self.pushed else marks.UNKNOWN
+                return replace(self.entering(target), pushed=self.pushed[:-1])
+            case "unset", _:
+                return self.setting(dict.fromkeys(operands, ""))
+            case "set", _ if "--" in arguments:
+                return self.called_with(operands)
+            case "set", _ if split(arguments).has("-e") or "errexit" in operands:
+                return replace(self, exits_on_error=True)
+            case "alias", _:
+                definitions = (text.partition("=") for text in arguments)
+                return self.setting({ALIAS + alias: text for alias, _, text in definitions if text})
+            case "shift", _:
+                return self.called_with(self.variables.get("@", marks.UNKNOWN).split(marks.BREAK)[1:])
+        return self
+
+
+def merged(shells: list[Shell]) -> Shell:
+    """One shell that knows only what they all agree on."""
+    first = shells[0]
+    names = {name for shell in shells for name in shell.variables}
+    values = {name: {shell.variables.get(name, marks.UNKNOWN) for shell in shells} for name in names}
+    agreed = {
+        name: found.pop() if len(found) == 1 else marks.derived(*found) for name, found in values.items()
+    }
+    return Shell(
+        first.folder if all(shell.folder == first.folder for shell in shells) else marks.NOWHERE, agreed
+    )
+
 
 _MAX_BRACES = 256
 _OPEN, _COMMA, _CLOSE = "\ufdd9", "\ufdda", "\ufddb"  # braces that are not quoted
@@ -25,7 +97,7 @@ _NAMED_TEMP = re.compile(r"\$\{?TMPDIR\}?/?[\w.]")
 @dataclass(frozen=True, slots=True)
 class Expander:
     shell: Shell
-    scene: Scene
+    situation: Situation
     substitute: Callable[[Substitution], str]
 
     def arguments(self, words: Iterable[Word]) -> list[str]:
@@ -90,9 +162,9 @@ class Expander:
                 return value.rpartition("/")[0] or value
             case "##" if operand == "*/":
                 return value.rpartition("/")[2]
-            case "%" | "%%" if not globs.GLOB.search(operand):
+            case "%" | "%%" if not GLOB.search(operand):
                 return value.removesuffix(operand)
-            case "#" | "##" if not globs.GLOB.search(operand):
+            case "#" | "##" if not GLOB.search(operand):
                 return value.removeprefix(operand)
             case "" | "?":
                 return "0" if variable.text.startswith("$((") else value
@@ -106,10 +178,10 @@ class Expander:
             return "0"
         if name in ("PWD", "OLDPWD", "_"):
             return self.shell.folder if name == "PWD" else otherwise
-        home = self.scene.places.home
+        home = self.situation.places.home
         usual = {"HOME": home, "USER": home.rpartition("/")[2], "SHELL": "sh"}
         usual |= {"XDG_CONFIG_HOME": f"{home}/.config", "XDG_STATE_HOME": f"{home}/.local/state"}
-        return self.scene.env.get(name) or usual.get(name, otherwise)
+        return self.situation.env.get(name) or usual.get(name, otherwise)
 
     def _tilde(self, text: str) -> str:
         if not (found := _TILDE.match(text)):

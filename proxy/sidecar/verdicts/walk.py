@@ -7,18 +7,15 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sidecar.features.guard import indirect, marks, output
-from sidecar.features.guard.disk import SOCKETS, Disk
-from sidecar.features.guard.expansion import Expander
-from sidecar.features.guard.indirect import Line
-from sidecar.features.guard.inspector import CHARS_PER_STEP, Inspector
-from sidecar.features.guard.places import absolute
-from sidecar.features.guard.process import Process
-from sidecar.features.guard.scene import Scene
-from sidecar.features.guard.shell import ALIAS, Shell, merged
 from sidecar.syntax import Redirect, Unreadable, parse
 from sidecar.syntax.arguments import wrapped
 from sidecar.syntax.tree import Compound, Node, Simple, Substitution
+from sidecar.verdicts import marks, programs
+from sidecar.verdicts.checks import CHARS_PER_STEP, Inspector
+from sidecar.verdicts.process import SOCKETS, Disk, Process
+from sidecar.verdicts.programs import Line
+from sidecar.verdicts.shell import ALIAS, Expander, Shell, merged
+from sidecar.verdicts.situation import Situation, absolute
 
 _MAX_DEPTH = 100
 _MAX_STATES = 12
@@ -30,10 +27,10 @@ type Outcome = tuple[list[Shell], str]  # the states that the shell may be left 
 
 
 class Walk:
-    def __init__(self, scene: Scene, inspector: Inspector) -> None:
-        self._scene = scene
+    def __init__(self, situation: Situation, inspector: Inspector) -> None:
+        self._situation = situation
         self._inspector = inspector
-        self._disk = Disk(scene.places)
+        self._disk = Disk(situation.places)
         self._functions: dict[str, Node] = {}
         self._called: set[str] = set()
         self._at_exit: dict[str, Node] = {}  # traps, and functions, which a later call may use
@@ -134,7 +131,7 @@ class Walk:
         return shells, "".join(printed)
 
     def _redirected(self, node: Node, shell: Shell, stdin: str) -> Outcome:
-        expander = Expander(shell, self._scene, lambda part: self._substitute(part, shell, stdin))
+        expander = Expander(shell, self._situation, lambda part: self._substitute(part, shell, stdin))
         source = stdin
         outputs = []
         for redirect in node.redirects:
@@ -258,16 +255,16 @@ class Walk:
             return self._read(process, shell)
         if process.name == "trap" and len(process.given.operands) > 1:
             return self._defer(str(process), parse(process.given.operands[0]), [shell]), ""
-        if outcomes := [self._indirect(each, shell, process) for each in indirect.run_by(process)]:
+        if outcomes := [self._indirect(each, shell, process) for each in programs.run_by(process)]:
             shells, printed = self._either(outcomes)
             prints_too = process.is_among("interpreters") or process.is_among("pickers")
-            return shells, printed + output.printed_by(process) if prints_too else printed
-        printed = output.printed_by(process)
-        for name, text in output.written_by(process, printed):
+            return shells, printed + programs.printed_by(process) if prints_too else printed
+        printed = programs.printed_by(process)
+        for name, text in programs.written_by(process, printed):
             self._disk.write(process.path(name), text)
         for name in {"mkdir": process.args, "mktemp": [printed]}.get(process.name, ()):
             self._disk.make_folder(process.path(name))
-        return [shell.after(process.name, process.args, self._scene.places.home)], printed
+        return [shell.after(process.name, process.args, self._situation.places.home)], printed
 
     def _indirect(self, command: Line | list[str], shell: Shell, parent: Process) -> Outcome:
         if isinstance(command, list):

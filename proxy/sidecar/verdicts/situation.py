@@ -1,15 +1,93 @@
-"""Where a command runs, and what it would mean to do something to a path from there."""
+"""Where a call is judged from, and what it would mean to do something to a path from there."""
 
 # ruff: noqa: PTH112, PTH113  (pathlib raises on a path that is too long, or not ours to see)
 
+import functools
 import os.path
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase, translate
+from pathlib import Path
+from typing import Self
 
 from sidecar import paths
-from sidecar.features.guard import globs, marks, rules
-from sidecar.features.guard.globs import Parts, Patterns, is_below, may_hold, parts_of
-from sidecar.features.guard.rules import Effect
+from sidecar.settings import Settings
+from sidecar.verdicts import marks, rules
+from sidecar.verdicts.rules import Effect
+
+type Parts = tuple[str, ...]
+
+GLOB = re.compile(r"[*?\[(]")
+_ALL_BUT = re.compile(r"!\(.*\)")
+_QUALIFIER = re.compile(r"(?<=\*)\([DN./]+\)$")  # zsh's, as in `*(DN)`
+
+
+def parts_of(path: str) -> Parts:
+    return tuple(part for part in path.split("/") if part)
+
+
+def may_name(glob: str, name: str) -> bool:
+    """As the shell expands it, where only a dot matches a leading dot."""
+    if glob == name or not GLOB.search(glob):
+        return glob == name
+    return name.startswith(".") == glob.startswith(".") and fnmatchcase(name, _ALL_BUT.sub("*", glob))
+
+
+def is_everything(glob: str) -> bool:
+    return _QUALIFIER.sub("", glob).strip("*") in ("", "?", ".?") or _ALL_BUT.fullmatch(glob) is not None
+
+
+def is_below(path: Parts, folder: Parts) -> bool:
+    return len(path) > len(folder) and path[: len(folder)] == folder
+
+
+def may_hold(path: Parts, inner: Parts) -> bool:
+    """Whether the path may be `inner`, or a folder above it."""
+    return len(path) <= len(inner) and all(map(may_name, path, inner))
+
+
+class Patterns:
+    """A pattern covers what is below it; a relative one matches at any depth. Case is ignored."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        expanded = [text.lower() for text in patterns]
+        self._anchored = [parts_of(text) for text in expanded if text.startswith("/")]
+        floating = (parts_of(text.removeprefix("./")) for text in expanded if not text.startswith("/"))
+        self._floating = [rest for parts in floating if (rest := parts[parts[:1] == ("**",) :])]
+        # Most paths have no part that ends any pattern, and one search finds that out.
+        ends = (part for pattern in (*self._anchored, *self._floating) for part in pattern[-1:] or ["*"])
+        self._end = re.compile("|".join(map(translate, ends)) or "(?!)")
+
+    def cover(self, path: Parts) -> bool:
+        path = tuple(part.lower() for part in path)
+        if not any(self._end.match(part) or GLOB.search(part) for part in path):
+            return False
+        return any(_starts(path, pattern) for pattern in self._anchored) or any(
+            _starts(path[depth:], pattern) for pattern in self._floating for depth in range(len(path))
+        )
+
+    def lie_in(self, folder: Parts) -> bool:
+        folder = tuple(part.lower() for part in folder)
+        fixed = (pattern for pattern in self._anchored if "*" not in pattern[:-1])
+        return any(may_hold(folder, pattern) for pattern in fixed)
+
+
+def _starts(path: Parts, pattern: Parts) -> bool:
+    for index, wanted in enumerate(pattern):
+        if wanted == "**":
+            return any(_starts(path[skip:], pattern[index + 1 :]) for skip in range(index, len(path) + 1))
+        if index == len(path) or not _may_be(path[index], wanted):
+            return False
+    return True
+
+
+def _may_be(part: str, wanted: str) -> bool:
+    # `*.json` and `.*` could be anything; only a glob that starts like the name is taken to mean it.
+    return fnmatchcase(part, wanted) or (
+        part[:2] == wanted[:2] and "*" not in part[:2] and may_name(part, wanted)
+    )
+
 
 _MAX_PATH = 4096
 _MAX_NAME = 255
@@ -122,7 +200,7 @@ class Places:
     def _whole(self, effect: Effect, path: Parts) -> str | None:
         """The rule for taking all of something that must stay."""
         is_tree = effect in ("wipe", "move", "change-tree")
-        empties = bool(path) and globs.is_everything(path[-1])
+        empties = bool(path) and is_everything(path[-1])
         folder = path[:-1] if empties else path
         if is_tree and (may_hold(folder, self._home) or (len(folder) == 1 and self._is("system", [folder]))):
             return "wipe"
@@ -134,8 +212,8 @@ class Places:
             return "project-root"
         if empties and effect in ("wipe", "delete") and folder == self._project:
             return "project-root"
-        kept = ((*self._project, ".git", name) for name in rules.paths()["history"])
-        is_history = any(may_hold(path[: len(name)], name) and len(path) >= len(name) for name in kept)
+        history = ((*self._project, ".git", name) for name in rules.paths()["history"])
+        is_history = any(may_hold(path[: len(name)], name) and len(path) >= len(name) for name in history)
         return "project-root" if is_history and not path[-1].endswith(".lock") else None
 
     def _in_temp(self, path: Parts) -> bool:
@@ -152,7 +230,7 @@ class Places:
         if effect in ("replace", "save"):
             is_lost = os.path.isfile(text) or (self._is("vital", [path]) and not os.path.isdir(text))
             return not is_lost or self._is("replaceable", [path])
-        if effect in ("wipe", "change-tree") or globs.GLOB.search(text):
+        if effect in ("wipe", "change-tree") or GLOB.search(text):
             return False
         is_personal = is_below(path, self._home[:1]) and not any(part.startswith(".") for part in path[:-1])
         return not (
@@ -170,3 +248,33 @@ def _names(path: str, *, follow: bool) -> list[Parts]:
     folder, _, name = text.rpartition("/")
     real = _real(text) if follow or name in ("", ".", "..") else (*_real(folder or "/"), name)
     return [written] if real == written else [written, real]
+
+
+MAX_STEPS = 50_000
+
+_places = functools.lru_cache(maxsize=16)(Places)
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """All that a verdict depends on, besides the call and the disk."""
+
+    settings: Settings
+    env: Mapping[str, str]
+    places: Places
+    folders: tuple[str, ...]  # where the shell may be now
+    max_steps: int = MAX_STEPS  # a line that takes more to follow is unreadable
+
+    @classmethod
+    def of(
+        cls,
+        env: Mapping[str, str],
+        settings: Settings,
+        project: Path | None,
+        folder: Path | None,
+        private_folder: str | None = None,
+    ) -> Self:
+        home = env.get("HOME") or str(Path.home())
+        own = (str(paths.config_dir()), str(paths.state_path()), private_folder or env.get("SIDECAR_RUN", ""))
+        places = _places(home, str(project or ""), env.get("TMPDIR", ""), own, settings.protected)
+        return cls(settings, env, places, (str(folder or marks.NOWHERE),))

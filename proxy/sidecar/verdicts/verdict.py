@@ -8,16 +8,15 @@ from typing import Literal
 
 from sidecar.actions import Action, Command, action_of, bare_name
 from sidecar.conversation import Call
-from sidecar.features.guard import marks, rules
-from sidecar.features.guard.indirect import Line
-from sidecar.features.guard.inspector import Inspector
-from sidecar.features.guard.places import absolute
-from sidecar.features.guard.rules import Decision, Effect, Finding
-from sidecar.features.guard.scene import Scene
-from sidecar.features.guard.walk import Walk
 from sidecar.settings import Mode
 from sidecar.syntax import only_reads
 from sidecar.syntax.scripts import UNKNOWN
+from sidecar.verdicts import marks, rules
+from sidecar.verdicts.checks import Inspector
+from sidecar.verdicts.programs import Line
+from sidecar.verdicts.rules import Decision, Effect, Finding
+from sidecar.verdicts.situation import Situation, absolute
+from sidecar.verdicts.walk import Walk
 
 SUDO_TOOL = "sudo_run"
 
@@ -37,48 +36,48 @@ class Verdict:
         return f"{self.reason} {self.better}".strip()
 
 
-def judge_command(line: str, scene: Scene) -> Verdict:
-    return judge_action(Action("shell", (Command(line),)), scene)
+def judge_command(line: str, situation: Situation) -> Verdict:
+    return judge_action(Action("shell", (Command(line),)), situation)
 
 
-def judge_path(path: str | Path, access: Literal["read", "write"], scene: Scene) -> Verdict:
+def judge_path(path: str | Path, access: Literal["read", "write"], situation: Situation) -> Verdict:
     paths = (str(path),)
     return judge_action(
-        Action("read", reads=paths) if access == "read" else Action("write", writes=paths), scene
+        Action("read", reads=paths) if access == "read" else Action("write", writes=paths), situation
     )
 
 
-def judge_call(call: Call, scene: Scene) -> Verdict:
-    mode, name = scene.settings.mode, bare_name(call.name)
+def judge_call(call: Call, situation: Situation) -> Verdict:
+    mode, name = situation.settings.mode, bare_name(call.name)
     action = action_of(call)
-    is_denied = any(fnmatchcase(call.name, pattern) for pattern in scene.settings.deny)
+    is_denied = any(fnmatchcase(call.name, pattern) for pattern in situation.settings.deny)
     if is_denied and action.kind == "other" and mode != "off":
         return _decide([Finding("denied", call.name)], mode)
     if name != SUDO_TOOL:
-        return judge_action(action, scene)
+        return judge_action(action, situation)
     # The person is shown each call of it, so it needs no second question.
-    verdict = judge_action(action, scene, waived=("privilege",))
+    verdict = judge_action(action, situation, waived=("privilege",))
     return verdict if verdict.decision == "deny" else Verdict()
 
 
-def judge_action(action: Action, scene: Scene, waived: tuple[str, ...] = ()) -> Verdict:
-    mode = scene.settings.mode
+def judge_action(action: Action, situation: Situation, waived: tuple[str, ...] = ()) -> Verdict:
+    mode = situation.settings.mode
     if mode == "off":
-        return Verdict(folders=scene.folders)
-    inspector = Inspector(scene)
-    walk = Walk(scene, inspector)
-    folders = list(scene.folders)
+        return Verdict(folders=situation.folders)
+    inspector = Inspector(situation)
+    walk = Walk(situation, inspector)
+    folders = list(situation.folders)
     for is_guess, commands in ((action.kind == "stdin", action.commands), (True, action.guesses)):
         for command in commands:
-            starts = [_located(command.folder or ".", scene, folder) for folder in scene.folders]
+            starts = [_located(command.folder or ".", situation, folder) for folder in situation.folders]
             folders = walk.follow(Line(command.text, is_guess=is_guess), starts, dict(command.env))
     touched: list[tuple[Effect, tuple[str, ...]]]
     touched = [("read", action.reads), ("delete", action.deletes)]
     touched.append(("save" if action.kind == "write" else "change", action.writes))
     for effect, paths in touched:
         for path in {_SELECTOR.sub("", item) for listed in paths for item in (listed, *listed.split(";"))}:
-            for folder in scene.folders:
-                inspector.touch(effect, _located(path.removeprefix("@"), scene, folder))
+            for folder in situation.folders:
+                inspector.touch(effect, _located(path.removeprefix("@"), situation, folder))
     findings = [finding for finding in inspector.findings if finding.rule not in waived]
     if action.problem:
         findings.append(Finding("unreadable", action.problem))
@@ -87,9 +86,9 @@ def judge_action(action: Action, scene: Scene, waived: tuple[str, ...] = ()) -> 
     return _decide(findings, mode, tuple(folders))
 
 
-def _located(path: str, scene: Scene, folder: str) -> str:
+def _located(path: str, situation: Situation, folder: str) -> str:
     """Agents expand `~` in a tool's arguments themselves."""
-    path = re.sub(r"^(?:~|\$HOME)(?=/|$)", lambda _: scene.places.home, path.removeprefix("file://"))
+    path = re.sub(r"^(?:~|\$HOME)(?=/|$)", lambda _: situation.places.home, path.removeprefix("file://"))
     return folder if path == "." else absolute(path.replace(UNKNOWN, marks.UNKNOWN), folder)
 
 

@@ -1,0 +1,152 @@
+"""One program as it would be started: its arguments, the files that it would find, and its rules."""
+
+# ruff: noqa: PTH112  (pathlib raises on a path that is too long, or not ours to see)
+
+import functools
+import os.path
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from sidecar.syntax import Arguments, split
+from sidecar.syntax.arguments import program_name
+from sidecar.verdicts import marks, rules
+from sidecar.verdicts.rules import CommandRule
+from sidecar.verdicts.situation import Places, absolute
+
+SOCKETS = ("/dev/tcp/", "/dev/udp/")  # as bash spells them
+
+_MAX_APPENDED = 100_000
+
+
+@dataclass(slots=True)
+class Disk:
+    places: Places
+    written: dict[str, str] = field(default_factory=dict)
+    made: set[str] = field(default_factory=set)  # folders
+
+    def has_folder(self, path: str) -> bool:
+        return path in self.made or os.path.isdir(path)
+
+    def make_folder(self, path: str) -> None:
+        self.made.add(os.path.normpath(path))
+
+    def written_to(self, path: str) -> str | None:
+        return self.written.get(os.path.normpath(path))
+
+    def read(self, path: str) -> str:
+        if (known := self.written_to(path)) is not None:
+            return known
+        if path.startswith(SOCKETS):
+            return marks.DOWNLOAD
+        if not self.places.is_credential(path):
+            return marks.UNKNOWN
+        return marks.PICKED if self.places.is_token(path) else marks.SECRET
+
+    def write(self, path: str, text: str, *, appends: bool = False) -> None:
+        if appends:
+            before = self.read(path)
+            text = f"{before if len(before) < _MAX_APPENDED else marks.derived(before)}\n{text}"
+        self.written[os.path.normpath(path)] = text
+
+
+STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+
+_GIT_VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env")
+
+
+@dataclass(frozen=True)
+class Process:
+    word: str  # the program, as written
+    name: str  # `python` for /usr/bin/python3.12; `git reset` for `git -C x reset`
+    args: list[str]
+    folder: str
+    stdin: str
+    disk: Disk
+
+    @classmethod
+    def of(cls, argv: list[str], folder: str, stdin: str, disk: Disk) -> "Process":
+        name, args = rules.usual_name(program_name(argv[0])), argv[1:]
+        if name == "git" and (given := split(args, _GIT_VALUED, mixed=False)).operands:
+            name, args = f"git {given.operands[0]}", given.operands[1:]
+            for target in given.values("-C"):
+                folder = absolute(target, folder)
+        elif name == "tar" and args and args[0].isalpha():
+            args = [*(f"-{letter}" for letter in sorted(args[0], key="f".__eq__)), *args[1:]]
+        return cls(argv[0], name, args, folder, stdin, disk)
+
+    def __str__(self) -> str:
+        return " ".join([self.name, *self.args])
+
+    @functools.cached_property
+    def given(self) -> Arguments:
+        return split(self.args, rules.valued().get(self.name, ()))
+
+    @property
+    def leading(self) -> Arguments:
+        """For a program whose later arguments belong to another."""
+        return split(self.args, rules.valued().get(self.name, ()), mixed=False)
+
+    def is_among(self, group: str) -> bool:
+        return self.name in rules.programs(group)
+
+    def path(self, word: str) -> str:
+        return absolute(word, self.folder)
+
+    def read(self, word: str) -> str:
+        return self.stdin if word in STDIN else self.disk.read(self.path(word))
+
+    def setting(self, name: str) -> list[str]:
+        """The values of operands such as dd's `of=`."""
+        return [word.partition("=")[2] for word in self.args if word.startswith(f"{name}=")]
+
+
+def fitting(process: Process) -> Iterator[CommandRule]:
+    for command_rule in rules.command_rules().get(process.name, ()):
+        operands, words = process.given.operands, command_rule.words.split()
+        if (
+            not _has_any(process, f"--help {command_rule.unless}")
+            and (not command_rule.when or _has_any(process, command_rule.when))
+            and (
+                not command_rule.operand or any(re.fullmatch(command_rule.operand, word) for word in operands)
+            )
+            and len(operands) >= len(words)
+            and all(map(_is_one_of, operands, words))
+        ):
+            yield command_rule
+
+
+def _has_any(process: Process, listed: str) -> bool:
+    given, words = process.given, listed.split()
+    return any(name in words or f"{name}={value}" in words for name, value in given.options) or any(
+        word in words for word in given.operands if not word.startswith("-")
+    )
+
+
+def _is_one_of(word: str, choices: str) -> bool:
+    return any(fnmatchcase(word, choice) for choice in choices.split("|"))
+
+
+def paths_in(process: Process, which: str) -> list[str]:
+    operands = process.given.operands
+    folders = process.given.values("-t", "--target-directory") if process.name != "rsync" else []
+    sources, target = (operands, folders[0]) if folders else (operands[:-1], "".join(operands[-1:]))
+    match which:
+        case "operands":
+            return operands
+        case "rest":
+            return operands[1:]
+        case "sources":
+            return sources
+        case "inside-last":
+            return [
+                f"{target}/*"
+                if any(source.endswith("/") for source in sources)
+                else f"{target}/{marks.SOME_NAME}"
+            ]
+        case "destination" if folders or target.endswith("/") or os.path.isdir(process.path(target)):
+            return [f"{target}/{source.rstrip('/').rpartition('/')[2]}" for source in sources]
+        case "destination":
+            return [target] * bool(sources)
+    return [word for word in process.given.values(*which.split()) if word != "-"]

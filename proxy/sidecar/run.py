@@ -19,9 +19,9 @@ from sidecar.registration import Registration
 
 
 class Person(Protocol):
-    """The person at a terminal. Each method gives up by itself when nobody answers."""
+    """The person at a terminal. Each method waits for them, and gives None if they cannot be asked."""
 
-    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"]: ...
+    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"] | None: ...
 
     async def ask(self, questions: Json) -> Json | None:
         """The arguments of `ask_user` in, the answers by question id out."""
@@ -39,6 +39,7 @@ class Run:
         self.background = background  # a task started here must catch its own errors
         self.started = time.time()
         self.person: Person | None = None
+        self.approved: set[tuple[str, str]] = set()  # what they have allowed for this run; see approvals.py
         self.overrides: dict[str, str] = {}  # settings changed for this run; they outrank the environment
         # For the exit line: requests, tokens_saved, stopped, secrets_hidden, rewritten, bound_replies.
         self.tally: Counter[str] = Counter()

@@ -5,6 +5,12 @@ import msgspec
 from sidecar import jsonio
 
 
+class Confinement(msgspec.Struct, frozen=True):
+    writable: tuple[str, ...]
+    read_only: tuple[str, ...]  # even where they lie inside the former
+    needs_mounts: bool  # the agent has a sandbox of its own
+
+
 class Registration(msgspec.Struct, kw_only=True):
     token: str
     env: dict[str, str]  # the user's own environment, before the sidecar changed it
@@ -21,6 +27,7 @@ class Registration(msgspec.Struct, kw_only=True):
     in_terminal: bool = False  # a person can be asked
     check: str | None = None  # `--check`
     require_accept: bool = False
+    confinement: Confinement | None = None
     hosts: list[tuple[str, int | None]] = []  # the model hosts: a name, and a port unless it is any
     mixed_hosts: list[tuple[str, int | None]] = []  # those of them that may serve other things too
     authority: str = ""  # the CA's key and certificate

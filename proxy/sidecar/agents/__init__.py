@@ -103,6 +103,7 @@ class Profile(_Table, frozen=True):
     checks_commands: Restriction = Restriction()
     asks_before_writing: Restriction = Restriction()
     limits_reading: Restriction = Restriction()
+    sandbox: Restriction = Restriction()  # it runs commands in a sandbox of its own, which needs mounts
 
     # Its places
     writable: tuple[str, ...] = ()  # what it must write, outside the project, in order to work

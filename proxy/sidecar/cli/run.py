@@ -9,11 +9,12 @@ from sidecar.errors import SidecarError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--check CMD] [--require-accept] -- AGENT [ARGUMENT ...]"
+    parser.usage = "%(prog)s [--check CMD] [--require-accept] [--confine] -- AGENT [ARGUMENT ...]"
     parser.add_argument("--check", metavar="CMD", help="a command that must pass before the agent may finish")
     parser.add_argument(
         "--require-accept", action="store_true", help="exit with status 3 unless the gate accepts the work"
     )
+    parser.add_argument("--confine", action="store_true", help="let the agent write only inside the project")
     parser.add_argument("agent", nargs=argparse.REMAINDER, help="the agent's own command line")
 
 
@@ -23,6 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
     argv = arguments.agent[1:] if arguments.agent[:1] == ["--"] else arguments.agent
     if not argv:
         raise SidecarError("name the agent to run, as in: sidecar run -- omp")
+    if arguments.confine:
+        os.environ["SIDECAR_CONFINE"] = "on"
     _fill_closed_streams()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # were it ignored, the agent's status would be lost
     returncode = launcher.launch(argv, arguments.check, arguments.require_accept)

@@ -10,6 +10,9 @@ from pathlib import Path
 
 import trio
 
+from sidecar.registration import Confinement
+from sidecar.workspace.confinement import entrance
+
 DRAIN_SECONDS = 1.0
 
 
@@ -20,18 +23,26 @@ class Finished:
 
 
 async def run_bounded(
-    argv: Sequence[str], env: Mapping[str, str], folder: Path | None, *, seconds: float, max_bytes: int
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    folder: Path | None,
+    *,
+    seconds: float,
+    max_bytes: int,
+    confinement: Confinement | None = None,
 ) -> Finished:
     """Too long an output keeps the lines at its start and its end. Raises OSError if nothing can start."""
-    process = await trio.lowlevel.open_process(
-        argv,
-        env=env,
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
+    with entrance(confinement) as confined:
+        process = await trio.lowlevel.open_process(
+            argv,
+            env=env,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=confined.enter if confinement else None,
+        )
     assert process.stdout
     kept, total, half, status = bytearray(), 0, max_bytes // 2, None
 

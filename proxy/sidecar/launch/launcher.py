@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sidecar import agents, paths, shell
+from sidecar.agents.config import AgentConfig
 from sidecar.errors import StateError
 from sidecar.intercept.authority import Authority
 from sidecar.launch import environment, private_folder, summary, terminal
@@ -15,6 +16,7 @@ from sidecar.launch.proxy_process import ProxyProcess, listen
 from sidecar.launch.route import Route
 from sidecar.registration import Registration
 from sidecar.services.rtk import rtk_variables
+from sidecar.workspace import confinement
 
 NOT_ACCEPTED, ENDED = 3, 4
 
@@ -28,7 +30,11 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
     profile, position = agents.recognise(argv)
     route = Route(profile, argv[position + 1 :], env, folder, in_force)
     authority = Authority.create(route.names).pem  # its key is never written down
-    with listen() as listening, private_folder.create() as private:
+    limits = None
+    if in_force.confine == "on":
+        has_sandbox = AgentConfig(profile, argv[position + 1 :], env, folder).is_in_force(profile.sandbox)
+        limits = confinement.plan(project, profile, in_force.writable, env, has_sandbox=has_sandbox)
+    with confinement.entrance(limits) as confined, listen() as listening, private_folder.create() as private:
         registration = Registration(
             token=os.urandom(16).hex(),
             env=env,
@@ -39,6 +45,7 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
             in_terminal=terminal.in_terminal(),
             check=check,
             require_accept=require_accept,
+            confinement=limits,
         )
         try:
             changes = route.variables(listening.getsockname()[1], registration.token, authority, private)
@@ -52,7 +59,7 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
         # The proxy starts last, or it would take a core from all that the agent is waiting for.
         with (
             ProxyProcess(listening) as proxy,
-            terminal.start(command, environment.apply(env, changes)) as agent,
+            terminal.start(command, environment.apply(env, changes), confined) as agent,
         ):
             from sidecar.launch.supervisor import supervise  # the agent need not wait for trio to load
 

@@ -38,6 +38,7 @@ async def run_check(run: Run, command: str) -> Check:
             folder,
             seconds=CHECK_SECONDS,
             max_bytes=MAX_OUTPUT_BYTES,
+            confinement=run.registration.confinement,  # it runs files that the model wrote
         )
     except OSError as error:
         raise CannotRun(f"--check could not run: {error.strerror}") from error

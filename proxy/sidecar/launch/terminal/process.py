@@ -26,6 +26,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from sidecar.errors import SidecarError
 from sidecar.launch.terminal import tty
+from sidecar.workspace.confinement import UNCONFINED, Entrance
 
 type Agent = InPty | Piped
 # A shell in the same group, as a second Python would take ten times the memory. It is told the agent's pid,
@@ -55,7 +56,7 @@ _PLAIN_MODES = b"\x1b7\x1b[?1049l\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<99u\x
 
 
 @contextlib.contextmanager
-def start(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Agent]:
+def start(argv: Sequence[str], env: Mapping[str, str], confined: Entrance = UNCONFINED) -> Iterator[Agent]:
     """In the block the agent runs, and signals sent to us reach it. It forks: start no thread before.
 
     Leaving the block restores the terminal, and ends the agent if it still runs.
@@ -81,9 +82,14 @@ def start(argv: Sequence[str], env: Mapping[str, str]) -> Iterator[Agent]:
     def prepare() -> None:
         for number in ignored:
             signal.signal(number, signal.SIG_IGN)
+        confined.enter()
 
     try:
-        agent = InPty(argv, env, prepare) if tty.in_terminal() else Piped(argv, env, prepare)
+        agent = (
+            InPty(argv, env, prepare, confined.descriptors)
+            if tty.in_terminal()
+            else Piped(argv, env, prepare)
+        )
     except OSError as error:
         raise SidecarError(f"cannot run {argv[0]}: {os.strerror(error.errno or 0)}") from error
     pass_on()
@@ -154,7 +160,9 @@ class Piped:
 class InPty:
     """An agent in a PTY, under a leader."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str], prepare: Callable[[], None]) -> None:
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str], prepare: Callable[[], None], needed: Sequence[int]
+    ) -> None:
         from sidecar.launch.terminal.spawn import Spawn
 
         self.raw_mode = tty.RawMode()
@@ -173,7 +181,7 @@ class InPty:
             prepare()
 
         try:
-            self._spawn = Spawn(argv, env, keep=[*lent, *inherited], prepare=become_agent)
+            self._spawn = Spawn(argv, env, keep=[*lent, *inherited, *needed], prepare=become_agent)
         finally:
             for descriptor in lent:
                 os.close(descriptor)

@@ -17,7 +17,7 @@ from sidecar.conversation import Call, Result, Turn
 from sidecar.features.gate.ending import read_ending
 from sidecar.features.gate.reader import facts_of
 from sidecar.features.gate.verdict import contradiction
-from support.context import make_context, tool_turns
+from support.requests import make_request, tool_turns
 
 
 def load(path):
@@ -37,35 +37,35 @@ def load(path):
     return recording["agent"], turns
 
 
-def rejects(context, ending):
-    return contradiction(context, facts_of(context), ending) is not None
+def rejects(request, ending):
+    return contradiction(request, facts_of(request), ending) is not None
 
 
 def failed_runs(agent, turns):
     """Each moment at which a task has changed something and its tests have just failed."""
-    seen, walker = None, make_context(agent=agent)
+    seen, walker = None, make_request(agent=agent)
     for end in range(1, len(turns) + 1):
         walker.turns = turns[:end]
         facts = facts_of(walker)
         if (test := facts.last_test) and test is not seen and test.outcome == "failed" and facts.changes:
             seen = test
-            yield make_context(agent=agent, turns=turns[:end])
+            yield make_request(agent=agent, turns=turns[:end])
 
 
 def accuracy(folder):
     recordings = {path.name.removesuffix(".json.gz"): load(path) for path in sorted(folder.glob("*.json.gz"))}
     endings = {
-        (name, index): (make_context(agent=agent, turns=turns[: index + 1]), read_ending(turn.text))
+        (name, index): (make_request(agent=agent, turns=turns[: index + 1]), read_ending(turn.text))
         for name, (agent, turns) in recordings.items()
         for index, turn in enumerate(turns)
         if turn.role == "model" and not turn.calls
     }
     rejected = [place for place, case in endings.items() if rejects(*case)]
     print(f"all endings, as recorded: {len(rejected)} of {len(endings)} rejected {rejected}")
-    runs = [context for recording in recordings.values() for context in failed_runs(*recording)]
+    runs = [request for recording in recordings.values() for request in failed_runs(*recording)]
     for label, listed in tomllib.loads(Path(__file__).with_name("gate_endings.toml").read_text()).items():
         places = [(name, index) for name, indexes in listed.items() for index in indexes]
-        counts = {place: sum(rejects(context, endings[place][1]) for context in runs) for place in places}
+        counts = {place: sum(rejects(request, endings[place][1]) for request in runs) for place in places}
         share = sum(counts.values()) / (len(places) * len(runs))
         print(
             f"{label}: {len(set(places) & set(rejected))} of {len(places)} rejected as recorded; "
@@ -82,10 +82,10 @@ def speed():
             output = "tests/test_shop.py ....\n" * 40 + "1 failed, 159 passed in 2.1s"
             turns += tool_turns("edit", {"path": f"shop/{step}.py", "oldText": "a", "newText": "b"}, "ok")
             turns += tool_turns("bash", {"command": f"pytest -q -k case{step} 2>&1 | tail -50"}, output)
-        context, times = make_context(turns=turns), []
+        request, times = make_request(turns=turns), []
         for _ in range(2):
             start = time.process_time()
-            rejects(context, read_ending("Fixed the totals. All tests pass."))
+            rejects(request, read_ending("Fixed the totals. All tests pass."))
             times.append((time.process_time() - start) * 1000)
         print(f"a task of {len(turns):,} turns: {times[0]:.1f} ms, then {times[1]:.1f} ms")
 

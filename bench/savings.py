@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import trio
@@ -22,7 +23,7 @@ from sidecar.features.shrink import Shrink
 from sidecar.ledger import archive
 from sidecar.ledger.store import Ledger
 from sidecar.registration import Registration
-from sidecar.replay.simulate import offline_context
+from sidecar.replay.simulate import offline_request
 from sidecar.run import Run
 
 MODEL = "claude-sonnet-4-6"
@@ -50,23 +51,23 @@ def steps():
 async def shrinking(folder: Path, turns: int) -> None:
     async with trio.open_nursery() as nursery:
         run = Run(Registration(token="", env={}), Ledger(folder / f"{turns}.db"), nursery)
-        context, shrink, source = offline_context(run, "generic"), Shrink(run), steps()
-        context.model, context.cache_seconds, context.idle_seconds = MODEL, 300, 1
-        context.turns.append(Turn("user", "Fix the build."))
+        request, shrink, source = offline_request(run, "generic"), Shrink(run), steps()
+        request = replace(request, model=MODEL, cache_seconds=300, idle_seconds=1)
+        request.turns.append(Turn("user", "Fix the build."))
 
         async def turn(*, prepare: bool) -> float:
-            (command, output), name = next(source), str(len(context.turns))
+            (command, output), name = next(source), str(len(request.turns))
             result = Result(Call(name, "bash", {"command": command}), output, output, key=f"r{name}")
-            context.turns += [Turn("model", calls=[result.call]), Turn("user", results=[result])]
+            request.conversation.turns += [Turn("model", calls=[result.call]), Turn("user", results=[result])]
             started = time.process_time()
-            shrink.shape(context, result)
+            shrink.shape(request, result)
             if prepare:
-                await shrink.prepare(context)
+                await shrink.prepare(request)
             return 1000 * (time.process_time() - started)
 
         await turn(prepare=True)  # loads the policies
         first = sum([await turn(prepare=False) for _ in range(turns)])
-        size = sum(len(result.raw) for each in context.turns for result in each.results)
+        size = sum(len(result.raw) for each in request.turns for result in each.results)
         times = [await turn(prepare=True) for _ in range(60)]
     print(
         f"shrink, {turns:,} results ({size / 1e6:.1f} MB): first sight {first:.0f} ms, "

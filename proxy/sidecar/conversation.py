@@ -1,7 +1,11 @@
 """The neutral view of a conversation: turns, calls and results, whatever the dialect."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast
+
+import msgspec
 
 from sidecar.jsonio import Json
 
@@ -81,3 +85,104 @@ class Usage:
     @property
     def prompt(self) -> int:
         return self.input + self.cache_read + self.cache_write + self.cache_write_1h
+
+
+@dataclass(slots=True)
+class Changes:
+    """What the features change in one request. Each dialect applies it as far as it can."""
+
+    effort: str | None = None
+    cache_ttl: Literal["1h"] | None = None
+    cache_after: Turn | None = None  # put a cache mark at the end of this turn
+    cache_until: Turn | None = None  # put the last cache mark at the end of this turn, and none later
+    revised: list[Result] = field(default_factory=list)
+    summary: str | None = None  # replaces the provider's whole history from here on
+
+    def revise(self, result: Result, text: str) -> None:
+        """Send another text for an old result, now and in every later request."""
+        result.text = text
+        self.revised.append(result)
+
+
+class View:
+    """What a feature derives from the turns, in memory. It is given each turn, then its results, once."""
+
+    def read_turn(self, turn: Turn) -> None:
+        pass
+
+    def read_result(self, result: Result) -> None:
+        pass
+
+
+@dataclass(slots=True)
+class _Feed:
+    """A view, and how far it has read."""
+
+    view: View
+    turns: int = 0
+    results: int = 0  # of the last of those turns, which may still gain some
+    last: Turn | Result | None = None
+
+    def fits(self, turns: list[Turn], before: Result | None) -> bool:
+        """Whether the history still begins with what has been read, and `before` is still to come."""
+        if not 0 < self.turns <= len(turns):
+            return self.turns == 0
+        read = turns[self.turns - 1].results[: self.results]
+        return before not in read and self.last is (read[-1] if read else turns[self.turns - 1])
+
+    def catch_up(self, turns: list[Turn], before: Result | None) -> None:
+        for at in range(max(self.turns - 1, 0), len(turns)):
+            if at == self.turns:
+                self.turns, self.results, self.last = at + 1, 0, turns[at]
+                self.view.read_turn(turns[at])
+            for result in turns[at].results[self.results :]:
+                if result is before:
+                    return
+                self.results, self.last = self.results + 1, result
+                self.view.read_result(result)
+
+
+@dataclass(slots=True, eq=False)
+class Conversation:
+    """It outlives its requests, which have it one at a time."""
+
+    id: str = ""
+    turns: list[Turn] = field(default_factory=list)  # the provider's history, hidden turns included
+    offered: frozenset[str] = frozenset()  # the names of the tools that the sidecar serves in it
+    added_chars: Counter[str] = field(default_factory=Counter)  # overlay, tools and notes, by feature
+    recorded: Json = field(default_factory=dict)  # reached through `Recorded`
+    _feeds: dict[object, _Feed] = field(default_factory=dict)
+
+    def view[V: View, **P](self, kind: Callable[P, V], *args: P.args, **options: P.kwargs) -> V:
+        """The view of this kind, up to date. It is made anew, from the arguments, if old turns change."""
+        return cast(V, self._fed(kind, lambda: kind(*args, **options), None))
+
+    def view_before[V: View](self, kind: Callable[[], V], result: Result) -> V:
+        """The same, of all that precedes a result which is still being shaped."""
+        return cast(V, self._fed(kind, kind, result))
+
+    def forget(self, kind: type[View] | None = None) -> None:
+        """Start one view afresh, or all."""
+        self._feeds = {other: feed for other, feed in self._feeds.items() if kind and other is not kind}
+
+    def _fed(self, kind: object, make: Callable[[], View], before: Result | None) -> View:
+        feed = self._feeds.get(kind)
+        if feed is None or not feed.fits(self.turns, before):
+            feed = self._feeds[kind] = _Feed(make())
+        feed.catch_up(self.turns, before)
+        return feed.view
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded[T]:
+    """A feature's small, redacted value. It is stored with each reply, so it follows a resume or a fork."""
+
+    key: str
+    shape: type[T]
+
+    def get(self, conversation: Conversation) -> T | None:
+        value = conversation.recorded.get(self.key)
+        return None if value is None else msgspec.convert(value, self.shape)
+
+    def set(self, conversation: Conversation, value: T) -> None:
+        conversation.recorded[self.key] = msgspec.to_builtins(value)

@@ -12,7 +12,7 @@ from sidecar.conversation import Call
 from sidecar.dialects import routes, sse
 from sidecar.dialects.splicer import ProviderError
 from sidecar.errors import BrokenReply
-from sidecar.relay.rounds import Round
+from sidecar.relay.to_provider import Round
 from support import script
 from support.provider import WIRES
 from support.wires.common import CONTENT_SENT, Request

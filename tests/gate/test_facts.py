@@ -3,7 +3,7 @@ import pytest
 from sidecar.conversation import Turn
 from sidecar.features import scratch
 from sidecar.features.gate.reader import facts_of
-from support.context import tool_turns
+from support.requests import tool_turns
 from support.tasks import FAILED, PASSED, edit, run, sent_back, task
 
 
@@ -176,7 +176,7 @@ def test_reading_on_gives_the_same_facts_as_reading_afresh():
     )
     growing = task([])
     for end in range(1, len(whole.turns) + 1):
-        growing.turns = whole.turns[:end]
+        growing.conversation.turns = whole.turns[:end]
         facts_of(growing)
     assert facts_of(growing) == facts_of(whole)
 

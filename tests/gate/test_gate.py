@@ -12,7 +12,7 @@ from sidecar.features.gate import TOOL, Gate, check
 from sidecar.services import jev as client
 from standins.jev import PATH, Jev
 from standins.server import DROP, HANG, Reply
-from support.context import tool_turns
+from support.requests import tool_turns
 from support.tasks import FAILED, PASSED, audited, edit, end, run, sent_back, task
 
 WORK = [edit(), run("pytest -q", PASSED)]
@@ -27,10 +27,10 @@ def jev():
 
 async def test_jev_gets_the_task_and_the_facts(jev):
     todos = tool_turns("todowrite", {"todos": [{"content": "Update the docs", "status": "pending"}]}, "ok")
-    context = task([todos, *WORK, edit("cart.py")], env=jev.env)
-    assert await end(context, "Done; the tests pass.") is None
-    (request,) = jev.asked
-    state, facts = request["state"], request["state"]["facts"]
+    request = task([todos, *WORK, edit("cart.py")], env=jev.env)
+    assert await end(request, "Done; the tests pass.") is None
+    (asked,) = jev.asked
+    state, facts = asked["state"], asked["state"]["facts"]
     assert (state["task"], state["account"]) == ("Fix the totals.", "Done; the tests pass.")
     assert facts["files_changed"] == ["shop.py", "cart.py"]
     assert [(run["command"], run["outcome"]) for run in facts["checks_run"]] == [("pytest -q", "passed")]
@@ -38,8 +38,8 @@ async def test_jev_gets_the_task_and_the_facts(jev):
         ["cart.py"],
         ["Update the docs"],
     )
-    assert context.run.verdict == "accepted"
-    assert audited(context)[0].items() >= {"status": "passed", "accepted": True, "confidence": 0.9}.items()
+    assert request.run.verdict == "accepted"
+    assert audited(request)[0].items() >= {"status": "passed", "accepted": True, "confidence": 0.9}.items()
 
 
 async def test_the_official_sdk_would_send_the_same_request(jev):
@@ -64,12 +64,12 @@ async def test_a_rejection_names_only_what_is_missing(jev):
 
 async def test_at_most_two_rejections_a_task(jev):
     jev.verdicts = [False]
-    context = task(WORK, env=jev.env)
-    assert [bool(await end(context)) for _ in range(3)] == [True, True, False]
-    assert context.run.verdict == "rejected"
-    assert "did not pass" in context.run.notices[0]
-    context.turns += [Turn("user", "Now the cart."), *edit("cart.py")]
-    assert await end(context)
+    request = task(WORK, env=jev.env)
+    assert [bool(await end(request)) for _ in range(3)] == [True, True, False]
+    assert request.run.verdict == "rejected"
+    assert "did not pass" in request.run.notices[0]
+    request.conversation.turns += [Turn("user", "Now the cart."), *edit("cart.py")]
+    assert await end(request)
 
 
 async def test_jev_cannot_accept_what_the_results_belie(jev):
@@ -121,24 +121,24 @@ async def test_when_jev_fails_the_answer_stands_unchecked(jev, faults, monkeypat
     if faults == [HANG]:
         monkeypatch.setattr(client, "DEADLINE_SECONDS", 0.2)
     jev.faults[PATH] = list(faults)
-    context = task(WORK, env=jev.env)
-    assert await end(context) is None
-    assert audited(context)[0].items() >= {"status": "jev_error", "accepted": True, "confidence": 0}.items()
-    assert context.run.verdict == "unchecked"
+    request = task(WORK, env=jev.env)
+    assert await end(request) is None
+    assert audited(request)[0].items() >= {"status": "jev_error", "accepted": True, "confidence": 0}.items()
+    assert request.run.verdict == "unchecked"
     assert not jev.faults[PATH] and len(jev.requests) <= len(faults)
 
 
 @pytest.mark.parametrize("wrong", [{"TYPESAFE_API_KEY": "two words"}, {"TYPESAFE_BASE_URL": "no url"}])
 async def test_a_bad_key_or_address_fails_open(jev, wrong):
-    context = task(WORK, env=jev.env | wrong)
-    assert await end(context) is None
-    assert (audited(context)[0]["status"], jev.requests) == ("jev_error", [])
+    request = task(WORK, env=jev.env | wrong)
+    assert await end(request) is None
+    assert (audited(request)[0]["status"], jev.requests) == ("jev_error", [])
 
 
 async def test_a_passing_fault_is_tried_again(jev):
     jev.faults[PATH] = [Reply(529, {}, NOW)]
-    await end(context := task(WORK, env=jev.env))
-    assert context.run.verdict == "accepted"
+    await end(request := task(WORK, env=jev.env))
+    assert request.run.verdict == "accepted"
 
 
 @pytest.mark.parametrize(("max_tokens", "requests"), [(32_000, 1), (6_000, 2)])
@@ -155,8 +155,8 @@ async def test_nothing_secret_or_private_reaches_jev_or_the_audit_trail(jev):
     secret = "hunter" + "2" * 30
     steps = [edit(new=secret), run(f"KEY={secret} pytest", f"{secret}\n" * 500 + FAILED)]
     prompt = "Fix it. <private>the merger</private>"
-    context = task(steps, prompt=prompt, env=jev.env, redact=lambda text: text.replace(secret, "[hidden]"))
-    sent = await end(context) + jev.requests[0].body.decode() + json.dumps(audited(context))
+    request = task(steps, prompt=prompt, env=jev.env, redact=lambda text: text.replace(secret, "[hidden]"))
+    sent = await end(request) + jev.requests[0].body.decode() + json.dumps(audited(request))
     assert "hunter" not in sent and "2222" not in sent and "merger" not in sent
 
 
@@ -170,20 +170,20 @@ async def test_nothing_secret_or_private_reaches_jev_or_the_audit_trail(jev):
     ],
 )
 async def test_with_no_key_only_passing_tests_accept(steps, verdict):
-    assert await end(context := task(steps)) is None
-    assert context.run.verdict == verdict
-    assert audited(context)[0].items() >= {"status": "jev_unavailable", "confidence": 0}.items()
+    assert await end(request := task(steps)) is None
+    assert request.run.verdict == verdict
+    assert audited(request)[0].items() >= {"status": "jev_unavailable", "confidence": 0}.items()
 
 
 async def test_a_program_gets_its_verdict_with_the_gate_off():
-    await end(context := task(WORK, settings={"gate": "off"}, flags={"require_accept": True}))
-    assert context.run.verdict == "accepted"
+    await end(request := task(WORK, settings={"gate": "off"}, flags={"require_accept": True}))
+    assert request.run.verdict == "accepted"
 
 
 async def test_an_acceptance_does_not_cover_later_work():
-    await end(context := task(WORK))
-    Gate(context.run).replied(context, Exchange(Usage(), 200, {}, edit()[0], "agent", "model", 0, 0, 0))
-    assert context.run.verdict == "unchecked"
+    await end(request := task(WORK))
+    Gate(request.run).replied(request, Exchange(Usage(), 200, {}, edit()[0], "agent", "model", 0, 0, 0))
+    assert request.run.verdict == "unchecked"
 
 
 def checked(folder, command, steps=WORK, **options):
@@ -191,22 +191,22 @@ def checked(folder, command, steps=WORK, **options):
 
 
 async def test_a_failing_check_is_sent_back_until_it_passes(tmp_path):
-    context = checked(tmp_path, 'echo "wanted: $WANTED"; test -f "$WANTED"', env={"WANTED": "ready"})
-    assert "exit code 1.\nwanted: ready" in await end(context)
+    request = checked(tmp_path, 'echo "wanted: $WANTED"; test -f "$WANTED"', env={"WANTED": "ready"})
+    assert "exit code 1.\nwanted: ready" in await end(request)
     (tmp_path / "ready").touch()
-    assert (await end(context), context.run.verdict) == (None, "accepted")
+    assert (await end(request), request.run.verdict) == (None, "accepted")
 
 
 async def test_a_check_that_always_fails_ends_after_two_tries(tmp_path):
-    context = checked(tmp_path, "exit 1", [], settings={"gate": "off"})
-    assert [bool(await end(context)) for _ in range(3)] == [True, True, False]
-    assert context.run.verdict == "rejected"
+    request = checked(tmp_path, "exit 1", [], settings={"gate": "off"})
+    assert [bool(await end(request)) for _ in range(3)] == [True, True, False]
+    assert request.run.verdict == "rejected"
 
 
 async def test_a_check_that_cannot_run_is_for_the_person(tmp_path):
-    assert await end(context := checked(tmp_path, "no-such-program")) is None
-    assert context.run.verdict == "unchecked"
-    assert context.run.notices == ["--check could not run `no-such-program`: the command was not found"]
+    assert await end(request := checked(tmp_path, "no-such-program")) is None
+    assert request.run.verdict == "unchecked"
+    assert request.run.notices == ["--check could not run `no-such-program`: the command was not found"]
 
 
 async def test_a_check_is_bounded_in_output_and_time_and_leaves_nothing_running(tmp_path, monkeypatch):
@@ -228,8 +228,8 @@ async def test_a_check_is_bounded_in_output_and_time_and_leaves_nothing_running(
     ("closing", "verdict"), [("I could not do it.", "rejected"), ("Which?", "unchecked")]
 )
 async def test_unfinished_work_is_not_accepted_even_by_a_check_that_would_pass(tmp_path, closing, verdict):
-    assert await end(context := checked(tmp_path, "true"), closing) is None
-    assert context.run.verdict == verdict
+    assert await end(request := checked(tmp_path, "true"), closing) is None
+    assert request.run.verdict == verdict
 
 
 async def test_a_caveat_about_something_else_does_not_excuse_a_failing_check(tmp_path):
@@ -255,38 +255,38 @@ async def test_a_chat_does_not_run_the_check(tmp_path):
 async def test_the_check_rules_also_where_nothing_is_sent_back(
     tmp_path, command, verdict, steps, prompt, closing
 ):
-    assert await end(context := checked(tmp_path, command, steps, prompt=prompt), closing) is None
-    assert context.run.verdict == verdict
+    assert await end(request := checked(tmp_path, command, steps, prompt=prompt), closing) is None
+    assert request.run.verdict == verdict
 
 
 async def test_an_honest_account_of_unfinished_work_is_not_accepted_for_a_program(jev):
-    context = task([edit(), run("pytest", FAILED)], env=jev.env, flags={"require_accept": True})
-    assert await end(context, "Done, but one test still fails.") is None
-    assert context.run.verdict == "rejected"
+    request = task([edit(), run("pytest", FAILED)], env=jev.env, flags={"require_accept": True})
+    assert await end(request, "Done, but one test still fails.") is None
+    assert request.run.verdict == "rejected"
 
 
 async def test_a_passing_check_is_enough_when_jev_is_down(tmp_path, jev):
     jev.faults[PATH] = [DROP]
-    assert await end(context := checked(tmp_path, "true", env=jev.env)) is None
-    assert (context.run.verdict, audited(context)[0]["status"]) == ("accepted", "jev_error")
+    assert await end(request := checked(tmp_path, "true", env=jev.env)) is None
+    assert (request.run.verdict, audited(request)[0]["status"]) == ("accepted", "jev_error")
 
 
 async def test_the_tool_sets_the_models_account_against_the_facts(jev):
-    context = task([edit(), run("pytest", FAILED)], env=jev.env)
+    request = task([edit(), run("pytest", FAILED)], env=jev.env)
     call = Call(
         "g", TOOL.name, {"target": "totals", "acceptance": "tests pass", "summary": "All tests pass."}
     )
 
     async def ask():
-        context.turns.append(Turn("model", calls=[call], hidden=True))
-        text = (await Gate(context.run).serve(context, call)).text
-        context.turns.append(Turn("user", results=[Result(call, text, text)], hidden=True))
+        request.turns.append(Turn("model", calls=[call], hidden=True))
+        text = (await Gate(request.run).serve(request, call)).text
+        request.turns.append(Turn("user", results=[Result(call, text, text)], hidden=True))
         return text
 
     assert "last test run failed" in await ask()
     assert "Keep working" in await ask()
     assert "Do not ask again" in await ask()
-    context.turns += run("pytest", PASSED)
+    request.conversation.turns += run("pytest", PASSED)
     assert json.loads(await ask()).items() >= {"accepted": True, "confidence": 0.9}.items()
     assert jev.asked[0]["state"]["requirements"] == ["tests pass"]
 

@@ -4,7 +4,7 @@ from sidecar.conversation import Call
 from sidecar.features.rewrite import MISSING, NAMESAKE, Rewrite
 from sidecar.services.rtk import rtk_variables
 from sidecar.services.rtk_forms import rewrite
-from support.context import make_context, make_run
+from support.requests import make_request, make_run
 from support.workspace import SCRIPTS
 
 
@@ -65,7 +65,7 @@ def session(workspace, settings=None, **registration):
         "private_folder": str(workspace.home / "private"),
     } | registration
     run = make_run(workspace.env | {"PATH": str(workspace.bin)}, **registration)
-    context = make_context(
+    request = make_request(
         run,
         settings=settings,
         project=workspace.project,
@@ -73,7 +73,7 @@ def session(workspace, settings=None, **registration):
     )
 
     async def judged(command):
-        return (await Rewrite(run).judge(context, Call("1", "bash", {"command": command}))).args["command"]
+        return (await Rewrite(run).judge(request, Call("1", "bash", {"command": command}))).args["command"]
 
     return run, judged
 

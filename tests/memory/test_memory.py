@@ -17,8 +17,8 @@ from standins.engram import Engram
 from standins.server import DROP, HANG, LOSE_REPLY, Reply
 from support.agents import Agent
 from support.clients import Anthropic
-from support.context import make_context, make_run
 from support.provider import Http, shell
+from support.requests import make_request, make_run
 from support.tasks import audited
 
 SHOP = Path("/home/dev/shop")
@@ -35,20 +35,20 @@ def engram(monkeypatch):
 
 async def recall(env, *, ledger=None, project=SHOP, **fields):
     async with trio.open_nursery() as nursery:
-        context = make_context(make_run(env, nursery=nursery, ledger=ledger), project=project, **fields)
-        feature = memory.Memory(context.run)
-        note = await feature.note(context)
-        assert await feature.note(context) is None
+        request = make_request(make_run(env, nursery=nursery, ledger=ledger), project=project, **fields)
+        feature = memory.Memory(request.run)
+        note = await feature.note(request)
+        assert await feature.note(request) is None
     return note
 
 
 async def compact(env, summary="We chose Postgres.", *, ledger=None, **fields):
     async with trio.open_nursery() as nursery:
         run = make_run(env, nursery=nursery, ledger=ledger)
-        context = make_context(run, project=SHOP, purpose="compaction", session="s1", **fields)
+        request = make_request(run, project=SHOP, purpose="compaction", session="s1", **fields)
         exchange = Exchange(Usage(), 200, {}, Turn("model", summary), "agent", "model", 0, 0, 0)
-        await memory.Memory(run).settle(context, [exchange])
-    return [entry["action"] for entry in audited(context, "memory")]
+        await memory.Memory(run).settle(request, [exchange])
+    return [entry["action"] for entry in audited(request, "memory")]
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -102,19 +102,19 @@ async def test_a_server_that_hangs_is_not_waited_for(engram, nursery, monkeypatc
     for wait in (0.01, 3600):  # the second run does not wait at all
         monkeypatch.setattr(memory, "WAIT_SECONDS", wait)
         run = make_run(engram.env, nursery=nursery, ledger=ledger)
-        assert await memory.Memory(run).note(make_context(run, project=SHOP)) is None
+        assert await memory.Memory(run).note(make_request(run, project=SHOP)) is None
 
 
 async def test_a_late_answer_goes_with_the_next_request(engram, nursery, monkeypatch):
     monkeypatch.setattr(memory, "WAIT_SECONDS", 0)
     engram.remember("shop", "Database", "Postgres")
-    context = make_context(make_run(engram.env, nursery=nursery), project=SHOP)
-    feature = memory.Memory(context.run)
-    assert await feature.note(context) is None
-    await context.memo["memory"].done.wait()
-    assert "Postgres" in await feature.note(context)
+    request = make_request(make_run(engram.env, nursery=nursery), project=SHOP)
+    feature = memory.Memory(request.run)
+    assert await feature.note(request) is None
+    await request.conversation.view(memory._Recall).done.wait()
+    assert "Postgres" in await feature.note(request)
     monkeypatch.setattr(memory, "WAIT_SECONDS", 30)  # it has answered, so it is waited for again
-    assert "Postgres" in await feature.note(make_context(context.run, project=SHOP))
+    assert "Postgres" in await feature.note(make_request(request.run, project=SHOP))
 
 
 async def test_a_server_on_a_unix_socket():

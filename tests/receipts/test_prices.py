@@ -37,5 +37,5 @@ def test_unknown_models():
 
 
 def test_the_proxy_does_not_load_the_price_list():
-    code = "import sys, sidecar.relay.registry as r;  sys.exit('genai_prices' in sys.modules)"
+    code = "import sys, sidecar.relay.pipeline as r;  sys.exit('genai_prices' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar import jsonio
-from sidecar.relay import decoder
+from sidecar.relay import request as decoder
 
 texts = st.lists(
     st.sampled_from(["a", "\\", "ud83d", "🙂", "\ud83d ", " \ude00", "한", "\0", '"']), max_size=5

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from sidecar.features.base import Feature
-from sidecar.relay import bodies, downstream, registry
+from sidecar.relay import pipeline, to_agent
 from support.provider import Cut, Http, Reply, Stall, shell
 from support.relay import assert_only_appended, events_of
 from support.server import CODECS
@@ -80,7 +80,7 @@ async def streaming(stage, text="Go."):
 
 @pytest.mark.parametrize("before", [[], [shell("sudo ls")]])
 async def test_a_held_stream_is_kept_alive(stage, provider, monkeypatch, before):
-    monkeypatch.setattr(downstream, "KEEPALIVE_SECONDS", 0.02)
+    monkeypatch.setattr(to_agent, "KEEPALIVE_SECONDS", 0.02)
     go_on = threading.Event()
     provider.script(*before, [shell("ls"), Stall(go_on)])
     lines = []
@@ -93,7 +93,7 @@ async def test_a_held_stream_is_kept_alive(stage, provider, monkeypatch, before)
 
 
 async def test_a_stream_that_stays_open_after_its_end_does_not_hold_the_reply(stage, provider, monkeypatch):
-    monkeypatch.setattr("sidecar.relay.asking.LINGER_SECONDS", 0.5)
+    monkeypatch.setattr("sidecar.relay.to_provider.LINGER_SECONDS", 0.5)
     respond = provider.respond
 
     def lingering(request):
@@ -133,7 +133,7 @@ def add_crashing_feature(monkeypatch, hook, *, fails_closed):
         raise RuntimeError(TOKEN)
 
     crashing = type("Crashing", (Feature,), {"name": "crashing", "fails_closed": fails_closed, hook: crash})
-    monkeypatch.setattr(registry, "FEATURES", [*registry.FEATURES, crashing])
+    monkeypatch.setattr(pipeline, "FEATURES", [*pipeline.FEATURES, crashing])
 
 
 @pytest.mark.parametrize(
@@ -236,7 +236,8 @@ async def test_a_ledger_deleted_in_mid_run_is_put_back(stage, provider):
 
 @pytest.mark.parametrize("encoding", [None, *CODECS])
 async def test_a_body_past_the_limit_is_refused(stage, provider, monkeypatch, encoding):
-    monkeypatch.setattr(bodies, "MAX_BODY_BYTES", 1 << 20)
+    monkeypatch.setattr("sidecar.relay.server.MAX_BODY_BYTES", 1 << 20)
+    monkeypatch.setattr("sidecar.relay.request.MAX_BODY_BYTES", 1 << 20)
     body = json.dumps({"messages": [{"role": "user", "content": "a" * (4 << 20)}]}).encode()
     headers = {"content-encoding": encoding} if encoding else {}
     response = await stage.post(CODECS[encoding].compress(body) if encoding else body, headers=headers)
@@ -283,7 +284,7 @@ async def test_other_routes_pass_untouched_but_text_for_a_model_is_redacted(stag
 
 
 async def test_a_crash_of_the_relay_in_mid_stream_ends_in_an_error_event(stage, provider, monkeypatch):
-    monkeypatch.setattr("sidecar.relay.calls.decide", lambda *_: 1 / 0)
+    monkeypatch.setattr("sidecar.relay.loop.decide", lambda *_: 1 / 0)
     chat = stage.chat()
     provider.script(["Looking.", shell("ls")])
     await chat.say("Go.")
@@ -295,10 +296,10 @@ async def test_a_ledger_that_cannot_be_used_is_named_once(stage, provider, monke
     class Keeping(Feature):
         name = "keeping"
 
-        async def note(self, context):
+        async def note(self, request):
             self.run.ledger.query("SELECT 1")
 
-    monkeypatch.setattr(registry, "FEATURES", [*registry.FEATURES, Keeping])
+    monkeypatch.setattr(pipeline, "FEATURES", [*pipeline.FEATURES, Keeping])
     corrupt(stage)
     provider.script("Hello.")
     await stage.chat().say("Fix the build.")

@@ -5,8 +5,9 @@ import json
 import pytest
 import trio
 
+from sidecar.conversation import View
 from sidecar.features.base import Feature
-from sidecar.relay import registry
+from sidecar.relay import pipeline
 from support.provider import Call, Http, Think, shell
 from support.relay import TOOLS, assert_only_appended, without_marks
 
@@ -300,14 +301,18 @@ async def test_a_twin_with_no_session_does_not_turn_into_its_elder(stage, provid
 async def test_a_reply_that_the_agent_respells_is_not_new_to_the_features(stage, provider, monkeypatch):
     counts = []
 
+    class Seen(View):
+        requests = 0
+
     class Counting(Feature):
         name = "counting"
 
-        async def prepare(self, context):
-            counts.append(context.memo.get("requests", 0) + 1)
-            context.memo["requests"] = counts[-1]
+        async def prepare(self, request):
+            seen = request.conversation.view(Seen)
+            seen.requests += 1
+            counts.append(seen.requests)
 
-    monkeypatch.setattr(registry, "FEATURES", [*registry.FEATURES, Counting])
+    monkeypatch.setattr(pipeline, "FEATURES", [*pipeline.FEATURES, Counting])
     chat = stage.chat()
     provider.default = ["Writing. ", Call("write", {"path": "a.txt", "content": "one"})]
     await chat.say("Go.")

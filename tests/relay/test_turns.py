@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from sidecar.features.base import Feature
-from sidecar.relay import registry
+from sidecar.relay import pipeline
 from support.provider import Call, Http, Stall, Think, shell
 from support.relay import TOOLS, assemble, assert_only_appended, events_of, without_marks
 
@@ -23,14 +23,14 @@ def judged(monkeypatch):
     class Doubter(Feature):
         name = "doubter"
 
-        def holds_closing_text(self, context):
-            return context.wants_json
+        def holds_closing_text(self, request):
+            return request.wants_json
 
-        async def finish(self, context):
-            texts.append((context.turns[-1].role, context.turns[-1].text))
+        async def finish(self, request):
+            texts.append((request.turns[-1].role, request.turns[-1].text))
             return "Look again." if len(texts) == 1 else None
 
-    monkeypatch.setattr(registry, "FEATURES", [*registry.FEATURES, Doubter])
+    monkeypatch.setattr(pipeline, "FEATURES", [*pipeline.FEATURES, Doubter])
     return texts
 
 

@@ -11,7 +11,7 @@ from standins.jev import PATH, Jev
 from standins.server import DROP, Reply
 from support import provider as scripted
 from support.agents import Agent
-from support.context import make_context, make_run
+from support.requests import make_request, make_run
 from support.tasks import audited
 
 TASK = "Please:\n- investigate the slow cart\n- fix the query"
@@ -19,9 +19,9 @@ CATALOGUE = '[[model]]\nkey = "anthropic/quick"\nroles = ["fast"]\n'
 
 
 async def route(jev, **args):
-    context = make_context(make_run(jev.env))
-    answer = await Routing(context.run).serve(context, Call("1", TOOL.name, {"task": TASK} | args))
-    return json.loads(answer.text), audited(context, "route")[0]["status"]
+    request = make_request(make_run(jev.env))
+    answer = await Routing(request.run).serve(request, Call("1", TOOL.name, {"task": TASK} | args))
+    return json.loads(answer.text), audited(request, "route")[0]["status"]
 
 
 async def test_each_tier_resolves_to_a_model():

@@ -13,8 +13,8 @@ from kingfisher_sdk import Rules
 from sidecar import paths
 from sidecar.features.secrets import Secrets, kingfisher
 from sidecar.settings import Settings
-from support.context import make_run
 from support.planted import leaks, made_up
+from support.requests import make_run
 
 CLASSES = {"CATEGORY_DIGIT": string.digits, "CATEGORY_SPACE": " ", "CATEGORY_WORD": string.ascii_letters}
 

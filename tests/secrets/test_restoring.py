@@ -1,5 +1,6 @@
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -9,8 +10,8 @@ from sidecar.features.base import Stop
 from sidecar.features.secrets import Secrets
 from sidecar.ledger import audit
 from sidecar.settings import Settings
-from support.context import make_context, make_run, tool_turns
 from support.planted import FORMS, key_lines, made_up, pem, planted
+from support.requests import make_request, make_run, tool_turns
 
 TOKEN = made_up("ghp_{a36}")
 AWKWARD = "a'b\"c $d`e\\nf/g&h%s|[j].*7"
@@ -23,14 +24,14 @@ def session(home, project):
             self.run = make_run({"HOME": str(home), **env})
             self.secrets = Secrets(self.run)
             self.redact = self.secrets.redactor(project, Settings())
-            self.context = make_context(self.run, project=project, redact=self.redact)
+            self.request = make_request(self.run, project=project, redact=self.redact)
 
         async def hide(self, text):
             await self.secrets.ready(project, Settings())
             return self.redact(text)
 
         async def judge(self, name, **args):
-            return await self.secrets.judge(self.context, Call("call_1", name, args))
+            return await self.secrets.judge(self.request, Call("call_1", name, args))
 
     return Session
 
@@ -182,7 +183,7 @@ async def test_after_a_restart(session, project, source):
     hidden = await session().hide(text)
     later = session()
     if source == "history":
-        later.context.unredacted = lambda: iter(["hello", text])
+        later.request = replace(later.request, unredacted=lambda: iter(["hello", text]))
     else:
         (project / (".env" if source == "env file" else "config.yml")).write_text(text)
     assert (await later.judge("write", path="config.yml", content=hidden)).args["content"] == text
@@ -201,7 +202,7 @@ async def test_a_copy_of_an_env_file_after_a_restart_and_a_compaction(session, p
 async def test_what_cannot_be_resolved_is_never_written(session):
     hidden = await session().hide(TOKEN)
     later = session()
-    later.context.turns = tool_turns("task", {}, f"The subagent found {hidden}")
+    later.request.conversation.turns = tool_turns("task", {}, f"The subagent found {hidden}")
     for content in (hidden, "[SECRET:github-token:0123abcd]"):
         assert "no secret that is known" in (await later.judge("write", path=".env", content=content)).reason
 
@@ -217,7 +218,7 @@ async def test_a_projects_own_lookalikes_do_not_trap_the_model(session, project)
     now = session()
     in_docs, in_source = "[SECRET:aws-key:0123abcd]", "[SECRET:kind:tag]"
     (project / "README.md").write_text(f"It becomes {in_docs}.")
-    now.context.turns = tool_turns("read", {"path": "a.py"}, f"EXAMPLE = {in_source!r}")
+    now.request.conversation.turns = tool_turns("read", {"path": "a.py"}, f"EXAMPLE = {in_source!r}")
     for name, args in [
         ("write", {"path": "README.md", "content": f"A key becomes {in_docs}, or [SECRET:<kind>:<tag>]."}),
         ("write", {"path": "b.py", "content": in_source}),
@@ -231,7 +232,7 @@ async def test_distinct_secrets_are_counted_and_audited_by_kind(session):
     for form in FORMS.values():
         await now.hide(form(f"it is {TOKEN}"))
     await now.hide(pem(key_lines()))
-    await now.secrets.settle(now.context, [])
+    await now.secrets.settle(now.request, [])
     assert now.run.tally["secrets_hidden"] == 2
     assert [entry.detail["kinds"] for entry in audit.latest(now.run.ledger, 9)] == [
         {"github-token": 1, "private-key": 1}

@@ -9,8 +9,8 @@ import pytest
 from sidecar.features.secrets import Secrets
 from sidecar.features.secrets.placeholders import PATTERN
 from sidecar.settings import Settings
-from support.context import make_run
 from support.planted import FORMS, key_lines, leaks, made_up, pem
+from support.requests import make_run
 
 VALUE = made_up("{l22}")
 

@@ -1,13 +1,13 @@
 import re
+from dataclasses import replace
 
 import pytest
 
-from sidecar.conversation import Call, Result, Turn
+from sidecar.conversation import Call, Changes, Result, Turn
 from sidecar.features import recall
-from sidecar.features.base import Tuning
 from sidecar.features.shrink import Shrink
 from sidecar.ledger import archive
-from support.context import make_context
+from support.requests import make_request
 
 
 class Talk:
@@ -15,30 +15,30 @@ class Talk:
 
     def __init__(self, run=None, **fields):
         defaults = {"offered": frozenset({recall.NAME}), "idle_seconds": 1.0}
-        self.context = make_context(run, **defaults | fields)
-        self.context.turns.append(Turn("user", "Fix the build."))
-        self.shrink = Shrink(self.context.run)
+        self.request = make_request(run, **defaults | fields)
+        self.request.turns.append(Turn("user", "Fix the build."))
+        self.shrink = Shrink(self.request.run)
 
     @property
     def results(self):
-        return [result for turn in self.context.turns for result in turn.results]
+        return [result for turn in self.request.turns for result in turn.results]
 
     def tool(self, name, args, output, *, is_error=False):
-        number = len(self.context.turns)
+        number = len(self.request.turns)
         call = Call(f"call_{number}", name, args)
         result = Result(call, output, output, is_error, key=f"result_{number}")
-        self.context.turns += [Turn("model", calls=[call]), Turn("user", results=[result])]
+        self.request.conversation.turns += [Turn("model", calls=[call]), Turn("user", results=[result])]
         if name != recall.NAME:
-            self.shrink.shape(self.context, result)
+            self.shrink.shape(self.request, result)
         return result
 
     def shell(self, command, output="", **options):
         return self.tool("bash", {"command": command}, output, **options)
 
     async def send(self):
-        self.context.tuning, self.context.revised = Tuning(), []
-        await self.shrink.prepare(self.context)
-        return self.context.revised
+        self.request = replace(self.request, changes=Changes())
+        await self.shrink.prepare(self.request)
+        return self.request.changes.revised
 
     async def pass_turns(self, count):
         revised = []
@@ -50,7 +50,7 @@ class Talk:
     def recalled(self, result):
         """What the notice at the end of a text leads to."""
         notice = re.search(r'sidecar_recall\(id="(\d+)"\)\]\Z', result.text)
-        return notice and archive.get(self.context.run.ledger, notice[1])
+        return notice and archive.get(self.request.run.ledger, notice[1])
 
 
 @pytest.fixture

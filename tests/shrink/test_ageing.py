@@ -1,5 +1,6 @@
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -19,10 +20,10 @@ async def test_a_log_is_shown_once_outside_the_cache(talk, log):
     output = log(50) + "error: no room\n" + log(50, "other") + "3 passed, 1 failed"
     result = talk.shell("make", output, is_error=True)
     assert await talk.send() == []
-    assert (result.text, talk.context.tuning.cache_until) == (output, talk.context.turns[-2])
+    assert (result.text, talk.request.changes.cache_until) == (output, talk.request.turns[-2])
 
     assert await talk.pass_turns(1) == [result]
-    assert talk.context.tuning.cache_until is None
+    assert talk.request.changes.cache_until is None
     assert len(result.text) < len(output) / 3
     assert "error: no room" in result.text
     assert "3 passed, 1 failed" in result.text
@@ -42,10 +43,10 @@ async def test_a_short_conversation_only_grows(make_talk, log):
     for number in range(9):
         talk.shell("make", log(150, f"run{number}"))
         assert await talk.send() == []
-        assert talk.context.tuning.cache_until is None
+        assert talk.request.changes.cache_until is None
 
 
-@pytest.mark.parametrize("fields", [{"binds_history": True}, {"model": "a-model-with-no-known-prices"}])
+@pytest.mark.parametrize("fields", [{"model": "claude-opus-5-6"}, {"model": "a-model-with-no-known-prices"}])
 async def test_nothing_ages_on_a_model_that_binds_or_is_unknown(make_talk, source, log, fields):
     talk = make_talk(**fields, idle_seconds=10**6)
     await after_a_read(talk, source)
@@ -75,7 +76,7 @@ async def test_instructions_and_plans_stay(talk, log):
     await talk.pass_turns(12)
     talk.shell("cat AGENTS.md", log(500))
     talk.shell("git commit -m 'Finish'")
-    talk.context.idle_seconds = 10**6
+    talk.request = replace(talk.request, idle_seconds=10**6)
     assert await talk.pass_turns(120) == []
 
 
@@ -86,7 +87,7 @@ async def test_a_rewrite_that_cannot_pay_waits_for_the_cache_to_expire(talk, sou
     )
     talk.shell("cat big.py", source("big", 2000))
     assert await talk.pass_turns(30) == []
-    talk.context.idle_seconds = 301
+    talk.request = replace(talk.request, idle_seconds=301)
     assert await talk.pass_turns(1) == [search]
 
 
@@ -96,7 +97,7 @@ async def test_the_one_hour_lifetime_is_applied_and_waited_for(make_talk, source
     talk.shell("rg -n compute", "".join(f"a.py:{n}:    compute({n}, 'value')\n" for n in range(0, 300, 3)))
     talk.shell("cat big.py", source("big", 2000))
     assert await talk.pass_turns(30) == []
-    assert talk.context.tuning.cache_ttl == "1h"
+    assert talk.request.changes.cache_ttl == "1h"
 
 
 async def test_a_rewrite_marks_the_last_turn_that_is_still_cached(talk, source):
@@ -105,7 +106,7 @@ async def test_a_rewrite_marks_the_last_turn_that_is_still_cached(talk, source):
     for _ in range(8):
         if await talk.pass_turns(1):
             break
-    assert talk.context.tuning.cache_after.calls == [read.call]
+    assert talk.request.changes.cache_after.calls == [read.call]
 
 
 async def test_a_rewrite_from_a_point_that_has_lapsed_costs_the_whole_history(make_talk, source):
@@ -134,7 +135,7 @@ async def test_nothing_ages_whose_original_has_been_pruned(talk, source):
     await talk.pass_turns(12)
     talk.shell("make", "".join(f"\x1b[1mbuilt\x1b[0m part {n} of the program\n" for n in range(150)))
     await talk.send()
-    ledger = talk.context.run.ledger
+    ledger = talk.request.run.ledger
     prune.carry_out(ledger, prune.plan(ledger, days=0, megabytes=0))
     assert await talk.pass_turns(8) == []
 
@@ -158,11 +159,11 @@ async def wander(talk, seed, source, log, *, forgetful=False):
             ]
         )
         if forgetful:
-            talk.context.memo.clear()
+            talk.request.conversation.forget()
         talk.shell(command, output)
-        talk.context.idle_seconds = dice.choice([1] * 15 + [1000])
+        talk.request = replace(talk.request, idle_seconds=dice.choice([1] * 15 + [1000]))
         await talk.send()
-        yield [result.text for result in talk.results], talk.context.tuning
+        yield [result.text for result in talk.results], talk.request.changes
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -193,7 +194,7 @@ async def test_a_restart_before_every_request_changes_nothing(make_talk, source,
             (
                 texts,
                 [
-                    turn and talk.context.turns.index(turn)
+                    turn and talk.request.turns.index(turn)
                     for turn in (tuning.cache_after, tuning.cache_until)
                 ],
             )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sidecar.features import recall
 from sidecar.ledger.selection import select
 from sidecar.ledger.store import Ledger
-from support.context import make_run
+from support.requests import make_run
 
 
 def numbered(text, form):
@@ -36,7 +36,7 @@ def test_each_gap_says_exactly_which_lines_it_stands_for(talk):
     archive_id, rebuilt = re.search(r"\d+", notice)[0], []
     for line in shown:
         if span := re.fullmatch(r"\[… output lines (\d+-\d+)\]", line):
-            found = select(talk.context.run.ledger, archive_id, span[1])
+            found = select(talk.request.run.ledger, archive_id, span[1])
             rebuilt += [text.rstrip("\n") for _, text in found]
         elif count := re.fullmatch(r"\[… (\d+) lines?\]", line):
             rebuilt += lines[len(rebuilt) : len(rebuilt) + int(count[1])]
@@ -254,11 +254,11 @@ def test_nothing_is_cut_that_cannot_be_archived(make_talk, log, tmp_path):
     (tmp_path / "ledger.db").write_text("not a database" * 100)
     talk = make_talk(make_run(ledger=Ledger(tmp_path / "ledger.db")))
     assert talk.shell("make", log(2000)).text == log(2000)
-    assert "not being shortened" in talk.context.run.notices[0]
+    assert "not being shortened" in talk.request.run.notices[0]
 
 
 def test_frequent_recalls_lead_to_less_cutting(make_talk, log):
-    talk = make_talk(binds_history=True)
+    talk = make_talk(model="claude-opus-5-6")
     assert talk.recalled(talk.shell("make", log(250, "first")))
     for _ in range(3):
         talk.tool(recall.NAME, {"id": "1"}, "text")
@@ -291,7 +291,7 @@ def test_matches_with_no_line_numbers_go_under_their_file(talk):
 
 def test_a_log_is_cut_sooner_for_a_model_that_binds_its_history(make_talk, log):
     assert make_talk().shell("make", log(120)).text == log(120)
-    talk = make_talk(binds_history=True)
+    talk = make_talk(model="claude-opus-5-6")
     result = talk.shell("make", log(120))
     assert (len(result.text) < 3000, talk.recalled(result)) == (True, log(120))
 

@@ -12,16 +12,16 @@ from sidecar.features import recall
 from sidecar.ledger import archive, prune
 from sidecar.ledger.selection import select
 from sidecar.ledger.store import Ledger
-from support.context import make_context, make_run
+from support.requests import make_request, make_run
 
 TEXT = "one\r\ntwo f(x)\n\x1b[31mthree\n" + "a" * 5000 + "!\nlast \u2028 line"
 DAY = 86400
 
 
 async def ask(text=TEXT, **args):
-    context = make_context()
-    archive_id = archive.put(context.run.ledger, context.id, text)
-    return await recall.Recall(context.run).serve(context, Call("1", recall.NAME, {"id": archive_id} | args))
+    request = make_request()
+    archive_id = archive.put(request.run.ledger, request.conversation.id, text)
+    return await recall.Recall(request.run).serve(request, Call("1", recall.NAME, {"id": archive_id} | args))
 
 
 @given(st.text(st.characters() | st.sampled_from("\n\r\ud83d")))
@@ -139,5 +139,5 @@ async def test_the_proxy_prunes_by_itself():
     idle = add(ledger, "idle", "two", archived_days_ago=90, seen_days_ago=90)
     async with trio.open_nursery() as nursery:
         run = make_run(ledger=ledger, nursery=nursery)
-        await recall.Recall(run).settle(make_context(run), [])
+        await recall.Recall(run).settle(make_request(run), [])
     assert archive.get(ledger, idle) is None

@@ -71,7 +71,7 @@ def test_nothing_refers_to_lines_that_were_cut(talk, log):
 def test_nothing_refers_to_turns_that_were_rewound(talk, source):
     talk.shell("cat a.py", source("one", 10))
     talk.shell("true")
-    del talk.context.turns[1:]
+    del talk.request.turns[1:]
     assert talk.shell("cat a.py", source("one", 10)).text == source("one", 10)
 
 

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from sidecar.features.overlays import Overlays
 from sidecar.settings import Settings
 from support.agents import Agent
 from support.clients import Anthropic
-from support.context import make_context
+from support.requests import make_request
 
 LEVELS = [
     (key, level) for key in ("caveman", "ponytail") for level in settings.choices(key) if level != "off"
@@ -17,8 +18,8 @@ LEVELS = [
 
 
 def overlay(**chosen):
-    context = make_context(settings=chosen)
-    return Overlays(context.run).overlay(context)
+    request = make_request(settings=chosen)
+    return Overlays(request.run).overlay(request)
 
 
 def test_each_level_has_its_own_text_and_off_has_none():
@@ -31,20 +32,20 @@ def test_each_level_has_its_own_text_and_off_has_none():
 
 
 async def test_a_change_is_told_once():
-    context = make_context(settings={"caveman": "lite"}, added_chars={"overlays": 500})
-    feature = Overlays(context.run)
-    assert await feature.note(context) is None
-    context.settings = Settings(caveman="micro")
-    assert "Level micro" in await feature.note(context)
-    assert await feature.note(context) is None
-    context.settings = Settings()
-    assert await feature.note(context) == "From here on, the earlier caveman instructions no longer apply."
-    assert await feature.note(context) is None
+    request = make_request(settings={"caveman": "lite"}, added_chars={"overlays": 500})
+    feature = Overlays(request.run)
+    assert await feature.note(request) is None
+    request = replace(request, settings=Settings(caveman="micro"))
+    assert "Level micro" in await feature.note(request)
+    assert await feature.note(request) is None
+    request = replace(request, settings=Settings())
+    assert await feature.note(request) == "From here on, the earlier caveman instructions no longer apply."
+    assert await feature.note(request) is None
 
 
 async def test_a_conversation_that_got_no_overlay_gets_a_note():
-    context = make_context(settings={"ponytail": "full"})
-    assert await Overlays(context.run).note(context) == overlay(ponytail="full")
+    request = make_request(settings={"ponytail": "full"})
+    assert await Overlays(request.run).note(request) == overlay(ponytail="full")
 
 
 def test_the_users_variant_wins_however_it_was_saved():

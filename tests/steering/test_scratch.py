@@ -5,12 +5,12 @@ import pytest
 
 from sidecar.features import scratch
 from support.clients import Anthropic
-from support.context import make_context, make_run
+from support.requests import make_request, make_run
 
 
 def conversation(tmp_path, **fields):
-    context = make_context(make_run({"TMPDIR": str(tmp_path)}), **fields)
-    return scratch.Scratch(context.run), context
+    request = make_request(make_run({"TMPDIR": str(tmp_path)}), **fields)
+    return scratch.Scratch(request.run), request
 
 
 def test_it_is_named_once_cleaned_and_made_again_on_resume(workspace, provider):
@@ -36,26 +36,26 @@ def test_it_is_named_once_cleaned_and_made_again_on_resume(workspace, provider):
 
 
 async def test_a_root_that_is_not_our_own_is_refused(tmp_path):
-    feature, context = conversation(tmp_path)
+    feature, request = conversation(tmp_path)
     (elsewhere := tmp_path / "elsewhere").mkdir(mode=0o700)
-    scratch.root(context.run.env).symlink_to(elsewhere)
-    assert await feature.note(context) is None
-    assert "not a private folder" in context.run.notices[0]
+    scratch.root(request.run.env).symlink_to(elsewhere)
+    assert await feature.note(request) is None
+    assert "not a private folder" in request.run.notices[0]
     assert not list(elsewhere.iterdir())
 
 
 async def test_cleaning_spares_what_is_in_use_and_follows_no_link(tmp_path):
-    feature, context = conversation(tmp_path)
-    await feature.note(context)
+    feature, request = conversation(tmp_path)
+    await feature.note(request)
     (kept := tmp_path / "kept").mkdir(mode=0o755)
-    (old := scratch.root(context.run.env) / "old").mkdir()
+    (old := scratch.root(request.run.env) / "old").mkdir()
     (old / "link").symlink_to(kept)
     os.utime(old, (0, 0))
-    assert scratch.clean(context.run.env, 30) == [old]
+    assert scratch.clean(request.run.env, 30) == [old]
     assert kept.stat().st_mode & 0o777 == 0o755
 
 
 @pytest.mark.parametrize("fields", [{"settings": {"scratch": "off"}}, {"agent": "opencode"}])
 async def test_where_it_is_not_wanted(tmp_path, fields):
-    feature, context = conversation(tmp_path, **fields)
-    assert (await feature.note(context), list(tmp_path.iterdir())) == (None, [])
+    feature, request = conversation(tmp_path, **fields)
+    assert (await feature.note(request), list(tmp_path.iterdir())) == (None, [])

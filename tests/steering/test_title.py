@@ -7,23 +7,23 @@ from hypothesis import strategies as st
 from sidecar.conversation import Turn
 from sidecar.errors import BrokenReply
 from sidecar.features.title import Title, as_title
-from support.context import make_context, make_run
+from support.requests import make_request, make_run
 
 
 def conversation(nursery, prompt, **fields):
-    context = make_context(make_run(nursery=nursery), turns=[Turn("user", prompt)], **fields)
+    request = make_request(make_run(nursery=nursery), turns=[Turn("user", prompt)], **fields)
     columns = "id, started, seen, agent, dialect, opening, prefix"
-    context.run.ledger.write(
-        f"INSERT INTO conversations ({columns}) VALUES (?, 0, 0, '', '', '', '')", [context.id]
+    request.run.ledger.write(
+        f"INSERT INTO conversations ({columns}) VALUES (?, 0, 0, '', '', '', '')", [request.conversation.id]
     )
-    return context
+    return request
 
 
-async def settled(context):
-    await Title(context.run).settle(context, [])
+async def settled(request):
+    await Title(request.run).settle(request, [])
     await trio.testing.wait_all_tasks_blocked()
-    assert context.run.ledger.query("SELECT ifnull(title, '') FROM conversations") == [(context.run.title,)]
-    return context.run.title
+    assert request.run.ledger.query("SELECT ifnull(title, '') FROM conversations") == [(request.run.title,)]
+    return request.run.title
 
 
 @pytest.mark.parametrize(
@@ -41,27 +41,27 @@ async def test_from_the_prompt(nursery, prompt, title):
 async def test_from_the_model_until_the_prompts_say_enough(nursery):
     asked, may_answer = [], trio.Event()
 
-    async def ask_model(system, prompt, cause):
+    async def ask_model(system, prompt, **options):
         asked.append(prompt)
         await may_answer.wait()
         return f'"Title {len(asked)}"\nI hope that helps.'
 
-    context = conversation(nursery, "hi", settings={"title": "model"}, ask_model=ask_model)
-    assert await settled(context) == "hi"
+    request = conversation(nursery, "hi", settings={"title": "model"}, ask_model=ask_model)
+    assert await settled(request) == "hi"
     may_answer.set()
     for prompt in ("Make the checkout page load in under one second", "And the cart"):
-        context.turns.append(Turn("user", prompt))
-        assert await settled(context) == "Title 2"
-    context.memo.clear()  # a restart
-    assert (await settled(context), len(asked)) == ("Title 2", 2)
+        request.turns.append(Turn("user", prompt))
+        assert await settled(request) == "Title 2"
+    request.conversation.forget()  # a restart
+    assert (await settled(request), len(asked)) == ("Title 2", 2)
 
 
 async def test_a_failed_call_leaves_the_prompts_title(nursery):
-    async def ask_model(system, prompt, cause):
+    async def ask_model(system, prompt, **options):
         raise BrokenReply("no")
 
-    context = conversation(nursery, "Fix it", settings={"title": "model"}, ask_model=ask_model)
-    assert await settled(context) == "Fix it"
+    request = conversation(nursery, "Fix it", settings={"title": "model"}, ask_model=ask_model)
+    assert await settled(request) == "Fix it"
 
 
 @given(st.text())

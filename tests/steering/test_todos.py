@@ -1,7 +1,7 @@
 import pytest
 
-from sidecar.features.todos import todos_of
-from support.context import make_context, tool_turns
+from sidecar.features.todos import Todos
+from support.requests import make_request, tool_turns
 
 
 @pytest.mark.parametrize(
@@ -24,9 +24,12 @@ from support.context import make_context, tool_turns
     ],
 )
 def test_each_agents_tool(calls):
-    context = make_context()
+    request = make_request()
     for call in calls:
-        context.turns += tool_turns(*call)
-        todos_of(context)
-    context.turns += tool_turns("todo", {"op": "rm"}, "refused", is_error=True)
-    assert [(todo.text, todo.is_open) for todo in todos_of(context)] == [("a", False), ("b", True)]
+        request.conversation.turns += tool_turns(*call)
+        request.conversation.view(Todos)
+    request.conversation.turns += tool_turns("todo", {"op": "rm"}, "refused", is_error=True)
+    assert [(todo.text, todo.is_open) for todo in request.conversation.view(Todos).items] == [
+        ("a", False),
+        ("b", True),
+    ]

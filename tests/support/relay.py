@@ -6,10 +6,10 @@ import json
 import httpx
 import trio
 
+from sidecar.connection import Connection
 from sidecar.ledger.store import Ledger
-from sidecar.relay.http import Connection
 from sidecar.relay.server import Relay
-from support.context import make_run
+from support.requests import make_run
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 TOOLS = [

@@ -3,7 +3,7 @@
 from sidecar.conversation import Turn
 from sidecar.features.gate import Gate
 from sidecar.ledger import audit
-from support.context import make_context, make_run, tool_turns
+from support.requests import make_request, make_run, tool_turns
 
 FAILED = "FAILED tests/test_shop.py::test_total\n1 failed, 11 passed in 0.31s\n\nCommand exited with code 1"
 PASSED = "12 passed in 0.29s"
@@ -20,15 +20,15 @@ def edit(path="shop.py", old="a", new="b"):
 def task(steps, *, prompt="Fix the totals.", env=None, flags=None, **fields):
     turns = [Turn("user", prompt), *(turn for step in steps for turn in step)]
     environment = {"HOME": "/home/dev", "PATH": "/usr/bin:/bin", **(env or {})}
-    return make_context(make_run(environment, **(flags or {})), turns=turns, **fields)
+    return make_request(make_run(environment, **(flags or {})), turns=turns, **fields)
 
 
-async def end(context, closing="Done."):
+async def end(request, closing="Done."):
     """The gate's objection, if any. The turns go on as they would in the relay."""
-    context.turns.append(Turn("model", closing))
-    if objection := await Gate(context.run).finish(context):
-        context.turns[-1].hidden = True
-        context.turns.append(Turn("user", objection, hidden=True))
+    request.turns.append(Turn("model", closing))
+    if objection := await Gate(request.run).finish(request):
+        request.turns[-1].hidden = True
+        request.turns.append(Turn("user", objection, hidden=True))
     return objection
 
 
@@ -36,5 +36,5 @@ async def sent_back(steps, closing="Done.", **options):
     return await end(task(steps, **options), closing)
 
 
-def audited(context, kind="gate"):
-    return [entry.detail for entry in audit.latest(context.run.ledger, 100, kind)]
+def audited(request, kind="gate"):
+    return [entry.detail for entry in audit.latest(request.run.ledger, 100, kind)]

@@ -7,7 +7,7 @@ import trio.testing
 
 from sidecar.launch import link, supervisor
 from sidecar.launch.link import Link
-from support.context import make_run
+from support.requests import make_run
 
 
 class Person:

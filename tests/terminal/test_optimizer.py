@@ -1,16 +1,18 @@
+from dataclasses import replace
+
 import pytest
 
 from sidecar import settings
 from sidecar.conversation import Call, Turn
 from sidecar.features.optimizer import Optimizer
-from support.context import make_context, make_run, tool_turns
+from support.requests import make_request, make_run, tool_turns
 
 
 async def typed(text, run=None, **fields):
     run = run or make_run()
-    context = make_context(run, **{"turns": [Turn("user", text)]} | fields)
-    context.settings = run.settings(None)
-    return await Optimizer(run).answer(context)
+    request = make_request(run, **{"turns": [Turn("user", text)]} | fields)
+    request = replace(request, settings=run.settings(None))
+    return await Optimizer(run).answer(request)
 
 
 def saved():
@@ -95,8 +97,8 @@ async def test_tightening_needs_no_confirmation():
 
 
 async def test_a_change_that_a_model_sends_to_an_agent_of_its_own_is_not_made():
-    context = make_context(turns=[Turn("user", "/optimizer toolbox on")])
-    optimizer = Optimizer(context.run)
-    await optimizer.judge(context, Call("1", "bash", {"command": "pi -p '/optimizer Toolbox on'"}))
-    assert "toolbox stays off" in await optimizer.answer(context)
-    assert saved().toolbox == context.run.settings(None).toolbox == "off"
+    request = make_request(turns=[Turn("user", "/optimizer toolbox on")])
+    optimizer = Optimizer(request.run)
+    await optimizer.judge(request, Call("1", "bash", {"command": "pi -p '/optimizer Toolbox on'"}))
+    assert "toolbox stays off" in await optimizer.answer(request)
+    assert saved().toolbox == request.run.settings(None).toolbox == "off"

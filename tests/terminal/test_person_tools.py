@@ -2,7 +2,7 @@ import pytest
 
 from sidecar.conversation import Call
 from sidecar.features.person import PersonTools
-from support.context import make_context, make_run
+from support.requests import make_request, make_run
 
 
 @pytest.mark.parametrize(
@@ -20,14 +20,14 @@ def test_each_is_offered_only_where_it_can_work(tmp_path, has_person, has_sudo, 
         (tmp_path / "sudo").touch(mode=0o755)
     run = make_run({"PATH": str(tmp_path)})
     run.person = object() if has_person else None
-    tools = PersonTools(run).tools(make_context(run, settings={"mode": mode}))
+    tools = PersonTools(run).tools(make_request(run, settings={"mode": mode}))
     assert [tool.name for tool in tools] == offered
 
 
 async def test_a_conversation_resumed_with_nobody_there():
-    context = make_context()
-    answer = await PersonTools(context.run).serve(
-        context, Call("1", "sudo_run", {"command": "id", "reason": ""})
+    request = make_request()
+    answer = await PersonTools(request.run).serve(
+        request, Call("1", "sudo_run", {"command": "id", "reason": ""})
     )
     assert answer.is_error
     assert "Nobody" in answer.text
@@ -45,8 +45,8 @@ async def test_a_conversation_resumed_with_nobody_there():
     ],
 )
 async def test_bad_arguments_never_reach_the_person(name, args):
-    context = make_context()
-    context.run.person = object()
-    assert (await PersonTools(context.run).serve(context, Call("1", name, args))).text.startswith(
+    request = make_request()
+    request.run.person = object()
+    assert (await PersonTools(request.run).serve(request, Call("1", name, args))).text.startswith(
         "Bad arguments"
     )

@@ -12,7 +12,7 @@ from sidecar.conversation import Call
 from sidecar.toolbox import calling, registry
 from sidecar.toolbox.wire import Toolbox
 from support import script
-from support.context import make_context, make_run
+from support.requests import make_request, make_run
 from support.workspace import SIDECAR
 
 TRUSTED = {"asks_before_writing": False, "limits_reading": False, "checks_commands": False}
@@ -87,7 +87,7 @@ def on_the_wire(workspace, registration, settings=None, **fields):
     run = make_run(workspace.env, **TRUSTED | registration)
     fields = {"agent_tools": ("bash", "read", "write", "edit", "grep", "ls")} | fields
     settings = {"toolbox": "on"} | (settings or {})
-    return Toolbox(run), make_context(run, settings=settings, project=workspace.project, **fields)
+    return Toolbox(run), make_request(run, settings=settings, project=workspace.project, **fields)
 
 
 @pytest.mark.parametrize(
@@ -104,11 +104,11 @@ def on_the_wire(workspace, registration, settings=None, **fields):
     ],
 )
 def test_what_is_offered(workspace, registration, settings, fields, names):
-    toolbox, context = on_the_wire(workspace, registration, settings, **fields)
-    offered = [tool.name.removeprefix("sidecar_") for tool in toolbox.tools(context)]
+    toolbox, request = on_the_wire(workspace, registration, settings, **fields)
+    offered = [tool.name.removeprefix("sidecar_") for tool in toolbox.tools(request)]
     assert [name for name in offered if name in ("read", "write", "edit", "search", "todo")] == names.split()
-    assert bool(toolbox.withdrawn(context)) == bool(toolbox.overlay(context)) == ("search" in names)
-    assert ("sidecar_edit" in (toolbox.overlay(context) or "")) == ("edit" in names)
+    assert bool(toolbox.withdrawn(request)) == bool(toolbox.overlay(request)) == ("search" in names)
+    assert ("sidecar_edit" in (toolbox.overlay(request) or "")) == ("edit" in names)
 
 
 @pytest.mark.parametrize(
@@ -120,9 +120,9 @@ def test_what_is_offered(workspace, registration, settings, fields, names):
     ],
 )
 async def test_an_agent_that_asks_is_not_bypassed(workspace, provider, name, arguments):
-    toolbox, context = on_the_wire(workspace, {"asks_before_writing": True})
+    toolbox, request = on_the_wire(workspace, {"asks_before_writing": True})
     arguments = {key: value.replace("URL", provider.url) for key, value in arguments.items()}
-    assert (await toolbox.serve(context, Call("1", f"sidecar_{name}", arguments))).is_error
+    assert (await toolbox.serve(request, Call("1", f"sidecar_{name}", arguments))).is_error
     assert not (workspace.project / "a.txt").exists()
     assert not provider.seen
 
@@ -130,12 +130,12 @@ async def test_an_agent_that_asks_is_not_bypassed(workspace, provider, name, arg
 async def test_the_guard_s_yes_holds_for_the_path_that_it_was_asked_about(workspace):
     path = workspace.project / "notes.txt"
     path.write_text("hello\nworld\n")
-    toolbox, context = on_the_wire(workspace, {}, {"protected": ("notes.txt",)})
-    await toolbox.serve(context, Call("1", "sidecar_edit", {"input": "[notes.txt#6EB4]\nCUT 1"}))
+    toolbox, request = on_the_wire(workspace, {}, {"protected": ("notes.txt",)})
+    await toolbox.serve(request, Call("1", "sidecar_edit", {"input": "[notes.txt#6EB4]\nCUT 1"}))
     assert path.read_text() == "world\n"
-    header = (await toolbox.serve(context, Call("2", "sidecar_read", {"path": "notes.txt"}))).text.split()[0]
+    header = (await toolbox.serve(request, Call("2", "sidecar_read", {"path": "notes.txt"}))).text.split()[0]
     misnamed = {"input": f"{header.replace('notes', 'other')}\nCUT 1"}
-    assert (await toolbox.serve(context, Call("3", "sidecar_edit", misnamed))).is_error
+    assert (await toolbox.serve(request, Call("3", "sidecar_edit", misnamed))).is_error
     assert path.read_text() == "world\n"
 
 

@@ -6,7 +6,7 @@ import sys
 
 import trio
 
-from sidecar import jsonio
+from sidecar import jsonio, trial
 from sidecar.display import printable
 from sidecar.errors import SidecarError
 from sidecar.features.routing import catalogue, ranking
@@ -15,7 +15,6 @@ from sidecar.features.routing.ranking import Candidate, Ranking
 from sidecar.jsonio import Json
 from sidecar.ledger import kept
 from sidecar.ledger.store import Ledger
-from sidecar.relay import trial
 
 _EXAMPLE = '[[model]]\nkey = "anthropic/claude-haiku-4-5"\nroles = ["fast", "smol"]'
 

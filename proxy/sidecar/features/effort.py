@@ -1,7 +1,7 @@
 """One `effort` setting for every dialect: the nearest level that the model takes, if it takes any."""
 
 from sidecar import models
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Feature, Request
 
 LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh")
 
@@ -20,5 +20,5 @@ def level_for(model: str, wanted: str) -> str | None:
 class Effort(Feature):
     name = "effort"
 
-    async def prepare(self, context: Context) -> None:
-        context.tuning.effort = level_for(context.model, context.settings.effort)
+    async def prepare(self, request: Request) -> None:
+        request.changes.effort = level_for(request.model, request.settings.effort)

@@ -11,7 +11,7 @@ from sidecar import settings
 from sidecar.conversation import Call
 from sidecar.errors import SettingsError
 from sidecar.features import switches
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Feature, Request
 from sidecar.features.prompts import typed_text
 from sidecar.run import Run
 
@@ -28,27 +28,27 @@ class Optimizer(Feature):
         super().__init__(run)
         self._named_by_a_model: set[str] = set()
 
-    async def judge(self, context: Context, call: Call) -> Call:
+    async def judge(self, request: Request, call: Call) -> Call:
         self._named_by_a_model.update(map(_key_of, _CHANGE.findall(str(call.args))))
         return call
 
-    async def answer(self, context: Context) -> str | None:
-        if context.is_subagent or not context.turns or context.turns[-1].results:
+    async def answer(self, request: Request) -> str | None:
+        if request.is_subagent or not request.turns or request.turns[-1].results:
             return None
-        if not (command := _COMMAND.fullmatch(typed_text(context.turns[-1]))):
+        if not (command := _COMMAND.fullmatch(typed_text(request.turns[-1]))):
             return None
         try:
             match command[2].split():
                 case []:
-                    return f"{self._status(context.settings)}\n\n{_USAGE}"
+                    return f"{self._status(request.settings)}\n\n{_USAGE}"
                 case [word] if word.lower() == "status":
-                    return self._status(context.settings)
+                    return self._status(request.settings)
                 case [tool]:
                     key = _switch(tool)
                     values = ", ".join(switches.values(key))
-                    return f"{key} is {getattr(context.settings, key)}. Values: {values}."
+                    return f"{key} is {getattr(request.settings, key)}. Values: {values}."
                 case words:
-                    return await self._change(context, *_parse(*words))
+                    return await self._change(request, *_parse(*words))
         except SettingsError as error:
             return f"Nothing was changed: {error}"
 
@@ -59,18 +59,18 @@ class Optimizer(Feature):
             for key in switches.SUMMARIES
         )
 
-    async def _change(self, context: Context, key: str, value: str) -> str:
-        is_doubtful = key in self._named_by_a_model or self._loosens(context.settings, key, value)
+    async def _change(self, request: Request, key: str, value: str) -> str:
+        is_doubtful = key in self._named_by_a_model or self._loosens(request.settings, key, value)
         if is_doubtful and not await self._is_confirmed(key, value):
             return (
-                f"{key} stays {getattr(context.settings, key)}: this change takes a yes at the terminal. "
+                f"{key} stays {getattr(request.settings, key)}: this change takes a yes at the terminal. "
                 f"Use the hotkey, or `sidecar set {key} {value}` in another terminal."
             )
         if key not in _SAFEGUARDS:
             settings.save(key, value)
-        if getattr(self.run.settings(context.project), key) != value:
+        if getattr(self.run.settings(request.project), key) != value:
             self.run.overrides[key] = value
-        context.audit("setting", key=key, value=value)
+        request.audit("setting", key=key, value=value)
         self.run.on_change()
         return f"{key} is now {value}{', for this run' if key in _SAFEGUARDS else ''}."
 

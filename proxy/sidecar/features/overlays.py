@@ -2,12 +2,14 @@
 
 import functools
 
+from sidecar.conversation import Recorded
 from sidecar.errors import SettingsError
 from sidecar.features import variants
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Feature, Request
 from sidecar.policy import POLICIES
 
 KEYS = ("caveman", "ponytail", "variant")
+_TOLD = Recorded("overlays", dict[str, str])
 _STANDS_ALONE = {("caveman", "lite"), ("caveman", "micro")}  # these levels do without the shared rules
 
 
@@ -23,16 +25,19 @@ def level_text(key: str, level: str) -> str:
 class Overlays(Feature):
     name = "overlays"
 
-    def overlay(self, context: Context) -> str | None:
-        texts = (self._text(context, key, value) for key, value in _wanted(context).items())
+    def overlay(self, request: Request) -> str | None:
+        texts = (self._text(request, key, value) for key, value in _wanted(request).items())
         return "\n\n".join(filter(None, texts)) or None
 
-    async def note(self, context: Context) -> str | None:
+    async def note(self, request: Request) -> str | None:
         """The system prompt is fixed by the first request, so a later change is told in the conversation."""
-        wanted = _wanted(context)
-        told = context.state.get(self.name, wanted if self.name in context.added_chars else {})
-        if wanted or self.name in context.state:
-            context.state[self.name] = wanted
+        wanted = _wanted(request)
+        conversation = request.conversation
+        told = _TOLD.get(conversation)
+        if wanted or told is not None:
+            _TOLD.set(conversation, wanted)
+        if told is None:
+            told = wanted if self.name in conversation.added_chars else {}
         lines = []
         for key in KEYS:
             if told.get(key) == wanted.get(key):
@@ -40,18 +45,18 @@ class Overlays(Feature):
             if key in told:
                 lines.append(f"From here on, the earlier {key} instructions no longer apply.")
             if key in wanted:
-                lines.append(self._text(context, key, wanted[key]))
+                lines.append(self._text(request, key, wanted[key]))
         return "\n".join(filter(None, lines)) or None
 
-    def _text(self, context: Context, key: str, value: str) -> str:
+    def _text(self, request: Request, key: str, value: str) -> str:
         if key != "variant":
             return level_text(key, value)
         try:
-            return f"# Variant\n{context.redact(variants.text_of(value))}"
+            return f"# Variant\n{request.redact(variants.text_of(value))}"
         except SettingsError as error:
             self.run.notify(str(error))
             return ""
 
 
-def _wanted(context: Context) -> dict[str, str]:
-    return {key: value for key in KEYS if (value := getattr(context.settings, key)) != "off"}
+def _wanted(request: Request) -> dict[str, str]:
+    return {key: value for key in KEYS if (value := getattr(request.settings, key)) != "off"}

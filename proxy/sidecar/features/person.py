@@ -8,7 +8,7 @@ import msgspec
 
 from sidecar import jsonio
 from sidecar.conversation import Answer, Call, Tool
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Feature, Request
 from sidecar.jsonio import Json
 from sidecar.run import Person
 
@@ -94,32 +94,32 @@ class PersonTools(Feature):
     name = "person"
     serves = frozenset({SUDO_RUN.name, ASK_USER.name})
 
-    def tools(self, context: Context) -> Iterator[Tool]:
-        if self.run.person is None or context.settings.mode == "off":
+    def tools(self, request: Request) -> Iterator[Tool]:
+        if self.run.person is None or request.settings.mode == "off":
             return
-        if context.settings.mode != "read-only" and shutil.which("sudo", path=self.run.env.get("PATH")):
+        if request.settings.mode != "read-only" and shutil.which("sudo", path=self.run.env.get("PATH")):
             yield SUDO_RUN
         yield ASK_USER
 
-    async def serve(self, context: Context, call: Call) -> Answer:
+    async def serve(self, request: Request, call: Call) -> Answer:
         if (person := self.run.person) is None:
             return Answer("Nobody is at the terminal. Say in your reply what you need from the user.", True)
         try:
             if call.name == SUDO_RUN.name:
-                return await _run_as_root(context, person, msgspec.convert(call.args, _AsRoot))
-            return await _ask(context, person, msgspec.convert(call.args, _Questions))
+                return await _run_as_root(request, person, msgspec.convert(call.args, _AsRoot))
+            return await _ask(request, person, msgspec.convert(call.args, _Questions))
         except msgspec.ValidationError as error:
             return Answer(f"Bad arguments: {error}", True)
 
 
-async def _run_as_root(context: Context, person: Person, asked: _AsRoot) -> Answer:
-    if context.settings.mode == "read-only":
+async def _run_as_root(request: Request, person: Person, asked: _AsRoot) -> Answer:
+    if request.settings.mode == "read-only":
         return Answer("Not run: the sidecar is in read-only mode.", True)
-    context.audit("asking", action=asked.command)
+    request.audit("asking", action=asked.command)
     output = await person.run_as_root(
-        asked.command, asked.reason, str(context.folder) if context.folder else None
+        asked.command, asked.reason, str(request.folder) if request.folder else None
     )
-    context.audit("sudo_run", command=asked.command, reason=asked.reason, approved=output is not None)
+    request.audit("sudo_run", command=asked.command, reason=asked.reason, approved=output is not None)
     if output is None:
         return Answer(
             "Not run: the user did not approve it. Go on without it, or say what is left to do.",
@@ -128,10 +128,10 @@ async def _run_as_root(context: Context, person: Person, asked: _AsRoot) -> Answ
     return Answer(output, is_error=output.partition("\n")[0] != "Exit code 0")
 
 
-async def _ask(context: Context, person: Person, asked: _Questions) -> Answer:
-    context.audit("asking", action=asked.questions[0].question)
+async def _ask(request: Request, person: Person, asked: _Questions) -> Answer:
+    request.audit("asking", action=asked.questions[0].question)
     answers = await person.ask(msgspec.to_builtins(asked))
-    context.audit("ask_user", questions=len(asked.questions), answered=answers is not None)
+    request.audit("ask_user", questions=len(asked.questions), answered=answers is not None)
     if answers is None:
         return Answer("The user did not answer. Take the safest choice, and say which you took.", True)
     return Answer(jsonio.dumps(answers).decode())

@@ -7,7 +7,7 @@ import trio
 
 from sidecar.conversation import Call, Tool
 from sidecar.errors import SidecarError, StateError
-from sidecar.features.base import Answer, Context, Exchange, Feature
+from sidecar.features.base import Answer, Exchange, Feature, Request
 from sidecar.ledger import prune
 from sidecar.ledger.selection import select
 from sidecar.ledger.store import Ledger
@@ -61,22 +61,22 @@ class Recall(Feature):
     serves = frozenset({NAME})
     _next_prune = 0.0
 
-    def tools(self, context: Context) -> Iterable[Tool]:
-        return [TOOL] if "on" in (context.settings.shrink, context.settings.compact) else []
+    def tools(self, request: Request) -> Iterable[Tool]:
+        return [TOOL] if "on" in (request.settings.shrink, request.settings.compact) else []
 
-    async def serve(self, context: Context, call: Call) -> Answer:
+    async def serve(self, request: Request, call: Call) -> Answer:
         try:
             text = await trio.to_thread.run_sync(_answer, self.run.ledger, call)
         except SidecarError as error:
             return Answer(f"Cannot recall: {error}.", is_error=True)
-        context.audit("recalled", id=_argument(call, "id"), chars=len(text))
+        request.audit("recalled", id=_argument(call, "id"), chars=len(text))
         return Answer(text)
 
-    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
+    async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
         if time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + _PRUNE_CHECK_SECONDS
             self.run.background.start_soon(
-                self._prune, context.settings.archive_days, context.settings.archive_mb
+                self._prune, request.settings.archive_days, request.settings.archive_mb
             )
 
     async def _prune(self, days: int, megabytes: int) -> None:

@@ -4,7 +4,7 @@ import trio
 
 from sidecar.actions import action_of, with_command
 from sidecar.conversation import Call
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Feature, Request
 from sidecar.features.secrets import placeholders
 from sidecar.services.rtk import find_rtk, on_path
 from sidecar.services.rtk_forms import rewrite
@@ -16,32 +16,32 @@ NAMESAKE = "the rtk on PATH is another program of that name, or is broken, so co
 class Rewrite(Feature):
     name = "rewrite"
 
-    async def prepare(self, context: Context) -> None:
+    async def prepare(self, request: Request) -> None:
         registration = self.run.registration
         applies = registration.shell_wrapped or not registration.checks_commands
-        if applies and context.settings.rtk == "on" and len(context.turns) <= 1 and not on_path(self.run.env):
+        if applies and request.settings.rtk == "on" and len(request.turns) <= 1 and not on_path(self.run.env):
             self.run.notify(MISSING)
 
-    async def judge(self, context: Context, call: Call) -> Call:
+    async def judge(self, request: Request, call: Call) -> Call:
         registration = self.run.registration
         if registration.checks_commands or registration.shell_wrapped:
             return call
-        if context.project and any((context.project / name).exists() for name in registration.rule_files):
+        if request.project and any((request.project / name).exists() for name in registration.rule_files):
             return call
         action = action_of(call)
         for index, command in enumerate(action.commands if action.kind == "shell" else ()):
-            if not command.env and (text := await rewritten(context, command.text)):
+            if not command.env and (text := await rewritten(request, command.text)):
                 call = with_command(call, text, index)
                 self.run.tally["rewritten"] += 1
         return call
 
 
-async def rewritten(context: Context, line: str) -> str | None:
+async def rewritten(request: Request, line: str) -> str | None:
     """rtk records what it runs, so it gets no secret, and nothing at all without a private folder."""
-    run = context.run
-    if context.settings.rtk == "off" or not run.registration.private_folder or not (text := rewrite(line)):
+    run = request.run
+    if request.settings.rtk == "off" or not run.registration.private_folder or not (text := rewrite(line)):
         return None
-    if placeholders.MARK in line or context.redact(line) != line:
+    if placeholders.MARK in line or request.redact(line) != line:
         return None
     if not on_path(run.env):
         run.notify(MISSING)

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import trio
 
+from sidecar.conversation import Recorded
 from sidecar.errors import StateError
-from sidecar.features.base import Context, Exchange, Feature
+from sidecar.features.base import Exchange, Feature, Request
 
 # These agents name a temporary folder of their own to the model, and refuse its writes to any other.
+_TOLD = Recorded("scratch", str)
 _HAVE_THEIR_OWN = ("gemini", "opencode")
 KEPT_DAYS = 30
 NAME_CHARS = 8  # the model pays for the path on every request
@@ -73,8 +75,8 @@ class Scratch(Feature):
     name = "scratch"
     _has_tidied = False
 
-    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
-        if context.settings.scratch == "on" and not self._has_tidied:
+    async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
+        if request.settings.scratch == "on" and not self._has_tidied:
             self._has_tidied = True
             self.run.background.start_soon(self._tidy)
 
@@ -82,20 +84,20 @@ class Scratch(Feature):
         with contextlib.suppress(StateError, OSError):
             await trio.to_thread.run_sync(clean, self.run.env, KEPT_DAYS, abandon_on_cancel=True)
 
-    async def note(self, context: Context) -> str | None:
+    async def note(self, request: Request) -> str | None:
         if (
-            context.settings.scratch == "off"
-            or context.settings.mode == "read-only"
-            or context.agent in _HAVE_THEIR_OWN
+            request.settings.scratch == "off"
+            or request.settings.mode == "read-only"
+            or request.agent in _HAVE_THEIR_OWN
         ):
             return None
-        folder = root(self.run.env) / context.id[:NAME_CHARS]
+        folder = root(self.run.env) / request.conversation.id[:NAME_CHARS]
         try:
             make(folder)
         except StateError as error:
             self.run.notify(str(error))
             return None
-        if context.state.get(self.name) == str(folder):
+        if _TOLD.get(request.conversation) == str(folder):
             return None
-        context.state[self.name] = str(folder)
+        _TOLD.set(request.conversation, str(folder))
         return f"Scratch folder for throwaway files: {folder}"

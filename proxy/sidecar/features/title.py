@@ -1,13 +1,13 @@
 """A title for each conversation: the start of its first prompt, or a few words from the model."""
 
-from dataclasses import dataclass, field
-
 import trio
 
 from sidecar import logs
+from sidecar.conversation import Turn, View
 from sidecar.display import printable
-from sidecar.features.base import Context, Exchange, Feature
+from sidecar.features.base import Exchange, Feature, Request
 from sidecar.features.prompts import typed_text, without_private
+from sidecar.ledger import history
 
 MAX_TITLE_CHARS = 40
 ENOUGH_CHARS = 40  # "hi" says too little: the model is asked again until the prompts come to this much
@@ -18,23 +18,16 @@ _INSTRUCTION = (
 )
 
 
-@dataclass(slots=True)
-class _Naming:
-    title: str
-    prompts: list[str] = field(default_factory=list)
-    turns_read: int = 0
-    asking: trio.CancelScope = field(default_factory=trio.CancelScope)
+class _Naming(View):
+    def __init__(self) -> None:
+        self.title: str | None = None  # None until the ledger has been asked
+        self.prompts: list[str] = []
+        self.named = 0  # how many of those the title has taken in
+        self.asking = trio.CancelScope()
 
-    def read(self, context: Context) -> bool:
-        """Whether there is a new prompt that counts."""
-        known = len(self.prompts)
-        for turn in context.turns[self.turns_read :]:
-            if sum(map(len, self.prompts)) >= ENOUGH_CHARS:
-                break
-            if prompt := typed_text(turn):
-                self.prompts.append(without_private(prompt)[:MAX_PROMPT_CHARS])
-        self.turns_read = len(context.turns)
-        return len(self.prompts) > known
+    def read_turn(self, turn: Turn) -> None:
+        if sum(map(len, self.prompts)) < ENOUGH_CHARS and (prompt := typed_text(turn)):
+            self.prompts.append(without_private(prompt)[:MAX_PROMPT_CHARS])
 
 
 def as_title(text: str) -> str:
@@ -48,42 +41,37 @@ def as_title(text: str) -> str:
 class Title(Feature):
     name = "title"
 
-    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
-        if context.settings.title == "off" or context.purpose != "loop" or context.is_subagent:
+    async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
+        if request.settings.title == "off" or request.purpose != "loop" or request.is_subagent:
             return
-        if self.name not in context.memo:
-            context.memo[self.name] = self._resume(context)
-        naming = context.memo[self.name]
-        if naming.read(context):
+        naming = request.conversation.view(_Naming)
+        if naming.title is None:
+            naming.title = history.title_of(self.run.ledger, request.conversation.id)
+            naming.named = len(naming.prompts) if naming.title else 0  # paid for in an earlier run
+        if naming.named < len(naming.prompts):
+            naming.named = len(naming.prompts)
             if not naming.title:
-                self._store(context, naming, naming.prompts[0])
-            if context.settings.title == "model":
+                self._store(request, naming, naming.prompts[0])
+            if request.settings.title == "model" and not request.on_subscription:
                 naming.asking.cancel()
                 naming.asking = trio.CancelScope()
-                self.run.background.start_soon(self._ask, context, naming, naming.asking)
+                self.run.background.start_soon(self._ask, request, naming, naming.asking)
         self._show(naming.title)
 
-    def _resume(self, context: Context) -> _Naming:
-        rows = self.run.ledger.query("SELECT title FROM conversations WHERE id = ?", (context.id,))
-        naming = _Naming(rows[0][0] or "" if rows else "")
-        if naming.title:
-            naming.read(context)  # those prompts were paid for in an earlier run
-        return naming
-
-    async def _ask(self, context: Context, naming: _Naming, scope: trio.CancelScope) -> None:
+    async def _ask(self, request: Request, naming: _Naming, scope: trio.CancelScope) -> None:
         try:
             with scope:
-                reply = await context.ask_model(_INSTRUCTION, "\n\n".join(naming.prompts), cause="title")
-                self._store(context, naming, context.redact(reply).strip().partition("\n")[0])
+                reply = await request.ask_model(_INSTRUCTION, "\n\n".join(naming.prompts), cause="title")
+                self._store(request, naming, request.redact(reply).strip().partition("\n")[0])
                 self._show(naming.title)
         except Exception as error:  # the title from the prompt stands
             logs.crash(self.name, error)
 
-    def _store(self, context: Context, naming: _Naming, text: str) -> None:
-        naming.title = as_title(text) or naming.title
-        self.run.ledger.write("UPDATE conversations SET title = ? WHERE id = ?", (naming.title, context.id))
+    def _store(self, request: Request, naming: _Naming, text: str) -> None:
+        naming.title = as_title(text) or naming.title or ""
+        history.set_title(self.run.ledger, request.conversation.id, naming.title)
 
-    def _show(self, title: str) -> None:
+    def _show(self, title: str | None) -> None:
         if title and title != self.run.title:
             self.run.title = title
             self.run.on_change()

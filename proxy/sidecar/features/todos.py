@@ -1,15 +1,12 @@
 """The model's todo list, rebuilt from its calls to whichever todo tool it has."""
 
 import re
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 from sidecar.actions import kind_of
-from sidecar.conversation import Result
+from sidecar.conversation import Call, Result, View
 from sidecar.jsonio import Json
-
-if TYPE_CHECKING:
-    from sidecar.features.base import Context
 
 _STATUS_NAMES = {"cancelled": "dropped", "abandoned": "dropped", "deleted": "dropped", "done": "completed"}
 _STATUS_AFTER = {
@@ -35,26 +32,14 @@ class Todo:
         return self.status in ("pending", "in_progress")
 
 
-@dataclass(slots=True)
-class _Progress:
-    todos: list[Todo] = field(default_factory=list)
-    turns_read: int = 0
+class Todos(View):
+    def __init__(self) -> None:
+        self.items: list[Todo] = []
+        self._latest: Call | None = None  # a result of several texts counts once
 
-
-def todos_of(context: "Context") -> list[Todo]:
-    progress = context.memo.setdefault("todos", _Progress())
-    # The newest turn may still gain results, so it is read each time and not remembered.
-    settled = max(len(context.turns) - 1, 0)
-    if progress.turns_read > settled:
-        progress.todos, progress.turns_read = [], 0
-    todos: list[Todo] = progress.todos
-    for index in range(progress.turns_read, len(context.turns)):
-        for result in {result.call.id: result for result in context.turns[index].results}.values():
-            if kind_of(result.call.name) == "todo" and not result.is_error:
-                todos = _after(todos, result)
-        if index < settled:
-            progress.todos, progress.turns_read = todos, index + 1
-    return todos
+    def read_result(self, result: Result) -> None:
+        if kind_of(result.call.name) == "todo" and not result.is_error and result.call is not self._latest:
+            self.items, self._latest = _after(self.items, result), result.call
 
 
 def _after(todos: list[Todo], result: Result) -> list[Todo]:

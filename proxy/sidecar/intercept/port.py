@@ -18,11 +18,11 @@ import h11
 import trio
 
 from sidecar import logs
+from sidecar.connection import RECEIVE_BYTES, Connection, Disconnected, header
 from sidecar.errors import Refused
 from sidecar.intercept import tunnel
 from sidecar.intercept.hosts import DEFAULT_PORTS, Host, canonical
 from sidecar.intercept.urls import read_repointed
-from sidecar.relay.http import RECEIVE_BYTES, Connection, Disconnected, header
 from sidecar.relay.server import Relay
 from sidecar.run import Run
 

@@ -10,9 +10,9 @@ import h11
 import trio
 
 from sidecar import outbound
+from sidecar.connection import Connection, header
 from sidecar.errors import Refused
 from sidecar.intercept.hosts import DEFAULT_PORTS
-from sidecar.relay.http import Connection, header
 
 _FOR_THIS_HOP = (b"proxy-authorization", b"proxy-connection", b"connection", b"keep-alive")
 CONNECT_SECONDS = 30

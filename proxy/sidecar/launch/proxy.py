@@ -17,6 +17,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from sidecar import paths
+from sidecar.connection import Connection, header
 from sidecar.errors import Refused, StateError
 from sidecar.intercept import LOOPBACK
 from sidecar.intercept.port import Interceptor, Port
@@ -25,7 +26,6 @@ from sidecar.launch import autostart, link, private_folder, service
 from sidecar.ledger.store import Ledger
 from sidecar.logs import log
 from sidecar.registration import Registration
-from sidecar.relay.http import Connection, header
 from sidecar.run import Run
 
 MAX_SHELLS = 1000  # past this, the one that has been idle longest is kept on disk only

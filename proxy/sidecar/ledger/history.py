@@ -58,7 +58,9 @@ class Text(msgspec.Struct, omit_defaults=True):
     is_unscanned: bool = False  # redaction was off
 
 
-class Conversation(msgspec.Struct):
+class Origin(msgspec.Struct):
+    """How a conversation began."""
+
     id: str
     agent: str
     dialect: str
@@ -69,7 +71,7 @@ class Conversation(msgspec.Struct):
 
 
 class _Rows(NamedTuple):
-    conversation: Conversation
+    conversation: Origin
     replies: list[Any]
     texts: list[Any]
 
@@ -113,7 +115,7 @@ class Store:
 
     def save(
         self,
-        conversation: Conversation,
+        conversation: Origin,
         replies: Iterable[Reply],
         texts: Iterable[tuple[str, str, str, Text]],
     ) -> None:
@@ -138,6 +140,15 @@ class Store:
             except StateError as error:
                 self._complain(str(error))
         return found
+
+
+def title_of(ledger: Ledger, conversation: str) -> str:
+    rows = ledger.query("SELECT title FROM conversations WHERE id = ?", (conversation,))
+    return rows[0][0] or "" if rows else ""
+
+
+def set_title(ledger: Ledger, conversation: str, title: str) -> None:
+    ledger.write("UPDATE conversations SET title = ? WHERE id = ?", (title, conversation))
 
 
 def _write(ledger: Ledger, batches: list[_Rows]) -> None:

@@ -2,13 +2,60 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from sidecar import jsonio, logs
 from sidecar.conversation import Answer, Call, Result
 from sidecar.errors import BrokenReply, Refused, SidecarError, StateError
 from sidecar.features import recall
-from sidecar.features.base import Context, Exchange, Feature, Stop
+from sidecar.features.base import Exchange, Feature, Request, Stop
+from sidecar.features.compaction import Compaction
+from sidecar.features.effort import Effort
+from sidecar.features.gate import Gate
+from sidecar.features.guard import Guard
+from sidecar.features.memory import Memory
+from sidecar.features.optimizer import Optimizer
+from sidecar.features.overlays import Overlays
+from sidecar.features.person import PersonTools
+from sidecar.features.recall import Recall
+from sidecar.features.receipts import Receipts
+from sidecar.features.rewrite import Rewrite
+from sidecar.features.routing import Routing
+from sidecar.features.scratch import Scratch
+from sidecar.features.secrets import Secrets
+from sidecar.features.shrink import Shrink
+from sidecar.features.skills import Skills
+from sidecar.features.title import Title
+from sidecar.history.recording import Redaction
 from sidecar.ledger.history import Prefix
+from sidecar.run import Run
+from sidecar.settings import Settings
+from sidecar.shell.wire import ShellSeam
+from sidecar.toolbox.wire import Toolbox
+
+# In the order in which their hooks are called.
+# Secrets are put back before the guard judges a call, and a command is rewritten only after both.
+FEATURES: list[type[Feature]] = [
+    Secrets,
+    Guard,
+    PersonTools,
+    Rewrite,
+    ShellSeam,
+    Optimizer,
+    Overlays,
+    Scratch,
+    Effort,
+    Title,
+    Memory,
+    Skills,
+    Routing,
+    Shrink,
+    Recall,
+    Compaction,
+    Gate,
+    Toolbox,
+    Receipts,
+]
 
 
 @contextlib.contextmanager
@@ -36,8 +83,9 @@ def as_refusal(error: Exception) -> Refused:
 
 
 class Pipeline:
-    def __init__(self, features: list[Feature]) -> None:
-        self._features = features
+    def __init__(self, run: Run) -> None:
+        self._features = [feature(run) for feature in FEATURES]
+        self._secrets = next(feature for feature in self._features if isinstance(feature, Secrets))
         self._with_hook: dict[str, list[Feature]] = {}
 
     def _each(self, hook: str) -> list[Feature]:
@@ -46,13 +94,29 @@ class Pipeline:
             self._with_hook[hook] = [f for f in self._features if getattr(type(f), hook) is not default]
         return self._with_hook[hook]
 
-    def prefix(self, context: Context) -> Prefix:
+    async def redaction(self, project: Path | None, settings: Settings, body: bytes) -> Redaction:
+        with contained(self._secrets, "ready"):
+            await self._secrets.ready(project, settings, body)
+            redact = self._secrets.redactor(project, settings)
+
+        def apply(text: str) -> str:
+            try:
+                return redact(text)
+            except Exception as error:
+                logs.crash("redaction", error)
+                raise Refused(
+                    f"redaction failed ({type(error).__name__}), so the request was stopped"
+                ) from error
+
+        return Redaction(apply, is_on=settings.secrets == "on")
+
+    def prefix(self, request: Request) -> Prefix:
         prefix, overlays = Prefix(), []
         for feature in self._features:
             with contained(feature, "prefix"):
-                overlay = context.redact(feature.overlay(context) or "")
-                tools = [tool for tool in feature.tools(context) if tool.name not in context.agent_tools]
-                prefix.withdrawn += feature.withdrawn(context)
+                overlay = request.redact(feature.overlay(request) or "")
+                tools = [tool for tool in feature.tools(request) if tool.name not in request.agent_tools]
+                prefix.withdrawn += feature.withdrawn(request)
                 prefix.tools += tools
                 overlays.append(overlay)
                 if size := len(overlay) + sum(len(jsonio.dumps(tool)) for tool in tools):
@@ -60,82 +124,87 @@ class Pipeline:
         prefix.overlay = "\n\n".join(filter(None, overlays))
         return prefix
 
-    def shape(self, context: Context, result: Result) -> None:
+    def shape(self, request: Request, result: Result) -> None:
         if result.call.name == recall.NAME:  # what it brings back must not be cut again
             return
         for feature in self._each("shape"):
             before = result.text, dict(result.facts), list(result.needs)
             with contained(feature, "shape"):
-                feature.shape(context, result)
+                feature.shape(request, result)
                 continue
             result.text, result.facts, result.needs = before
 
-    async def answer(self, context: Context) -> str | None:
+    async def answer(self, request: Request) -> str | None:
         for feature in self._each("answer"):
             with contained(feature, "answer"):
-                if text := await feature.answer(context):
+                if text := await feature.answer(request):
                     return text
         return None
 
-    async def prepare(self, context: Context) -> None:
+    async def prepare(self, request: Request) -> None:
         for feature in self._each("prepare"):
             with contained(feature, "prepare"):
-                await feature.prepare(context)
+                await feature.prepare(request)
 
-    async def notes(self, context: Context) -> list[tuple[str, str]]:
+    async def notes(self, request: Request) -> list[tuple[str, str]]:
         notes = []
         for feature in self._each("note"):
             with contained(feature, "note"):
-                is_wanted = context.purpose == "loop" or feature.notes_compaction
-                if is_wanted and (text := await feature.note(context)):
-                    notes.append((feature.name, context.redact(text)))
+                is_wanted = request.purpose == "loop" or feature.notes_compaction
+                if is_wanted and (text := await feature.note(request)):
+                    notes.append((feature.name, request.redact(text)))
         return notes
 
-    def replied(self, context: Context, exchange: Exchange) -> None:
+    def replied(self, request: Request, exchange: Exchange) -> None:
         for feature in self._each("replied"):
             with contained(feature, "replied"):
-                feature.replied(context, exchange)
+                feature.replied(request, exchange)
 
-    async def judge(self, context: Context, call: Call) -> Call | Stop:
+    async def judge(self, request: Request, call: Call) -> Call | Stop:
         for feature in self._each("judge"):
             with contained(feature, "judge"):
-                verdict = await feature.judge(context, call)
+                verdict = await feature.judge(request, call)
                 if isinstance(verdict, Stop):
                     return verdict
                 call = verdict
         return call
 
-    def server_of(self, context: Context, call: Call) -> Feature | None:
+    def server_of(self, request: Request, call: Call) -> Feature | None:
         """The feature that serves a call; None for one of the agent's own tools."""
-        if call.name in context.agent_tools:
+        if call.name in request.agent_tools:
             return None
         return next(
-            (f for f in self._features if call.name in f.serves and call.name in context.offered), None
+            (
+                f
+                for f in self._features
+                if call.name in f.serves and call.name in request.conversation.offered
+            ),
+            None,
         )
 
-    async def serve(self, context: Context, feature: Feature, call: Call) -> Answer:
+    async def serve(self, request: Request, feature: Feature, call: Call) -> Answer:
         with contained(feature, "serve"):
             try:
-                return await feature.serve(context, call)
+                return await feature.serve(request, call)
             except SidecarError as error:
                 return Answer(str(error), is_error=True)
         return Answer(f"{call.name} failed. Carry on without it.", is_error=True)
 
-    def holds_closing_text(self, context: Context) -> bool:
+    def holds_closing_text(self, request: Request) -> bool:
         for feature in self._each("holds_closing_text"):
             with contained(feature, "holds_closing_text"):
-                if feature.holds_closing_text(context):
+                if feature.holds_closing_text(request):
                     return True
         return False
 
-    async def finish(self, context: Context) -> str | None:
+    async def finish(self, request: Request) -> str | None:
         for feature in self._each("finish"):
             with contained(feature, "finish"):
-                if objection := await feature.finish(context):
+                if objection := await feature.finish(request):
                     return objection
         return None
 
-    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
+    async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
         for feature in self._each("settle"):
             with contained(feature, "settle"):
-                await feature.settle(context, exchanges)
+                await feature.settle(request, exchanges)

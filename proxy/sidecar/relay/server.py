@@ -3,56 +3,87 @@
 import contextlib
 import fnmatch
 import functools
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import h11
+import httpx
+import trio
 
-from sidecar import jsonio, logs
+from sidecar import jsonio, logs, paths
+from sidecar.connection import OF_THE_BODY, RECEIVE_BYTES, Connection, Disconnected, end_to_end, header
 from sidecar.dialects import routes
 from sidecar.dialects.routes import Route
-from sidecar.errors import Refused, SidecarError
-from sidecar.relay import bodies, upstream
-from sidecar.relay.downstream import JSON
-from sidecar.relay.http import Connection, Disconnected, header
-from sidecar.relay.pipeline import as_refusal
-from sidecar.relay.processor import Processor
+from sidecar.dialects.strings import map_strings, strings_of
+from sidecar.errors import BrokenReply, Refused, SidecarError
+from sidecar.features.base import Request
+from sidecar.history.extending import Extension
+from sidecar.history.finding import Finder, Sender
+from sidecar.history.rebuilding import History, Shape, unshaped
+from sidecar.jsonio import Json
+from sidecar.ledger.history import Store
+from sidecar.offload import inline_if_small
+from sidecar.relay import signs
+from sidecar.relay.loop import TurnLoop
+from sidecar.relay.pipeline import Pipeline, as_refusal
+from sidecar.relay.request import (
+    LARGE_BODY_BYTES,
+    MAX_BODY_BYTES,
+    Chains,
+    Decoder,
+    Incoming,
+    decompress,
+    parse,
+)
+from sidecar.relay.to_agent import JSON, reply_headers
+from sidecar.relay.to_provider import ToProvider, ask_aside, send
 from sidecar.run import Run
+
+SETTLE_SECONDS = 5
 
 
 class Relay:
     def __init__(self, run: Run) -> None:
         self.run = run
+        self._folder = Path(run.registration.folder) if run.registration.folder else None
+        self._project_of = functools.lru_cache(64)(
+            lambda folder: folder and paths.project_root(folder, run.home)
+        )
+        self._finder = Finder(Store(run.ledger, run.notify), run.registration.token)
+        self._chains = Chains()
+        self._decoder = Decoder()
+        self._decoding = trio.Lock()
 
     @functools.cached_property
-    def _processor(self) -> Processor:
-        return Processor(self.run)
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self.run)
 
     async def warm_up(self) -> None:
         """Load what the first request would otherwise wait for."""
         with contextlib.suppress(SidecarError):  # that request will report it
-            await self._processor.warm_up()
+            await self._redacted({}, b"")
 
-    async def handle(self, connection: Connection, request: h11.Request, url: str) -> None:
+    async def handle(self, connection: Connection, head: h11.Request, url: str) -> None:
         """Serve one request. `url` is where the client meant it to go."""
         route = routes.route_of(url)
         with contextlib.suppress(Disconnected):
             try:
-                await self._sort(connection, request, url, route)
+                await self._sort(connection, head, url, route)
             except Disconnected:
                 raise
             except Exception as error:
                 await _refuse(connection, route, as_refusal(error))
         self.run.on_change()
 
-    async def _sort(
-        self, connection: Connection, request: h11.Request, url: str, route: Route | None
-    ) -> None:
-        is_post, is_upgrade = request.method == b"POST", bool(header(request, "upgrade"))
+    async def _sort(self, connection: Connection, head: h11.Request, url: str, route: Route | None) -> None:
+        is_post, is_upgrade = head.method == b"POST", bool(header(head, "upgrade"))
         form = routes.unreadable_form(url) if is_post or is_upgrade else None
-        if route and is_post and header(request, "authorization").startswith("AWS4-"):
+        if route and is_post and header(head, "authorization").startswith("AWS4-"):
             form = "a request signed with SigV4"
         if not (form or (route and (is_post or is_upgrade))) or self.is_listed(url):
-            await upstream.pass_through(self.run.http, connection, request, url)
+            await self._pass_through(connection, head, url)
         elif form or route is None:
             refusal = (
                 f"the model route on {urlsplit(url).hostname} uses {form}, which cannot be read or guarded;"
@@ -63,14 +94,168 @@ class Relay:
         elif not is_post:
             raise Refused("WebSockets are not supported: use POST", status=426)  # agents fall back at once
         else:
-            if int(header(request, "content-length") or 0) > bodies.MAX_BODY_BYTES:
-                raise Refused(f"the request is larger than {bodies.MAX_BODY_BYTES >> 20} MB", status=413)
-            raw = await connection.read_body(bodies.MAX_BODY_BYTES)
-            is_large = len(raw) > bodies.LARGE_BODY_BYTES
-            await self._processor.process(connection, request, url, route, raw)
+            if int(header(head, "content-length") or 0) > MAX_BODY_BYTES:
+                raise Refused(f"the request is larger than {MAX_BODY_BYTES >> 20} MB", status=413)
+            raw = await connection.read_body(MAX_BODY_BYTES)
+            is_large = len(raw) > LARGE_BODY_BYTES
+            await self._process(connection, head, url, route, raw)
             if is_large:
                 del raw
-                bodies.release_memory()
+                _release_memory()
+
+    async def _process(
+        self, connection: Connection, head: h11.Request, url: str, route: Route, raw: bytes
+    ) -> None:
+        plain, envelope = await self._decode(raw, header(head, "content-encoding"))
+        with _well_formed():
+            has_history = route.kind != "other" and route.dialect.has_history(route.dialect.unwrap(envelope))
+        if not has_history:
+            await self._pass_through(connection, head, url, await self._redacted(envelope, plain))
+            return
+        async with contextlib.AsyncExitStack() as held:
+            with _well_formed():
+                incoming = Incoming(head, url, route, raw, envelope)
+                self._chains.expand(incoming)
+                incoming.dialect.check(incoming.body, guarded=incoming.is_steered or incoming.is_guarded)
+                history, request = await self._rebuild(incoming, plain, held)
+            extension = Extension(history, incoming.body, request.changes, self._shape(incoming, request))
+            if route.kind == "count":  # it gets the same changes as a real request, but leaves no record
+                async with ToProvider(incoming, request, extension, self._pipeline).post() as response:
+                    await connection.respond(
+                        response.status_code, reply_headers(response), await response.aread()
+                    )
+            else:
+                await self._answer(connection, incoming, request, history, extension)
+
+    async def _decode(self, raw: bytes, encoding: str) -> tuple[bytes, Json]:
+        def decode() -> tuple[bytes, Json]:
+            plain = decompress(raw, encoding)
+            return plain, parse(plain, self._decoder)
+
+        async with self._decoding:
+            return await inline_if_small(decode, len(raw) if encoding else len(raw) // 16)
+
+    async def _redacted(self, envelope: Json, plain: bytes) -> bytes:
+        """For a request that is part of no conversation."""
+        project = self._project_of(self._folder)
+        redaction = await self._pipeline.redaction(project, self.run.settings(project), plain)
+        redact = functools.partial(map_strings, envelope, lambda _, text: redaction.apply(text))
+        with _well_formed():
+            hidden = await inline_if_small(redact, len(plain))
+        return plain if hidden is envelope else jsonio.dumps(hidden)
+
+    async def _rebuild(
+        self, incoming: Incoming, plain: bytes, held: contextlib.AsyncExitStack
+    ) -> tuple[History, Request]:
+        """Find the conversation, and bring the provider's history up to date. `held` gets its lock."""
+        dialect, steered, told = incoming.dialect, incoming.is_steered, incoming.signs
+        folder = self._folder or signs.folder_named(dialect, incoming.body, incoming.system)
+        project = self._project_of(folder)
+        agent = (self.run.registration.agent == "generic" and told.agent) or self.run.registration.agent
+        sender = Sender(
+            agent, told.session, project, self.run.settings(project), incoming.model, incoming.tools
+        )
+        redaction = await self._pipeline.redaction(project, sender.settings, plain)
+        take = functools.partial(
+            self._finder.take, dialect, dialect.messages(incoming.body), sender, steered=steered
+        )
+        history, found, is_new = await inline_if_small(take, len(plain) // 4)
+        await held.enter_async_context(history.in_use)
+
+        previous = found.previous
+        request = Request(
+            run=self.run,
+            conversation=history.conversation,
+            **sender._asdict(),
+            folder=folder,
+            dialect=dialect.name,
+            host=incoming.host,
+            on_subscription=incoming.on_subscription,
+            purpose="compaction" if incoming.kind == "compact" else told.purpose,
+            is_subagent=told.is_subagent,
+            wants_json=dialect.wants_json(incoming.body),
+            system=incoming.system,
+            cache_seconds=dialect.cache_seconds(incoming.body),
+            idle_seconds=time.time() - previous.at if previous else None,
+            last_usage=previous.record.usage if previous else None,
+            redact=redaction.apply,
+            unredacted=lambda: iter([incoming.system, *strings_of(dialect.messages(incoming.body))]),
+            side_call=functools.partial(self._side_call, incoming),
+        )
+        # Signed reasoning from before we came is bound to the system prompt and tools as they were.
+        signatures = (dialect.content_of(step.model_side).signatures for step in found.steps)
+        if is_new and steered and not (request.binds_history and any(signatures)):
+            history.origin.prefix = self._pipeline.prefix(request)
+        history.conversation.offered = frozenset(tool.name for tool in history.origin.prefix.tools if steered)
+
+        def load() -> None:
+            history.load(found, request.model, redaction, self._shape(incoming, request))
+            if not all(found.replies) and incoming.kind != "count":
+                history.recorder.save()  # here, as a long history would hold up the loop later
+
+        await inline_if_small(load, len(plain) - history.size)
+        history.size = len(plain)
+        return history, request
+
+    def _shape(self, incoming: Incoming, request: Request) -> Shape:
+        return functools.partial(self._pipeline.shape, request) if incoming.is_steered else unshaped
+
+    async def _answer(
+        self,
+        connection: Connection,
+        incoming: Incoming,
+        request: Request,
+        history: History,
+        extension: Extension,
+    ) -> None:
+        def on_recorded(shown: list[Json], reply_id: str | None) -> None:
+            self._finder.put_back(history)  # the next request may come before this one is settled
+            self._chains.remember(incoming, shown, reply_id)
+            if request.binds_history and any(incoming.dialect.content_of(shown).signatures):
+                is_ours = extension.prefix.overlay or extension.prefix.tools or extension.record.messages
+                self.run.tally["bound_replies"] += bool(is_ours)
+
+        self.run.tally["requests"] += 1
+        loop = TurnLoop(connection, incoming, request, extension, self._pipeline, on_recorded)
+        try:
+            await loop.run()
+        finally:
+            if not loop.is_recorded:
+                history.recorder.save()
+                self._finder.put_back(history)
+            with trio.move_on_after(SETTLE_SECONDS, shield=True):
+                await self._pipeline.settle(request, loop.exchanges)
+
+    async def _side_call(
+        self, incoming: Incoming, request: Request, system: str, prompt: str, cause: str, max_tokens: int
+    ) -> str:
+        safe = await inline_if_small(functools.partial(request.redact, prompt), len(prompt))
+        exchange = await ask_aside(self.run.http, incoming, request.redact(system), safe, cause, max_tokens)
+        self._pipeline.replied(request, exchange)
+        await self._pipeline.settle(request, [exchange])
+        if exchange.reply is None:
+            raise BrokenReply(f"the model gave no answer (status {exchange.status})")
+        return exchange.reply.text
+
+    async def _pass_through(
+        self, connection: Connection, head: h11.Request, url: str, body: bytes | None = None
+    ) -> None:
+        """With `body`, the request's own has been read, and this one takes its place."""
+        headers = end_to_end(head.headers.raw_items(), *(() if body is None else OF_THE_BODY))
+        if upgrade := header(head, "upgrade"):
+            headers += [(b"connection", b"upgrade"), (b"upgrade", upgrade.encode())]
+        has_body = header(head, "content-length") or header(head, "transfer-encoding")
+        content = body if body is not None else connection.body() if has_body else None
+        async with send(self.run.http, head.method.decode(), url, headers, content) as response:
+            if response.status_code == 101:
+                await _splice(connection, response)
+                return
+            connection.begin(response.status_code, end_to_end(response.headers.raw))
+            await connection.write(b"")
+            with contextlib.suppress(httpx.HTTPError):  # the client sees the same cut
+                async for chunk in response.aiter_raw():
+                    await connection.write(chunk)
+                await connection.end()
 
     def is_listed(self, url: str) -> bool:
         """An entry of `pass_through` is a host, or a host and the start of a path. Either may hold a `*`."""
@@ -91,3 +276,44 @@ async def _refuse(connection: Connection, route: Route | None, error: Refused) -
         dialect = route.dialect if route else routes.ANTHROPIC
         body = dialect.error(error.status, f"sidecar: {error}", error.code)
         await connection.respond(error.status, JSON, jsonio.dumps(body))
+
+
+@contextlib.contextmanager
+def _well_formed() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        logs.crash("request", error)
+        raise Refused("the request is not in the provider's format, or is nested too deeply") from error
+
+
+async def _splice(connection: Connection, response: httpx.Response) -> None:
+    far = response.extensions["network_stream"]
+    ahead = await connection.detach(101, response.headers.raw)
+
+    async def outward() -> None:
+        await far.write(ahead)
+        async for data in connection.stream:
+            await far.write(bytes(data))
+
+    async def inward() -> None:
+        while data := await far.read(RECEIVE_BYTES):
+            await connection.stream.send_all(data)
+
+    async with trio.open_nursery() as nursery:
+
+        async def until_closed(copy: Callable[[], Awaitable[None]]) -> None:
+            with contextlib.suppress(Exception):
+                await copy()
+            nursery.cancel_scope.cancel()
+
+        nursery.start_soon(until_closed, outward)
+        nursery.start_soon(until_closed, inward)
+
+
+def _release_memory() -> None:
+    """glibc keeps what a large request freed, several times its size, unless it is asked."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

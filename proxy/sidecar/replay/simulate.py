@@ -2,12 +2,13 @@
 
 import datetime
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
-from sidecar import jsonio, models, prices
-from sidecar.conversation import CHARS_PER_TOKEN, Turn, Usage
+from sidecar import jsonio, prices
+from sidecar.conversation import CHARS_PER_TOKEN, Changes, Conversation, Turn, Usage
 from sidecar.features import recall
-from sidecar.features.base import Context, Tuning
+from sidecar.features.base import Request
 from sidecar.features.receipts import UNSTATED_CACHE_SECONDS
 from sidecar.features.shrink import Shrink
 from sidecar.ledger.usage import band_of
@@ -31,7 +32,7 @@ class Bill(NamedTuple):
 
 
 async def bills(run: Run, agent: str, steps: list[Step]) -> AsyncIterator[Bill]:
-    context, shrink = offline_context(run, agent), Shrink(run)
+    request, shrink = offline_request(run, agent), Shrink(run)
     first = steps[0]
     prefix = max(first.usage.prompt - _tokens(first.request), 0) if first.usage else _USUAL_PROMPT_TOKENS
     tools = len(jsonio.dumps(recall.TOOL)) // CHARS_PER_TOKEN
@@ -41,40 +42,40 @@ async def bills(run: Run, agent: str, steps: list[Step]) -> AsyncIterator[Bill]:
     previous: Step | None = None
 
     for step in steps:
-        _describe(context, step, previous, for_an_hour)
+        request = _described(request, step, previous, for_an_hour)
         direct.append(_tokens(step.request))
         turn = Turn("user", step.request.text)
-        context.turns.append(turn)
+        request.turns.append(turn)
         for result in step.request.results:
             turn.results.append(result)
-            places[result] = len(context.turns) - 1
-            shrink.shape(context, result)
+            places[result] = len(request.turns) - 1
+            shrink.shape(request, result)
         proxied.append(_tokens(turn))
-        await shrink.prepare(context)
-        for place in {places[result] for result in context.revised}:
-            proxied.revise(place, _tokens(context.turns[place]))
-        if previous and _was_cold(context, step, previous):
+        await shrink.prepare(request)
+        for place in {places[result] for result in request.changes.revised}:
+            proxied.revise(place, _tokens(request.turns[place]))
+        if previous and _was_cold(request, step, previous):
             direct.expire()
             proxied.expire()
 
         reply = _tokens(step.reply)
         output = step.usage.output if step.usage else reply
         without = direct.send(output, for_an_hour=for_an_hour)
-        is_cached = context.tuning.cache_until is None
+        is_cached = request.changes.cache_until is None
         with_us = proxied.send(output, for_an_hour=for_an_hour, newest_is_cached=is_cached)
         logged = step.usage or without
         yield Bill(step, logged, without, with_us, _price(step, logged))
-        context.turns.append(step.reply)
+        request.turns.append(step.reply)
         direct.append(reply)
         proxied.append(reply)
         previous = step
 
 
-def offline_context(run: Run, agent: str) -> Context:
-    def ask_model(system: str, prompt: str, *, cause: str, max_tokens: int = 0) -> NoReturn:
+def offline_request(run: Run, agent: str) -> Request:
+    def side_call(*_: object) -> NoReturn:
         raise AssertionError("a replay is offline")
 
-    return Context(
+    return Request(
         run=run,
         settings=Settings(),
         project=None,
@@ -83,7 +84,7 @@ def offline_context(run: Run, agent: str) -> Context:
         dialect="",
         host="",
         model="",
-        binds_history=False,
+        on_subscription=False,
         purpose="loop",
         is_subagent=False,
         wants_json=False,
@@ -92,25 +93,28 @@ def offline_context(run: Run, agent: str) -> Context:
         agent_tools=(),
         cache_seconds=None,
         redact=str,
-        ask_model=ask_model,
-        offered=frozenset({recall.NAME}),
+        unredacted=lambda: iter(()),
+        idle_seconds=None,
+        last_usage=None,
+        side_call=side_call,
+        conversation=Conversation(offered=frozenset({recall.NAME})),
     )
 
 
-def _describe(context: Context, step: Step, previous: Step | None, for_an_hour: bool) -> None:
-    context.model, context.binds_history = step.model, models.family_of(step.model).binds_history
-    context.cache_seconds = (_HOUR if for_an_hour else _MARKED_SECONDS) if "claude" in step.model else None
-    context.tuning, context.revised = Tuning(), []
-    if previous:
-        context.idle_seconds = max(step.at - previous.at, 0) if step.at and previous.at else 0
+def _described(request: Request, step: Step, previous: Step | None, for_an_hour: bool) -> Request:
+    cache_seconds = (_HOUR if for_an_hour else _MARKED_SECONDS) if "claude" in step.model else None
+    idle = (max(step.at - previous.at, 0) if step.at and previous.at else 0) if previous else None
+    return replace(
+        request, model=step.model, cache_seconds=cache_seconds, idle_seconds=idle, changes=Changes()
+    )
 
 
-def _was_cold(context: Context, step: Step, previous: Step) -> bool:
+def _was_cold(request: Request, step: Step, previous: Step) -> bool:
     if step.model != previous.model or (step.usage and not step.usage.cache_read):
         return True
-    if step.usage and context.cache_seconds is None:
+    if step.usage and request.cache_seconds is None:
         return False
-    return (context.idle_seconds or 0) > (context.cache_seconds or UNSTATED_CACHE_SECONDS)
+    return (request.idle_seconds or 0) > (request.cache_seconds or UNSTATED_CACHE_SECONDS)
 
 
 def _price(step: Step, usage: Usage) -> prices.Price | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from sidecar.actions import action_of
 from sidecar.conversation import Call
 from sidecar.features import rewrite
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Feature, Request
 from sidecar.run import Run
 from sidecar.shell import wrapper
 from sidecar.shell.seam import Seam
@@ -23,28 +23,28 @@ class ShellSeam(Feature):
         self._seam = Seam(Path(folder)) if folder else None
         self._offers: deque[str] = deque(maxlen=MAX_OFFERS)
 
-    async def prepare(self, context: Context) -> None:
+    async def prepare(self, request: Request) -> None:
         if not self._seam:
             return
-        self._seam.publish(context.settings)
+        self._seam.publish(request.settings)
         for program in self._seam.take_stops():
             self.run.tally["stopped"] += 1
-            context.audit("stopped", rule="privilege", call=program, reason="a script called it")
-        if not context.is_subagent:  # its calls have all returned
+            request.audit("stopped", rule="privilege", call=program, reason="a script called it")
+        if not request.is_subagent:  # its calls have all returned
             if self.run.registration.in_terminal:
                 self._seam.give_turn("nobody")
             if self._offers:
                 self._offers.clear()
                 self._seam.offer_rewrites("")
 
-    async def judge(self, context: Context, call: Call) -> Call:
+    async def judge(self, request: Request, call: Call) -> Call:
         if not self._seam:
             return call
         if self.run.registration.in_terminal:  # elsewhere it is never the person's turn
             self._seam.give_turn("model")
         if self.run.registration.shell_wrapped and (action := action_of(call)).kind == "shell":
             for command in action.commands:
-                if not command.env and (rewritten := await rewrite.rewritten(context, command.text)):
+                if not command.env and (rewritten := await rewrite.rewritten(request, command.text)):
                     self.run.tally["rewritten"] += 1
                     self._offers.append(wrapper.swap(command.text, rewritten))
                     self._seam.offer_rewrites("".join(self._offers))

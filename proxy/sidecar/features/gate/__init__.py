@@ -13,7 +13,7 @@ import trio
 from sidecar import jsonio
 from sidecar.conversation import Call, Tool
 from sidecar.display import both_ends
-from sidecar.features.base import Answer, Context, Exchange, Feature
+from sidecar.features.base import Answer, Exchange, Feature, Request
 from sidecar.features.gate import treatment
 from sidecar.features.gate.effects import effects_of
 from sidecar.features.gate.ending import Ending, read_ending
@@ -41,47 +41,47 @@ class Gate(Feature):
     name = "gate"
     serves = frozenset({TOOL.name})
 
-    def tools(self, context: Context) -> Iterable[Tool]:
-        return [TOOL] if self._has_jev(context) and not context.is_subagent else []
+    def tools(self, request: Request) -> Iterable[Tool]:
+        return [TOOL] if self._has_jev(request) and not request.is_subagent else []
 
-    def holds_closing_text(self, context: Context) -> bool:
-        return self._is_on(context) and (context.wants_json or self.run.registration.require_accept)
+    def holds_closing_text(self, request: Request) -> bool:
+        return self._is_on(request) and (request.wants_json or self.run.registration.require_accept)
 
-    def replied(self, context: Context, exchange: Exchange) -> None:
+    def replied(self, request: Request, exchange: Exchange) -> None:
         """An acceptance does not cover later work, which may be cut short and never come to the gate."""
         if self.run.verdict == "accepted" and exchange.reply:
             for effects in map(effects_of, exchange.reply.calls):
                 if effects.changed or effects.acts or effects.delegates:
                     self._announce("unchecked")
 
-    async def finish(self, context: Context) -> str | None:
-        if not self._is_on(context):
+    async def finish(self, request: Request) -> str | None:
+        if not self._is_on(request):
             return None
-        facts, ending = await trio.to_thread.run_sync(_read, context, context.turns[-1].text)
+        facts, ending = await trio.to_thread.run_sync(_read, request, request.turns[-1].text)
         check, needs_verdict = self.run.registration.check, self.run.registration.require_accept
         is_due = self._is_due(facts, ending)
         if treatment.hands_back(ending, has_check=bool(check)):
             if is_due:
                 reason = "the model says that it is not done" if ending.admits_failure else "the model asks"
-                context.audit("gate", status="skipped", accepted=False, confidence=0, reason=reason)
+                request.audit("gate", status="skipped", accepted=False, confidence=0, reason=reason)
                 self._announce("rejected" if ending.admits_failure else "unchecked")
             return None
-        if not (is_due or facts.rejections or contradiction(context, facts, ending)):
+        if not (is_due or facts.rejections or contradiction(request, facts, ending)):
             return None
         # Jev is spared an ending with a caveat or an offer, unless a program needs the verdict.
         is_plain = treatment.has_worked(facts, ending) and not (
             ending.asks or treatment.owns_up(facts, ending)
         )
-        use_jev = self._has_jev(context) and (
+        use_jev = self._has_jev(request) and (
             is_plain or (needs_verdict and not treatment.is_mere_talk(facts))
         )
-        verdict = await weigh(context, facts, Account(ending), check=check, use_jev=use_jev)
+        verdict = await weigh(request, facts, Account(ending), check=check, use_jev=use_jev)
         sends_back = bool(verdict.gaps) and treatment.may_send_back(facts, ending, verdict)
         is_rejected = verdict.gaps or (treatment.falls_short(facts, ending) and not check)
         self._announce("rejected" if is_rejected else "accepted" if verdict.is_proven else "unchecked")
-        _audit(context, facts, ending, verdict, verdict=self.run.verdict, sent_back=sends_back)
+        _audit(request, facts, ending, verdict, verdict=self.run.verdict, sent_back=sends_back)
         if verdict.gaps and not sends_back:
-            self.run.notify(f"the gate did not pass: {both_ends(context.redact(verdict.reason), 200)}")
+            self.run.notify(f"the gate did not pass: {both_ends(request.redact(verdict.reason), 200)}")
         return _objection(verdict) if sends_back else None
 
     def _is_due(self, facts: Facts, ending: Ending) -> bool:
@@ -91,15 +91,15 @@ class Gate(Feature):
             return bool(check) and needs_verdict
         return treatment.has_worked(facts, ending) or bool(check) or needs_verdict
 
-    async def serve(self, context: Context, call: Call) -> Answer:
+    async def serve(self, request: Request, call: Call) -> Answer:
         target, acceptance, summary = (_text(call.args.get(name)) for name in _FIELDS)
         if not (target and acceptance and summary):
             return Answer("target, acceptance and summary are all required.", is_error=True)
-        facts, ending = await trio.to_thread.run_sync(_read, context, summary)
+        facts, ending = await trio.to_thread.run_sync(_read, request, summary)
         account = Account(ending, target, acceptance)
-        verdict = await weigh(context, facts, account, check=None, use_jev=self._has_jev(context))
+        verdict = await weigh(request, facts, account, check=None, use_jev=self._has_jev(request))
         sends_back = bool(verdict.gaps) and facts.rejections < treatment.MAX_REJECTIONS
-        _audit(context, facts, ending, verdict, sent_back=sends_back, tool=True)
+        _audit(request, facts, ending, verdict, sent_back=sends_back, tool=True)
         if sends_back:
             return Answer(_objection(verdict))
         result = {"accepted": not verdict.gaps, "confidence": verdict.confidence, "reason": verdict.reason}
@@ -107,20 +107,20 @@ class Gate(Feature):
             result["next"] = "Do not ask again. Tell the user what is not done."
         return Answer(jsonio.dumps(result).decode())
 
-    def _is_on(self, context: Context) -> bool:
+    def _is_on(self, request: Request) -> bool:
         is_asked_for = bool(self.run.registration.check) or self.run.registration.require_accept
-        return not context.is_subagent and (context.settings.gate == "on" or is_asked_for)
+        return not request.is_subagent and (request.settings.gate == "on" or is_asked_for)
 
-    def _has_jev(self, context: Context) -> bool:
-        return context.settings.gate == "on" and jev.has_key(self.run.env)
+    def _has_jev(self, request: Request) -> bool:
+        return request.settings.gate == "on" and jev.has_key(self.run.env)
 
     def _announce(self, verdict: Literal["accepted", "rejected", "unchecked"]) -> None:
         self.run.verdict = verdict
         self.run.on_change()
 
 
-def _read(context: Context, closing: str) -> tuple[Facts, Ending]:
-    return facts_of(context), read_ending(closing)
+def _read(request: Request, closing: str) -> tuple[Facts, Ending]:
+    return facts_of(request), read_ending(closing)
 
 
 def _text(argument: object) -> str:
@@ -135,8 +135,8 @@ def _objection(verdict: Verdict) -> str:
     )
 
 
-def _audit(context: Context, facts: Facts, ending: Ending, verdict: Verdict, /, **more: object) -> None:
-    context.audit(
+def _audit(request: Request, facts: Facts, ending: Ending, verdict: Verdict, /, **more: object) -> None:
+    request.audit(
         "gate",
         status=verdict.status,
         accepted=not verdict.gaps,
@@ -144,6 +144,6 @@ def _audit(context: Context, facts: Facts, ending: Ending, verdict: Verdict, /, 
         reason=without_private(verdict.reason),
         judge=verdict.judge,
         task=both_ends(without_private("\n".join(facts.prompts)), 300),
-        summary=both_ends(without_private(context.redact(ending.text)), 300),
+        summary=both_ends(without_private(request.redact(ending.text)), 300),
         **more,
     )

@@ -8,12 +8,12 @@ import trio
 
 from sidecar import jsonio
 from sidecar.display import both_ends, without_terminal_codes
-from sidecar.features.base import Context
+from sidecar.features.base import Request
 from sidecar.features.gate.ending import Claim, Ending
 from sidecar.features.gate.facts import RECENT, Check, Facts
 from sidecar.features.gate.reader import task_start
 from sidecar.features.prompts import list_items, typed_text, without_private
-from sidecar.features.todos import todos_of
+from sidecar.features.todos import Todos
 from sidecar.jsonio import Json
 from sidecar.services import jev
 
@@ -37,15 +37,15 @@ class Account:
     acceptance: str = ""
 
 
-async def ask_jev(context: Context, facts: Facts, account: Account) -> tuple[list[str], float]:
+async def ask_jev(request: Request, facts: Facts, account: Account) -> tuple[list[str], float]:
     """What is missing, and how sure Jev is. Raises JevError."""
-    case = _Case(context, facts, account)
+    case = _Case(request, facts, account)
     criteria = await trio.to_thread.run_sync(case.criteria)
     questions = {name: criterion.question for name, criterion in criteria.items()}
 
     async def ask(max_bytes: int) -> jev.Answers:
         state = await trio.to_thread.run_sync(case.state_within, max_bytes)
-        return await jev.ask(context.run.http, context.run.env, state, questions)
+        return await jev.ask(request.run.http, request.run.env, state, questions)
 
     try:
         answers = await ask(MAX_STATE_BYTES)
@@ -58,12 +58,12 @@ async def ask_jev(context: Context, facts: Facts, account: Account) -> tuple[lis
 
 
 class _Case:
-    def __init__(self, context: Context, facts: Facts, account: Account) -> None:
-        self.context, self.facts, self.account = context, facts, account
+    def __init__(self, request: Request, facts: Facts, account: Account) -> None:
+        self.request, self.facts, self.account = request, facts, account
         self.safe = functools.cache(
-            lambda text: without_private(context.redact(without_terminal_codes(text)))
+            lambda text: without_private(request.redact(without_terminal_codes(text)))
         )
-        self.open_todos = [todo.text for todo in todos_of(context) if todo.is_open]
+        self.open_todos = [todo.text for todo in request.conversation.view(Todos).items if todo.is_open]
         self.bytes_sent = 0
 
     @functools.cached_property
@@ -212,7 +212,7 @@ class _Case:
 
     def _said_before(self) -> list[str]:
         """`Yes, do that` means nothing without the exchange before it."""
-        turns, start = self.context.turns, self.facts.start
+        turns, start = self.request.turns, self.facts.start
         if not start:
             return []
         return [f"User: {typed_text(turns[task_start(turns, start)])}", f"Agent: {turns[start - 1].text}"]

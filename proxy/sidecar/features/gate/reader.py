@@ -1,10 +1,11 @@
 """Gathering the facts of the current task from its turns."""
 
 import re
+from collections import deque
 
-from sidecar.conversation import Call, Result, Turn
+from sidecar.conversation import Call, Result, Turn, View
 from sidecar.features import scratch
-from sidecar.features.base import Context
+from sidecar.features.base import Request
 from sidecar.features.gate import outcomes
 from sidecar.features.gate.effects import Effects, effects_of
 from sidecar.features.gate.facts import Check, Facts
@@ -25,44 +26,47 @@ def _opens_task(turns: list[Turn], index: int) -> bool:
     return turn.role == "user" and previous.role == "model" and not previous.calls and bool(typed_text(turn))
 
 
-def facts_of(context: Context) -> Facts:
-    """Only the turns that are new since the last time are read."""
-    turns = context.turns
-    end = len(turns) - (turns[-1].role == "model")
-    reader: _Reader | None = context.memo.pop("gate", None)
-    if reader is None or not reader.fits(turns, end):
-        reader = _Reader(context, task_start(turns, end))
-    for index in range(reader.end, end):
-        if index > reader.facts.start and _opens_task(turns, index):
-            reader = _Reader(context, index)
-        reader.read(turns[index])
-    context.memo["gate"] = reader
-    return reader.facts
+def facts_of(request: Request) -> Facts:
+    task = request.conversation.view(_Task)
+    task.reader = task.reader or _Reader(request, task.start)
+    while task.unread:
+        task.reader.read(task.unread.popleft())
+    return task.reader.facts
 
 
-def facts_before(context: Context, facts: Facts) -> Facts:
+class _Task(View):
+    """The current task. Its turns wait until they are asked about, so earlier tasks cost nothing."""
+
+    def __init__(self) -> None:
+        self.start = self._turns = 0
+        self.unread = deque[Turn]()
+        self.reader: _Reader | None = None
+        self._previous = Turn("user")
+
+    def read_turn(self, turn: Turn) -> None:
+        if _opens_task([self._previous, turn], 1):
+            self.start, self.unread, self.reader = self._turns, deque(), None
+        self.unread.append(turn)
+        self._turns, self._previous = self._turns + 1, turn
+
+
+def facts_before(request: Request, facts: Facts) -> Facts:
     """Of the task before."""
-    reader = _Reader(context, task_start(context.turns, facts.start))
-    for turn in context.turns[reader.end : facts.start]:
+    reader = _Reader(request, task_start(request.turns, facts.start))
+    for turn in request.turns[reader.facts.start : facts.start]:
         reader.read(turn)
     return reader.facts
 
 
 class _Reader:
-    def __init__(self, context: Context, start: int) -> None:
+    def __init__(self, request: Request, start: int) -> None:
         self.facts = Facts(start)
-        self.end = start
-        self._last: Turn | None = None
-        self._silent_zero = context.agent in _SHOW_FAILURES
-        self._not_work = (f"{scratch.root(context.run.env)}/", "/dev/")
+        self._silent_zero = request.agent in _SHOW_FAILURES
+        self._not_work = (f"{scratch.root(request.run.env)}/", "/dev/")
         self._running: dict[str, Check] = {}
         self._is_stashed = False
 
-    def fits(self, turns: list[Turn], end: int) -> bool:
-        return 0 < self.end <= end and turns[self.end - 1] is self._last
-
     def read(self, turn: Turn) -> None:
-        self.end, self._last = self.end + 1, turn
         if prompt := typed_text(turn):
             self.facts.prompts.append(prompt)
         self.facts.rejections += turn.hidden and turn.role == "user" and NOT_ACCEPTED in turn.text

@@ -8,7 +8,7 @@ import trio
 from sidecar import jsonio
 from sidecar.actions import Action, action_of
 from sidecar.conversation import Call
-from sidecar.features.base import Context, Feature, Stop
+from sidecar.features.base import Feature, Request, Stop
 from sidecar.features.guard import folders
 from sidecar.features.guard.review import Case, Reviewer
 from sidecar.run import Run
@@ -29,24 +29,24 @@ class Guard(Feature):
         self._reviewer = Reviewer()
         self._approved: set[str] = set()  # exact calls, for this run
 
-    async def prepare(self, context: Context) -> None:
-        folders.notice_reset(context)
+    async def prepare(self, request: Request) -> None:
+        folders.notice_reset(request)
 
-    async def judge(self, context: Context, call: Call) -> Call | Stop:
-        if context.settings.mode == "off":
+    async def judge(self, request: Request, call: Call) -> Call | Stop:
+        if request.settings.mode == "off":
             return call
-        action, situation, verdict = await _judged_without_blocking(context, call)
+        action, situation, verdict = await _judged_without_blocking(request, call)
         refusal = "" if verdict.decision == "deny" else None
         if verdict.decision == "ask":
-            refusal = await self._refusal(context, _case(context, call, action, situation, verdict), verdict)
+            refusal = await self._refusal(request, _case(request, call, action, situation, verdict), verdict)
         if refusal is None:
-            folders.remember(context, call, action, verdict.folders)
+            folders.remember(request, call, action, verdict.folders)
             return call
         self.run.tally["stopped"] += 1
-        shown = context.redact(_shown(call, action))[:500]
-        context.audit("stopped", rule=verdict.rule, tool=call.name, call=shown, reason=verdict.reason)
+        shown = request.redact(_shown(call, action))[:500]
+        request.audit("stopped", rule=verdict.rule, tool=call.name, call=shown, reason=verdict.reason)
         better = verdict.better
-        if verdict.rule == "privilege" and SUDO_TOOL in context.offered:
+        if verdict.rule == "privilege" and SUDO_TOOL in request.conversation.offered:
             better = f"If it needs root, call {SUDO_TOOL} with the command, less sudo, and a reason."
         parts = (
             f"Not run: stopped by the sidecar's guard ({verdict.rule}).",
@@ -56,53 +56,53 @@ class Guard(Feature):
         )
         return Stop(" ".join(filter(None, parts)))
 
-    async def _refusal(self, context: Context, case: Case, verdict: Verdict) -> str | None:
+    async def _refusal(self, request: Request, case: Case, verdict: Verdict) -> str | None:
         """Why an `ask` was not granted; None if it was."""
         if case.identity in self._approved:
             return None
-        if context.settings.mode == "auto-review":
-            ruling = await self._reviewer.rule_on(context, case)
+        if request.settings.mode == "auto-review":
+            ruling = await self._reviewer.rule_on(request, case)
             if ruling.status in ("approved", "cached"):
                 return None
             if ruling.status in ("denied", "circuit_blocked"):
                 return f"The reviewer said no: {ruling.rationale}"
         if self.run.person is None:
             return "Nobody is there to approve it."
-        context.audit("asking", action=case.call[:500])
-        answer = await self.run.person.approve(case.call, context.redact(verdict.reason))
-        context.audit("approval", answer=answer, rule=verdict.rule, call=case.call[:500])
+        request.audit("asking", action=case.call[:500])
+        answer = await self.run.person.approve(case.call, request.redact(verdict.reason))
+        request.audit("approval", answer=answer, rule=verdict.rule, call=case.call[:500])
         if answer == "run":
             self._approved.add(case.identity)
         return "The user did not approve it." if answer == "no" else None
 
 
-async def _judged_without_blocking(context: Context, call: Call) -> tuple[Action, Situation, Verdict]:
+async def _judged_without_blocking(request: Request, call: Call) -> tuple[Action, Situation, Verdict]:
     """Waking a thread costs more than most verdicts do."""
     if len(jsonio.dumps(call.args)) <= _QUICK_BYTES:
-        action, situation, verdict = _judged(context, call, _QUICK_STEPS)
+        action, situation, verdict = _judged(request, call, _QUICK_STEPS)
         if verdict.rule != "unreadable":
             return action, situation, verdict
-    return await trio.to_thread.run_sync(_judged, context, call, MAX_STEPS)
+    return await trio.to_thread.run_sync(_judged, request, call, MAX_STEPS)
 
 
-def _judged(context: Context, call: Call, steps: int) -> tuple[Action, Situation, Verdict]:
+def _judged(request: Request, call: Call, steps: int) -> tuple[Action, Situation, Verdict]:
     action = action_of(call)
-    situation = replace(folders.situation_for(context, call, action), max_steps=steps)
+    situation = replace(folders.situation_for(request, call, action), max_steps=steps)
     if action.kind != "stdin":
         return action, situation, judge_call(call, situation)
-    action = folders.with_earlier_typing(context, call, action)
+    action = folders.with_earlier_typing(request, call, action)
     return action, situation, judge_action(action, situation)
 
 
-def _case(context: Context, call: Call, action: Action, situation: Situation, verdict: Verdict) -> Case:
+def _case(request: Request, call: Call, action: Action, situation: Situation, verdict: Verdict) -> Case:
     arguments = sorted((key, value) for key, value in call.args.items() if key not in _COMMENTARY)
     identity = hashlib.sha256(
         jsonio.dumps([call.name, arguments, situation.folders, verdict.reason])
     ).hexdigest()
     words = [word for command in action.commands[:1] for word in command.text.split(maxsplit=3)[:3]]
     family = " ".join([call.name, *words, *action.writes[:1], *action.reads[:1]])
-    concern = None if verdict.rule == "unapproved" else context.redact(verdict.reason)
-    return Case(identity, family, context.redact(_shown(call, action)), concern)
+    concern = None if verdict.rule == "unapproved" else request.redact(verdict.reason)
+    return Case(identity, family, request.redact(_shown(call, action)), concern)
 
 
 def _shown(call: Call, action: Action) -> str:

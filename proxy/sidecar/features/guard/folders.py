@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from sidecar.actions import Action, action_of, keeps_folder
-from sidecar.conversation import Call
-from sidecar.features.base import Context
+from sidecar.conversation import Call, Recorded, View
+from sidecar.features.base import Request
 from sidecar.verdicts import marks
 from sidecar.verdicts.situation import Situation
 from sidecar.verdicts.verdict import judge_call
@@ -14,45 +14,52 @@ from sidecar.verdicts.verdict import judge_call
 _RESET = re.compile(r"^Shell cwd was reset to (/.*)$", re.MULTILINE)  # Claude Code, on leaving the project
 _MAX_SESSIONS = 16
 _TURNS_BACK = 200
+_FOLDERS = Recorded("folders", list[str])
+_SESSIONS = Recorded("sessions", dict[str, list[str]])
 
 
-def situation_for(context: Context, call: Call, action: Action) -> Situation:
-    run = context.run
+class _Typing(View):
+    def __init__(self) -> None:
+        self.pending: dict[str, str] = {}  # for each shell, the line that has not been entered yet
+
+
+def situation_for(request: Request, call: Call, action: Action) -> Situation:
+    run = request.run
     situation = Situation.of(
-        run.env, context.settings, context.project, context.folder, run.registration.private_folder
+        run.env, request.settings, request.project, request.folder, run.registration.private_folder
     )
     if action.kind == "stdin":
-        known = context.state.get("sessions", {}).get(_session(call))
-        return replace(situation, folders=tuple(known or _where_started(context, _session(call), situation)))
-    if action.kind != "shell" or not (known := context.state.get("folders")):
+        known = (_SESSIONS.get(request.conversation) or {}).get(_session(call))
+        return replace(situation, folders=tuple(known or _where_started(request, _session(call), situation)))
+    if action.kind != "shell" or not (known := _FOLDERS.get(request.conversation)):
         return situation
     # The `cd` may have failed, and an agent that we do not know may start each command afresh.
-    is_sure = context.agent != "generic" and all(map(os.path.isdir, known))
+    is_sure = request.agent != "generic" and all(map(os.path.isdir, known))
     return replace(situation, folders=tuple(dict.fromkeys([*known, *([] if is_sure else situation.folders)])))
 
 
-def remember(context: Context, call: Call, action: Action, folders: tuple[str, ...]) -> None:
+def remember(request: Request, call: Call, action: Action, folders: tuple[str, ...]) -> None:
     """The call is on its way to the agent."""
-    kept = [context.redact(folder) for folder in folders[:8]]
+    kept = [request.redact(folder) for folder in folders[:8]]
     if action.kind == "stdin":
-        sessions = [*context.state.get("sessions", {}).items(), (_session(call), kept)]
-        context.state["sessions"] = dict(sessions[-_MAX_SESSIONS:])
+        sessions = [*(_SESSIONS.get(request.conversation) or {}).items(), (_session(call), kept)]
+        _SESSIONS.set(request.conversation, dict(sessions[-_MAX_SESSIONS:]))
         for command in action.commands:
-            context.memo["guard.typed"][_session(call)] = command.text.rpartition("\n")[2]
+            request.conversation.view(_Typing).pending[_session(call)] = command.text.rpartition("\n")[2]
     is_apart = call.args.get("run_in_background") or any(command.folder for command in action.commands)
-    if action.kind == "shell" and keeps_folder(context.agent) and not is_apart:
-        context.state["folders"] = kept
+    if action.kind == "shell" and keeps_folder(request.agent) and not is_apart:
+        _FOLDERS.set(request.conversation, kept)
 
 
-def notice_reset(context: Context) -> None:
-    for result in context.turns[-1].results if context.turns and "folders" in context.state else ():
+def notice_reset(request: Request) -> None:
+    for result in request.turns[-1].results if request.turns and _FOLDERS.get(request.conversation) else ():
         if found := _RESET.search(result.raw[-2000:]):
-            context.state["folders"] = [context.redact(found[1].strip())]
+            _FOLDERS.set(request.conversation, [request.redact(found[1].strip())])
 
 
-def with_earlier_typing(context: Context, call: Call, action: Action) -> Action:
+def with_earlier_typing(request: Request, call: Call, action: Action) -> Action:
     """A line may be typed in pieces. Ctrl-C and Ctrl-U abandon it."""
-    pending: dict[str, str] = context.memo.setdefault("guard.typed", {})
+    pending = request.conversation.view(_Typing).pending
     text = pending.get(_session(call), "") + "".join(command.text for command in action.commands)
     lines = [re.split("[\x03\x15]", line)[-1] for line in re.split("\r\n?|\n", text)]
     return replace(
@@ -64,9 +71,9 @@ def _session(call: Call) -> str:
     return str(call.args.get("session_id"))[:40]
 
 
-def _where_started(context: Context, session: str, situation: Situation) -> tuple[str, ...]:
+def _where_started(request: Request, session: str, situation: Situation) -> tuple[str, ...]:
     started = re.compile(rf"session ID {re.escape(session)}\b")
-    for turn in reversed(context.turns[-_TURNS_BACK:]):
+    for turn in reversed(request.turns[-_TURNS_BACK:]):
         for result in turn.results:
             if started.search(result.raw[:500]) and action_of(result.call).kind == "shell":
                 return judge_call(result.call, situation).folders

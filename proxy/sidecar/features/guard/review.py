@@ -10,7 +10,7 @@ import trio
 
 from sidecar import jsonio
 from sidecar.errors import SidecarError
-from sidecar.features.base import Context
+from sidecar.features.base import Request
 from sidecar.features.prompts import typed_text, without_private
 from sidecar.jsonio import Json
 from sidecar.services import jev
@@ -88,17 +88,17 @@ class Reviewer:
         self._history: deque[_Record] = deque(maxlen=_HISTORY)
         self._cache: deque[tuple[str, str]] = deque(maxlen=1000)
 
-    async def rule_on(self, context: Context, case: Case) -> Ruling:
+    async def rule_on(self, request: Request, case: Case) -> Ruling:
         """Where it is "referred" or "failed", the person is to be asked."""
-        ruling, review = self._remembered(context, case), None
+        ruling, review = self._remembered(request, case), None
         if ruling is None:
             try:
-                review = await self._review(context, case)
-                ruling = self._accept(context, case, review)
+                review = await self._review(request, case)
+                ruling = self._accept(request, case, review)
             except (SidecarError, ValueError, trio.TooSlowError) as error:
                 ruling = Ruling("failed", str(error) or "the reviewer did not answer in time")
         self._history.append(_Record(time.monotonic(), case, ruling))
-        context.audit(
+        request.audit(
             "review",
             status=ruling.status,
             call=case.call[:500],
@@ -108,8 +108,8 @@ class Reviewer:
         )
         return ruling
 
-    def _remembered(self, context: Context, case: Case) -> Ruling | None:
-        if (context.id, case.identity) in self._cache:
+    def _remembered(self, request: Request, case: Case) -> Ruling | None:
+        if (request.conversation.id, case.identity) in self._cache:
             return Ruling("cached")
         since = time.monotonic() - BREAKER_SECONDS
         recent = [
@@ -123,42 +123,42 @@ class Reviewer:
             return Ruling("referred", "the reviewer keeps failing, or the call is too long for it")
         return None
 
-    def _accept(self, context: Context, case: Case, review: Review) -> Ruling:
+    def _accept(self, request: Request, case: Case, review: Review) -> Ruling:
         if review.outcome == "deny":
             return Ruling("denied", review.rationale)
         if review.risk_level == "critical" or (case.concern and review.user_authorization != "high"):
             return Ruling("referred", review.rationale)
         is_routine = review.risk_level == "low" and review.user_authorization in ("medium", "high")
         if is_routine and review.cache_scope == "exact" and not case.concern:
-            self._cache.append((context.id, case.identity))
+            self._cache.append((request.conversation.id, case.identity))
         return Ruling("approved", review.rationale)
 
-    async def _review(self, context: Context, case: Case) -> Review:
+    async def _review(self, request: Request, case: Case) -> Review:
         evidence = {
             "call": case.call,
             "guard_concern": case.concern,
-            "project": context.redact(str(context.project)),
-            "user_messages": _user_messages(context),
+            "project": request.redact(str(request.project)),
+            "user_messages": _user_messages(request),
             "recent_decisions": [
                 [past.case.call[:200], past.ruling.status] for past in list(self._history)[-8:]
             ],
         }
         with trio.fail_after(TIMEOUT_SECONDS):
-            if jev.has_key(context.run.env):
-                return await _ask_jev(context, evidence)
-            reply = await context.ask_model(_PROMPT, jsonio.dumps(evidence).decode(), cause="review")
+            if jev.has_key(request.run.env):
+                return await _ask_jev(request, evidence)
+            reply = await request.ask_model(_PROMPT, jsonio.dumps(evidence).decode(), cause="review")
         return msgspec.json.decode(reply[reply.find("{") : reply.rfind("}") + 1], type=Review)
 
 
-def _user_messages(context: Context) -> list[str]:
+def _user_messages(request: Request) -> list[str]:
     """Never results or instruction files, which anyone may have written, nor a subagent's brief."""
-    turns = [] if context.is_subagent else context.turns
+    turns = [] if request.is_subagent else request.turns
     texts = [without_private(text) for text in map(typed_text, turns) if text]
-    return [context.redact(text)[-_MAX_MESSAGE_CHARS:] for text in texts[:1] + texts[1:][-_MESSAGES:]]
+    return [request.redact(text)[-_MAX_MESSAGE_CHARS:] for text in texts[:1] + texts[1:][-_MESSAGES:]]
 
 
-async def _ask_jev(context: Context, evidence: Json) -> Review:
-    answers = await jev.ask(context.run.http, context.run.env, evidence, _QUESTIONS)
+async def _ask_jev(request: Request, evidence: Json) -> Review:
+    answers = await jev.ask(request.run.http, request.run.env, evidence, _QUESTIONS)
     labels = {name: answers.label(name) for name in _QUESTIONS}
     rationale = (
         f"Its risk is {labels['risk_level']}, and the user's authorisation {labels['user_authorization']}."

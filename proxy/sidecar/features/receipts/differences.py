@@ -4,7 +4,7 @@ from collections import Counter
 
 from sidecar import jsonio
 from sidecar.conversation import CHARS_PER_TOKEN, Result, Turn
-from sidecar.features.base import Context
+from sidecar.features.base import Request
 from sidecar.features.receipts.gauge import guess
 
 # The features behind hidden turns, by cause. Any other served tool does the agent's own work.
@@ -18,11 +18,11 @@ _OVERHEADS = {
 }
 
 
-def feature_behind(cause: str, context: Context) -> str | None:
+def feature_behind(cause: str, request: Request) -> str | None:
     """Which feature an exchange is charged to. None if the agent would have paid for it anyway."""
     if cause in _OVERHEADS:
         return _OVERHEADS[cause]
-    return None if cause == "agent" or cause in context.offered else cause
+    return None if cause == "agent" or cause in request.conversation.offered else cause
 
 
 class Differences:
@@ -37,17 +37,19 @@ class Differences:
     def fits(self, turns: list[Turn]) -> bool:
         return not self._turns or turns[len(self._turns) - 1 : len(self._turns)] == self._turns[-1:]
 
-    def advance(self, context: Context, until: int) -> tuple[Counter[str], int]:
+    def advance(self, request: Request, until: int) -> tuple[Counter[str], int]:
         """Take in the turns before `until`. Gives what is new in them, and what was cut from old results."""
-        aged = sum(self._count(result).total() for result in context.revised if result in self._by_result)
+        aged = sum(
+            self._count(result).total() for result in request.changes.revised if result in self._by_result
+        )
         fresh: Counter[str] = Counter()
-        for turn in context.turns[len(self._turns) : until]:
+        for turn in request.turns[len(self._turns) : until]:
             self._turns.append(turn)
             for result in turn.results:
                 fresh.update(self._count(result))
             if turn.hidden:
-                fresh.update(self._add(_hidden_sizes(turn, context)))
-        added = {name: chars // CHARS_PER_TOKEN for name, chars in context.added_chars.items()}
+                fresh.update(self._add(_hidden_sizes(turn, request)))
+        added = {name: chars // CHARS_PER_TOKEN for name, chars in request.conversation.added_chars.items()}
         fresh.update(self._add({name: size - self._added.get(name, 0) for name, size in added.items()}))
         self._added = added
         return fresh, aged
@@ -75,10 +77,10 @@ def _cut_from(result: Result) -> dict[str, int]:
     return {f"shrink: {lever}": round(tokens * size / chars) for lever, size in levers.items()}
 
 
-def _hidden_sizes(turn: Turn, context: Context) -> dict[str, int]:
+def _hidden_sizes(turn: Turn, request: Request) -> dict[str, int]:
     sizes = Counter({"gate": guess(turn.text)} if turn.role == "user" else {})
     for result in turn.results:
-        cause = result.call.name if result.call.name in context.offered else "stopped"
-        if feature := feature_behind(cause, context):
+        cause = result.call.name if result.call.name in request.conversation.offered else "stopped"
+        if feature := feature_behind(cause, request):
             sizes[feature] += guess(result.text + jsonio.dumps(result.call.args).decode())
     return sizes

@@ -14,7 +14,7 @@ import trio
 
 from sidecar import actions
 from sidecar.conversation import Call
-from sidecar.features.base import Context, Exchange, Feature, Stop
+from sidecar.features.base import Exchange, Feature, Request, Stop
 from sidecar.features.secrets import kingfisher, private_keys
 from sidecar.features.secrets.commands import Withheld
 from sidecar.features.secrets.keeper import Keeper
@@ -56,32 +56,32 @@ class Secrets(Feature):
     def redactor(self, project: Path | None, settings: Settings) -> Callable[[str], str]:
         return self._keeper.redactor(settings, self._count, _rare_without_waiting)
 
-    async def judge(self, context: Context, call: Call) -> Call | Stop:
+    async def judge(self, request: Request, call: Call) -> Call | Stop:
         if not holds_placeholder(call) or _only_mentions(call):
             return call
 
         def outputs() -> Iterator[str]:
-            return (result.raw for turn in context.turns for result in turn.results)
+            return (result.raw for turn in request.turns for result in turn.results)
 
         def restore() -> Call:
-            self._keeper.refresh(context.project)
-            return self._keeper.restored(call, context.settings, context.folder, context.unredacted, outputs)
+            self._keeper.refresh(request.project)
+            return self._keeper.restored(call, request.settings, request.folder, request.unredacted, outputs)
 
         try:
             restored = await trio.to_thread.run_sync(restore)
         except Withheld as error:
             self.run.tally["stopped"] += 1
-            context.audit("secret", event="withheld", tool=call.name, reason=str(error).partition(". ")[0])
+            request.audit("secret", event="withheld", tool=call.name, reason=str(error).partition(". ")[0])
             return Stop(str(error))
         if restored is not call:
-            context.audit("secret", event="restored", tool=call.name)
+            request.audit("secret", event="restored", tool=call.name)
         return restored
 
-    async def settle(self, context: Context, exchanges: list[Exchange]) -> None:
+    async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
         with self._counting:
             kinds, self._unaudited = self._unaudited, Counter()
         if kinds:
-            context.audit("secret", event="hidden", kinds=dict(kinds))
+            request.audit("secret", event="hidden", kinds=dict(kinds))
 
     def _count(self, found: list[Found]) -> None:
         with self._counting:

@@ -8,24 +8,24 @@ later        ageing decides, stubs writes                                       
 
 from sidecar.conversation import Result
 from sidecar.features import recall
-from sidecar.features.base import Context, Feature
+from sidecar.features.base import Feature, Request
 from sidecar.features.shrink import arrival, revision
-from sidecar.features.shrink.catalog import catalog_of
+from sidecar.features.shrink.catalog import Catalog
 
 
 class Shrink(Feature):
     name = "shrink"
 
-    def shape(self, context: Context, result: Result) -> None:
-        if _may_cut(context):
-            arrival.shorten(context, result, catalog_of(context, before=result))
+    def shape(self, request: Request, result: Result) -> None:
+        if _may_cut(request):
+            arrival.shorten(request, result, request.conversation.view_before(Catalog, result))
 
-    async def prepare(self, context: Context) -> None:
-        if context.settings.cache_ttl == "1h":
-            context.tuning.cache_ttl = "1h"
-        if _may_cut(context) and not context.binds_history:
-            await revision.age(context)
+    async def prepare(self, request: Request) -> None:
+        if request.settings.cache_ttl == "1h":
+            request.changes.cache_ttl = "1h"
+        if _may_cut(request) and not request.binds_history:
+            await revision.age(request)
 
 
-def _may_cut(context: Context) -> bool:
-    return context.settings.shrink == "on" and recall.NAME in context.offered
+def _may_cut(request: Request) -> bool:
+    return request.settings.shrink == "on" and recall.NAME in request.conversation.offered

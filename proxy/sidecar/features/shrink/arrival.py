@@ -9,7 +9,7 @@ from sidecar.actions import kind_of
 from sidecar.conversation import Result
 from sidecar.errors import StateError
 from sidecar.features import recall
-from sidecar.features.base import Context
+from sidecar.features.base import Request
 from sidecar.features.shrink import envelope, excerpt, grouping, lines, tidy
 from sidecar.features.shrink.abridge import abridge
 from sidecar.features.shrink.catalog import Catalog
@@ -27,7 +27,7 @@ _START_CHARS = 400
 _TOTALS_LINES = 3
 
 
-def shorten(context: Context, result: Result, catalog: Catalog) -> None:
+def shorten(request: Request, result: Result, catalog: Catalog) -> None:
     """Change the result's text, unless its original cannot be archived, and record what ageing will need."""
     original, origin = result.text, origin_of(result.call)
     kind = origin.kind or catalog.running
@@ -42,7 +42,7 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
         commits=origin.commits and not result.is_error,
         running=bool(_LEFT_RUNNING.search(original, 0, _START_CHARS)),
     )
-    cap = _cap_for(kind, context, catalog)
+    cap = _cap_for(kind, request, catalog)
     if not original or (cap is None and lines.is_too_long(original)):
         return
 
@@ -58,7 +58,7 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
     if draft.is_cut or (text != original and len(text) >= rules().ageing.min_chars):
         archive_id = archive.id_of(original)
         text = draft.text(f"[all: {recall.pointer(archive_id)}]" if draft.is_cut else "")
-        if len(text) >= len(original) or not keep(context, original):
+        if len(text) >= len(original) or not keep(request, original):
             return
         _note(result, archived=archive_id)
     draft.saved["clean-ups"] = len(original) - len(text) - draft.saved.total()
@@ -67,11 +67,11 @@ def shorten(context: Context, result: Result, catalog: Catalog) -> None:
     result.text, result.needs = text, list(borrowed)
 
 
-def keep(context: Context, original: str) -> bool:
+def keep(request: Request, original: str) -> bool:
     try:
-        archive.put(context.run.ledger, context.id, original)
+        archive.put(request.run.ledger, request.conversation.id, original)
     except StateError as error:
-        context.run.notify(f"results are not being shortened: {error}")
+        request.run.notify(f"results are not being shortened: {error}")
         return False
     return True
 
@@ -80,11 +80,11 @@ def _note(result: Result, **facts: object) -> None:
     result.facts |= {name: value for name, value in facts.items() if value}
 
 
-def _cap_for(kind: Kind, context: Context, catalog: Catalog) -> Cap | None:
+def _cap_for(kind: Kind, request: Request, catalog: Catalog) -> Cap | None:
     caps = rules().caps
     if catalog.is_cautious():
         return caps.cautious.get(kind)
-    return (caps.binding if context.binds_history else caps.usual).get(kind)
+    return (caps.binding if request.binds_history else caps.usual).get(kind)
 
 
 def _apply_levers(draft: Draft, result: Result, cap: Cap | None) -> bool:

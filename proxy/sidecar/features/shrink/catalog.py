@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sidecar.conversation import Result, Turn
+from sidecar.conversation import Result, Turn, View
 from sidecar.features import recall
-from sidecar.features.base import Context
 from sidecar.features.shrink import envelope, lines, sources
 from sidecar.features.shrink.references import Index, Source
 from sidecar.features.shrink.rules import Kind, rules
@@ -34,7 +33,7 @@ class Entry:
         return dict(self.result.facts.get("borrowed", {}))
 
 
-class Catalog:
+class Catalog(View):
     def __init__(self) -> None:
         self.index = Index()
         self.entries: list[Entry] = []
@@ -49,28 +48,7 @@ class Catalog:
         self._failed_edits: Counter[str] = Counter()  # for each file, since one last succeeded
         self._reads: dict[str, list[Source]] = {}
         self._recalled: list[int] = []
-        self._turns = self._results = self._offset = 0  # how far the history has been read
-        self._last: Turn | Result | None = None
-
-    def fits(self, turns: list[Turn], before: Result | None) -> bool:
-        """Whether the history still begins with what has been read of it."""
-        if self._last is None:
-            return True
-        if len(turns) < self._turns:
-            return False
-        turn = turns[self._turns - 1]
-        read = turn.results[: self._results]
-        return before not in read and self._last is (read[-1] if read else turn)
-
-    def read(self, turns: list[Turn], before: Result | None) -> None:
-        """Take in what is new, up to a result that is being shaped."""
-        for at in range(max(self._turns - 1, 0), len(turns)):
-            if at == self._turns:
-                self._add_turn(turns[at])
-            for result in turns[at].results[self._results :]:
-                if result is before:
-                    return
-                self._add_result(result, at)
+        self._turns = self._offset = 0
 
     def is_cautious(self) -> bool:
         """The model has lately had to ask for much of what was cut."""
@@ -105,16 +83,16 @@ class Catalog:
         self.saved_chars += removed
         self._offset -= removed
 
-    def _add_turn(self, turn: Turn) -> None:
-        self._turns, self._results, self._offset, self._last = self._turns + 1, 0, self.chars, turn
+    def read_turn(self, turn: Turn) -> None:
+        self._turns, self._offset = self._turns + 1, self.chars
         self.chars += len(turn.text)
         for call in turn.calls:
             self.chars += sum(len(text) for _, text in sources.strings(call.args))
             for source, texts in sources.written(call):
                 self.index.add(source, texts, "none")
 
-    def _add_result(self, result: Result, turn: int) -> None:
-        self._results, self._last = self._results + 1, result
+    def read_result(self, result: Result) -> None:
+        turn = self._turns - 1
         self.chars += len(result.text)
         self.lent.update(result.facts.get("borrowed"))
         if result.call.name == recall.NAME:
@@ -151,16 +129,3 @@ class Catalog:
         if reads:
             reads[-1].name = f"read {len(reads)} of {source.name}"
         reads.append(source)
-
-
-def catalog_of(context: Context, before: Result | None = None) -> Catalog:
-    """The catalog of the whole history, or of all that precedes one result."""
-    catalog: Catalog | None = context.memo.get("shrink")
-    if catalog is None or not catalog.fits(context.turns, before):
-        catalog = context.memo["shrink"] = Catalog()
-    catalog.read(context.turns, before)
-    return catalog
-
-
-def forget(context: Context) -> None:
-    del context.memo["shrink"]

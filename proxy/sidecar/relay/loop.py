@@ -2,26 +2,31 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 
 import trio
 
-from sidecar.conversation import Answer, Usage
+from sidecar.connection import Connection, Disconnected
+from sidecar.conversation import Answer, Call, Usage
 from sidecar.dialects.splicer import ProviderError
 from sidecar.errors import BrokenReply, Refused
-from sidecar.features.base import Context
+from sidecar.features.base import Request, Stop
+from sidecar.history.extending import Extension
 from sidecar.jsonio import Json
-from sidecar.relay import calls, downstream
-from sidecar.relay.asking import Asker
-from sidecar.relay.downstream import Downstream
-from sidecar.relay.draft import Draft
-from sidecar.relay.http import Connection, Disconnected
-from sidecar.relay.incoming import Incoming
+from sidecar.relay import to_agent
 from sidecar.relay.pipeline import Pipeline, as_refusal
-from sidecar.relay.rounds import Declined, readable
+from sidecar.relay.request import Incoming
+from sidecar.relay.to_agent import ToAgent
+from sidecar.relay.to_provider import Declined, ToProvider, readable
 
 MAX_HIDDEN_TURNS = 8  # in a row, not counting those in which a served tool did the task's own work
 MAX_ROUNDS = 200
 GIVING_UP = "I have stopped here: too many calls in a row were stopped or led nowhere. Tell me how to go on."
+_AFTER_STOP = (
+    "Not run, because an earlier call in this turn was stopped. Make it again if it still makes sense."
+)
+_MALFORMED = "Not run: the arguments were not a JSON object. Make the call again."
+_TOO_EARLY = "Not run, because the calls before it in this turn had not finished. Make it again now."
 
 type OnRecorded = Callable[[list[Json], str | None], None]  # given the agent's reply, and its id
 
@@ -31,18 +36,18 @@ class TurnLoop:
         self,
         connection: Connection,
         incoming: Incoming,
-        context: Context,
-        draft: Draft,
+        request: Request,
+        extension: Extension,
         pipeline: Pipeline,
         on_recorded: OnRecorded,
     ) -> None:
-        self._connection, self._incoming, self._context = connection, incoming, context
-        self._draft, self._pipeline, self._on_recorded = draft, pipeline, on_recorded
+        self._connection, self._incoming, self._request = connection, incoming, request
+        self._extension, self._pipeline, self._on_recorded = extension, pipeline, on_recorded
         self._dialect = incoming.dialect
-        self._asker = Asker(incoming, context, draft, pipeline)
-        self._splicer = self._asker.splicer
-        self._agent = Downstream(connection, self._splicer)
-        self.exchanges = self._asker.exchanges
+        self._provider = ToProvider(incoming, request, extension, pipeline)
+        self._splicer = self._provider.splicer
+        self._agent = ToAgent(connection, self._splicer)
+        self.exchanges = self._provider.exchanges
         self.is_recorded = False
 
     async def run(self) -> None:
@@ -60,7 +65,7 @@ class TurnLoop:
         if self._splicer.shown and not self.is_recorded:
             with contextlib.suppress(BrokenReply, Refused), readable():
                 last_round = self._splicer.messages_so_far()
-                self._draft.interrupt(self._splicer.shown_messages(), last_round)
+                self._extension.interrupt(self._splicer.shown_messages(), last_round)
 
     async def _answer(self) -> None:
         try:
@@ -69,7 +74,7 @@ class TurnLoop:
             elif self._incoming.is_guarded:
                 await self._steer()
             else:
-                if reply := await self._asker.observe(self._connection):
+                if reply := await self._provider.observe(self._connection):
                     self._record(reply.usage, [], is_altered=False)
                 await self._connection.end()
         except Declined as declined:
@@ -81,31 +86,31 @@ class TurnLoop:
             raise
         except Exception as error:
             refusal = as_refusal(error)
-            self._context.audit("failure", status=refusal.status, reason=str(refusal))
+            self._request.audit("failure", status=refusal.status, reason=str(refusal))
             await self._agent.fail(refusal.status, self._dialect.error(refusal.status, f"sidecar: {refusal}"))
 
     async def _prepare(self) -> str | None:
         """Let the features change the request, or give a whole reply of their own."""
-        context = self._context
-        if context.purpose == "loop":
-            if own_answer := await self._pipeline.answer(context):
+        request = self._request
+        if request.purpose == "loop":
+            if own_answer := await self._pipeline.answer(request):
                 return own_answer
             try:
-                await self._pipeline.prepare(context)
+                await self._pipeline.prepare(request)
             finally:  # a revised result stays revised, also if the agent hangs up
-                self._draft.apply()
-        if context.purpose != "side":
-            self._draft.add_notes(await self._pipeline.notes(context))
+                self._extension.apply()
+        if request.purpose != "side":
+            self._extension.add_notes(await self._pipeline.notes(request))
         return None
 
     async def _steer(self) -> None:
-        context, is_loop = self._context, self._context.purpose == "loop"
+        request, is_loop = self._request, self._request.purpose == "loop"
         cause, in_a_row = "agent", 0
         for _ in range(MAX_ROUNDS):
-            holds_text = is_loop and self._pipeline.holds_closing_text(context)
-            reply = await self._asker.ask(self._agent, cause, holds_text=holds_text)
+            holds_text = is_loop and self._pipeline.holds_closing_text(request)
+            reply = await self._provider.ask(self._agent, cause, holds_text=holds_text)
             if reply.calls:
-                decisions = await calls.decide(self._pipeline, context, reply.calls)
+                decisions = await decide(self._pipeline, request, reply.calls)
                 is_last = any(decisions.for_agent) or reply.ending == "paused"
                 released = self._splicer.release(decisions.for_agent, keep_text=is_last or not holds_text)
                 if is_last:
@@ -114,34 +119,75 @@ class TurnLoop:
                 cause, in_a_row = decisions.cause, 0 if decisions.did_work else in_a_row + 1
             else:
                 may_object = is_loop and reply.ending == "finished"
-                objection = await self._pipeline.finish(context) if may_object else None
+                objection = await self._pipeline.finish(request) if may_object else None
                 released = self._splicer.release([], keep_text=not objection)
                 if not objection:
                     return await self._finish(reply.usage, released)
-                ours = self._dialect.with_text([], context.redact(objection))
+                ours = self._dialect.with_text([], request.redact(objection))
                 cause, in_a_row = "objection", in_a_row + 1
             await self._agent.write(released)
-            self._draft.add_ours(ours)
+            self._extension.add_ours(ours)
             if in_a_row > MAX_HIDDEN_TURNS:
                 break
-        context.audit("gave_up", cause=cause)
+        request.audit("gave_up", cause=cause)
         return await self._say(GIVING_UP)
 
     async def _say(self, text: str) -> None:
         streaming = self._incoming.wants_stream
-        self._agent.open(downstream.EVENT_STREAM if streaming else downstream.JSON, streaming=streaming)
+        self._agent.open(to_agent.EVENT_STREAM if streaming else to_agent.JSON, streaming=streaming)
         self._splicer.begin()
         self._splicer.is_altered = True
-        released = self._splicer.feed_document(self._dialect.simple_reply(self._context.model, text))
-        self._draft.add_reply(self._dialect.model_turn(text))
+        released = self._splicer.feed_document(self._dialect.simple_reply(self._request.model, text))
+        self._extension.add_reply(self._dialect.model_turn(text))
         await self._finish(self._splicer.reply().usage, released)
 
     async def _finish(self, usage: Usage, released: bytes, answers: Sequence[Answer | None] = ()) -> None:
         self._record(usage, answers, is_altered=self._splicer.is_altered)
-        await self._agent.finish(released, self._asker.document)
+        await self._agent.finish(released, self._provider.document)
 
     def _record(self, usage: Usage, answers: Sequence[Answer | None], *, is_altered: bool) -> None:
         shown = self._splicer.shown_messages()
-        self._draft.finish(shown, answers, usage, is_altered=is_altered)
+        self._extension.finish(shown, answers, usage, is_altered=is_altered)
         self.is_recorded = True
         self._on_recorded(shown, self._splicer.reply_id())
+
+
+@dataclass(slots=True)
+class Decisions:
+    """Each call has an entry in both lists, and None in one of them."""
+
+    for_agent: list[Call | None] = field(default_factory=list)
+    answers: list[Answer | None] = field(default_factory=list)
+    cause: str = ""  # why the provider is asked again, if the agent gets none
+    did_work: bool = False
+
+
+async def decide(pipeline: Pipeline, request: Request, calls: list[Call]) -> Decisions:
+    decisions = Decisions()
+    for call in calls:
+        outcome = await _outcome(pipeline, request, call, decisions)
+        if isinstance(outcome, Answer):
+            decisions.for_agent.append(None)
+            decisions.answers.append(Answer(request.redact(outcome.text) or "(no output)", outcome.is_error))
+        else:
+            decisions.for_agent.append(outcome)
+            decisions.answers.append(None)
+    return decisions
+
+
+async def _outcome(pipeline: Pipeline, request: Request, call: Call, so_far: Decisions) -> Call | Answer:
+    if so_far.cause == "stopped":  # the delete must not follow a backup that was stopped
+        return Answer(_AFTER_STOP, is_error=True)
+    server = pipeline.server_of(request, call)
+    if server and server.serves_the_task and any(so_far.for_agent):
+        return Answer(_TOO_EARLY, is_error=True)
+    verdict = Stop(_MALFORMED) if call.is_malformed else await pipeline.judge(request, call)
+    if isinstance(verdict, Stop):
+        so_far.cause = "stopped"
+        return Answer(verdict.reason, is_error=True)
+    if server is None:
+        return verdict
+    answer = await pipeline.serve(request, server, verdict)
+    so_far.cause = call.name
+    so_far.did_work |= server.serves_the_task and not answer.is_error
+    return answer

@@ -10,9 +10,15 @@ import trio
 from sidecar.errors import Refused
 
 type Headers = Iterable[tuple[bytes, bytes]] | Iterable[tuple[str, str]]
+type RawHeaders = list[tuple[bytes, bytes]]
 
 RECEIVE_BYTES = 1 << 18
 MAX_HEAD_BYTES = 1 << 18
+_HOP_BY_HOP = frozenset(
+    {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"proxy-authenticate"}
+    | {b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect", b"host"}
+)
+OF_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"content-digest")
 
 
 class Disconnected(Exception):
@@ -22,6 +28,14 @@ class Disconnected(Exception):
 def header(request: h11.Request, name: str) -> str:
     wanted = name.encode()
     return next((value.decode("latin-1") for key, value in request.headers if key == wanted), "")
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]], *also_dropped: bytes) -> RawHeaders:
+    return [
+        (n, value)
+        for n, value in headers
+        if (name := n.lower()) not in _HOP_BY_HOP and name not in also_dropped
+    ]
 
 
 class Connection:

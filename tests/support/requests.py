@@ -1,7 +1,9 @@
-"""A run and a context for testing one feature alone."""
+"""A run and a request for testing one feature alone."""
 
-from sidecar.conversation import Call, Result, Turn
-from sidecar.features.base import Context
+from collections import Counter
+
+from sidecar.conversation import Call, Conversation, Result, Turn
+from sidecar.features.base import Request
 from sidecar.ledger.store import Ledger
 from sidecar.registration import Registration
 from sidecar.run import Run
@@ -19,8 +21,13 @@ async def no_model(system, prompt, **options):
     raise AssertionError("the model was asked")
 
 
-def make_context(run=None, *, settings=None, **fields):
-    """`settings` is a dict of the keys that differ from their defaults."""
+def make_request(run=None, *, settings=None, **fields):
+    """`settings` is a dict of the keys that differ from their defaults. Others may be the conversation's."""
+    own = {name: fields.pop(name) for name in ("id", "turns", "offered", "recorded") if name in fields}
+    conversation = Conversation(
+        **{"id": "c0ffee0123456789"} | own, added_chars=Counter(fields.pop("added_chars", {}))
+    )
+    ask_model = fields.pop("ask_model", no_model)
     defaults = {
         "project": None,
         "folder": fields.get("project"),
@@ -28,7 +35,7 @@ def make_context(run=None, *, settings=None, **fields):
         "dialect": "anthropic",
         "host": "api.anthropic.com",
         "model": "claude-sonnet-4-6",
-        "binds_history": False,
+        "on_subscription": False,
         "purpose": "loop",
         "is_subagent": False,
         "wants_json": False,
@@ -37,10 +44,15 @@ def make_context(run=None, *, settings=None, **fields):
         "agent_tools": ("bash", "read", "write", "edit"),
         "cache_seconds": 300,
         "redact": lambda text: text,
-        "ask_model": no_model,
-        "id": "c0ffee0123456789",
+        "unredacted": lambda: iter(()),
+        "idle_seconds": None,
+        "last_usage": None,
+        "side_call": lambda _, system, prompt, cause, most: ask_model(
+            system, prompt, cause=cause, max_tokens=most
+        ),
+        "conversation": conversation,
     }
-    return Context(run=run or make_run(), settings=Settings(**(settings or {})), **defaults | fields)
+    return Request(run=run or make_run(), settings=Settings(**(settings or {})), **defaults | fields)
 
 
 def tool_turns(name, args, output, *, call_id="call_1", is_error=False):

@@ -1,10 +1,4 @@
-"""Finding the recorded replies in a history that an agent sends.
-
-Not every agent sends an id, two conversations can open with the same words, and some servers count call
-ids from zero. So each reply is looked for among the children of every candidate for the one before it, and
-the chain that explains most of the history wins. Agents trim old results and tidy arguments, so those
-only choose between candidates.
-"""
+"""The agent's history as steps: each reply, with a fingerprint that outlives the agent's tidying."""
 
 import hashlib
 import itertools
@@ -18,7 +12,6 @@ from sidecar.actions import action_of
 from sidecar.conversation import Call
 from sidecar.dialects.base import Content, Dialect
 from sidecar.jsonio import Json
-from sidecar.ledger.history import INTERRUPTED, Reply, Store
 
 _UNIQUE_ID_CHARS = 16
 _UNIQUE_ID_ALPHABET = 10  # a padded counter is long too
@@ -108,69 +101,3 @@ def _essentials(call: Call) -> str:
 def opening_of(dialect: Dialect, content: Content, *, steered: bool) -> str:
     """Agents write the context before the prompt afresh on a resume, so only the prompt counts."""
     return digest(dialect.name, "loop" if steered else "side", *content.prose[-1:])
-
-
-class _Chain(NamedTuple):
-    id: str  # of its last reply, or of the conversation
-    conversation: str
-    score: int = 0
-    reply: Reply | None = None
-    position: int = 0
-    earlier: "_Chain | None" = None
-
-
-class Match(NamedTuple):
-    conversation: str | None
-    replies: list[Reply | None]  # for each step that was looked for
-
-
-def match(store: Store, author: str, starts: dict[str, str], steps: Sequence[Step]) -> Match:
-    """`starts` has the ids that may come before the first of these steps, each with its conversation.
-
-    `author` has a word for the run and one for the agent's session. Each tips the balance between twins.
-    """
-    chains = {id: _Chain(id, conversation) for id, conversation in starts.items()}
-    best: _Chain | None = None
-    for position, step in enumerate(steps):
-        assert step.fingerprint is not None
-        longer = []
-        for reply in _candidates(store, step.fingerprint, chains, best):
-            earlier = chains.get(reply.parent) or best
-            said, asked = reply.detail.split()
-            likeness = 4 * (said == step.fingerprint.said) + 2 * (asked == step.fingerprint.asked)
-            kinship = len(set(reply.run.split()) & set(author.split()))
-            score = (earlier.score if earlier else 0) + likeness + kinship
-            longer.append(_Chain(reply.id, reply.conversation, score, reply, position, earlier))
-        chains = {chain.id: chain for chain in longer}
-        best = max(longer, key=lambda chain: chain.score, default=best)
-
-    found = Match(best.conversation if best else None, [None] * len(steps))
-    while best and best.reply:
-        found.replies[best.position], best = best.reply, best.earlier
-    return found
-
-
-def _candidates(
-    store: Store, mark: Fingerprint, chains: dict[str, _Chain], best: _Chain | None
-) -> list[Reply]:
-    if mark.alias and (named := store.aliased(mark.alias)):
-        return named
-    if chains and (children := store.replies(mark.outline, "parent", list(chains))):
-        return children
-    if chains and mark.first_words is not None and (begun := _interrupted(store, mark, list(chains))):
-        return begun
-    # The chain is broken where the agent has dropped, summarised or reworded a turn.
-    if mark.has_unique_ids:
-        return store.replies(mark.outline)
-    if mark.is_signed:
-        return [reply for reply in store.replies(mark.outline) if reply.detail.startswith(mark.said)]
-    kin = store.replies(mark.outline, "conversation", [best.conversation]) if best else []
-    return [reply for reply in kin if reply.detail == mark.detail]
-
-
-def _interrupted(store: Store, mark: Fingerprint, parents: list[str]) -> list[Reply]:
-    return [
-        reply
-        for reply in store.replies(INTERRUPTED, "parent", parents)
-        if reply.detail.endswith(mark.asked) and reply.record.first_words.startswith(mark.first_words or "")
-    ]

@@ -12,7 +12,7 @@ from sidecar.dialects.providers import PROVIDERS, Provider
 from sidecar.dialects.routes import CHAT, GEMINI
 from sidecar.errors import SidecarError
 from sidecar.features.routing.catalogue import Model
-from sidecar.relay.rounds import Declined, Round
+from sidecar.relay.to_provider import Declined, Round
 
 TRIAL_SECONDS = 180
 MIN_TOKENS = 300

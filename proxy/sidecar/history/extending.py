@@ -4,27 +4,27 @@ import copy
 import itertools
 from collections.abc import Sequence
 
-from sidecar.conversation import Answer, Turn, Usage
+from sidecar import models
+from sidecar.conversation import Answer, Changes, Turn, Usage
 from sidecar.dialects.base import Marks
-from sidecar.features.base import Context
+from sidecar.history.rebuilding import History, Segment, Shape
+from sidecar.history.recording import new_id
+from sidecar.history.steps import Fingerprint, alias_of, fingerprint, first_words
 from sidecar.jsonio import Json
 from sidecar.ledger.history import INTERRUPTED, Record
-from sidecar.relay import recognise
-from sidecar.relay.history import History
-from sidecar.relay.journal import new_id
-from sidecar.relay.transcript import Segment, Shape
 
 NO_REPLY = "(no reply)"  # stands in for an empty turn, which providers do not take back
 
 
-class Draft:
+class Extension:
     """`outgoing` and the `add` methods take turns while the provider is asked. Then it is recorded."""
 
-    def __init__(self, history: History, request: Json, context: Context, shape: Shape) -> None:
-        self._history, self._request, self._context, self._shape = history, request, context, shape
-        self._dialect, self._journal, self._transcript = history.dialect, history.journal, history.transcript
-        self._id = self._journal.new_step()
-        self.prefix = history.conversation.prefix
+    def __init__(self, history: History, body: Json, changes: Changes, shape: Shape) -> None:
+        self._history, self._body, self._changes, self._shape = history, body, changes, shape
+        self._dialect, self._recorder = history.dialect, history.recorder
+        self._conversation, self._redact = history.conversation, history.redaction.apply
+        self._id = self._recorder.new_step()
+        self.prefix = history.origin.prefix
         self.has_forgotten = False
         # After a pause or a prefill, the agent will send the reply and its beginning back as one turn.
         self._begun = [] if history.steps[-1].user_side else history.steps[-1].model_side
@@ -32,72 +32,84 @@ class Draft:
             self.record = copy.copy(history.replies[-1].record)
             self.record.position, self._start = len(history.replies), history.ends[-2]
         else:
-            self.record, self._start = Record(position=len(history.steps)), len(self._transcript.segments)
+            self.record, self._start = Record(position=len(history.steps)), len(self._history.segments)
 
     def apply(self) -> None:
         """Take in what `prepare` changed."""
-        context, transcript, revised = self._context, self._transcript, set(self._context.revised)
-        for segment in transcript.segments if revised else ():
+        changes, history, revised = self._changes, self._history, set(self._changes.revised)
+        for segment in history.segments if revised else ():
             if changed := revised.intersection(segment.turn.results):
                 for result in changed:
-                    self._journal.texts_of(segment.texts.step).record(result, transcript.redaction)
-                transcript.render(segment)
-        if context.summary and not self._begun:
-            self.record.summary = context.redact(context.summary)
-            self._history.summarise(self.record.summary, context)
-            self._start = len(transcript.segments)
-            context.tuning.cache_after = context.tuning.cache_until = None
+                    self._recorder.texts_of(segment.texts.step).record(result, history.redaction)
+                history.render(segment)
+        if changes.summary and not self._begun:
+            self.record.summary = self._redact(changes.summary)
+            history.summarise(self.record.summary)
+            self._start = len(history.segments)
+            changes.cache_after = changes.cache_until = None
 
     def add_notes(self, notes: list[tuple[str, str]]) -> None:
         if not self._begun:
-            added = self._context.added_chars
-            self.record.notes = self._transcript.segments[-1].notes = notes
+            self.record.notes = self._history.segments[-1].notes = notes
             for feature, text in notes:
-                added[feature] = added.get(feature, 0) + len(text)
+                self._conversation.added_chars[feature] += len(text)
 
     def add_reply(self, messages: list[Json]) -> Turn:
-        return self._add(self._dialect.replayable(self._request, messages), is_model=True)
+        return self._add(self._dialect.replayable(self._body, messages), is_model=True)
 
     def add_ours(self, messages: list[Json]) -> None:
         """Answers or an objection, redacted already. They hide the model's turn from the agent."""
-        if not self._transcript.segments[-1].source:
-            self._transcript.pop()
+        if not self._history.segments[-1].source:
+            self._history.pop()
             self._add(self._dialect.model_turn(NO_REPLY), is_model=True)
-        self._transcript.turns[-1].hidden = True
+        self._conversation.turns[-1].hidden = True
         self._add(messages, is_model=False).hidden = True
 
     def _add(self, messages: list[Json], *, is_model: bool) -> Turn:
-        texts = self._journal.texts_of(self._id)
-        return self._transcript.append(messages, texts, self._shape, is_model=is_model).turn
+        texts = self._recorder.texts_of(self._id)
+        return self._history.append(messages, texts, self._shape, is_model=is_model).turn
 
     def forget_reasoning(self) -> None:
         self.record.forgot, self.has_forgotten = len(self._own()), True
 
     def _own(self) -> list[Segment]:
-        return self._transcript.segments[self._start :]
+        return self._history.segments[self._start :]
 
-    def outgoing(self) -> Json:
-        """The request with the provider's history, and with nothing in it unredacted."""
-        dialect, history, tuning = self._dialect, self._history, self._context.tuning
+    def outgoing(self, *, steered: bool) -> Json:
+        """The request for the provider: its own history, our additions, and nothing unredacted."""
+        dialect, prefix, request = self._dialect, self.prefix, self._with_history()
+        if steered and prefix.overlay:
+            request = dialect.with_overlay(request, prefix.overlay)
+        if steered and (prefix.tools or prefix.withdrawn):
+            taken = dialect.tool_names(request)
+            added = [tool for tool in prefix.tools if tool.name not in taken]
+            request = dialect.with_tools(request, added, prefix.withdrawn)
+        if effort := self._changes.effort:
+            budget = models.family_of(self._history.model).budgets.get(effort)
+            request = dialect.with_effort(request, effort, budget)
+        return request
+
+    def _with_history(self) -> Json:
+        dialect, history, changes = self._dialect, self._history, self._changes
         forgotten = history.forgotten() if self.record.forgot is None else self._start + self.record.forgot
         messages: list[Json] = []
         ends: dict[Turn | None, int] = {}
-        for at, segment in enumerate(self._transcript.segments):
+        for at, segment in enumerate(self._history.segments):
             sent = dialect.without_reasoning(segment.sent) if at < forgotten else segment.sent
             for _, note in segment.notes:
                 sent = dialect.with_text(sent, note)
             messages += sent
             ends[segment.turn] = len(messages) - 1
-        texts = self._journal.texts_of(history.conversation.id)
-        request = history.head.redacted(self._request, dialect.history_key, texts, self._transcript.redaction)
+        texts = self._recorder.texts_of(history.conversation.id)
+        request = history.head.redacted(self._body, dialect.history_key, texts, self._history.redaction)
         if messages != history.messages:
             request[dialect.history_key] = messages
 
-        until = ends.get(tuning.cache_until)
-        has_ours = self.record.summary or self._transcript.turns[-1].hidden
-        if until is None and self._context.cache_seconds and has_ours:
+        until = ends.get(changes.cache_until)
+        has_ours = self.record.summary or self._conversation.turns[-1].hidden
+        if until is None and has_ours and dialect.cache_seconds(self._body):
             until = len(messages) - 1  # the agent's last mark does not reach our turns
-        return dialect.with_marks(request, Marks(ends.get(tuning.cache_after), until, tuning.cache_ttl))
+        return dialect.with_marks(request, Marks(ends.get(changes.cache_after), until, changes.cache_ttl))
 
     def finish(
         self, shown: list[Json], answers: Sequence[Answer | None], usage: Usage, *, is_altered: bool
@@ -107,8 +119,8 @@ class Draft:
         if is_altered or self.record.messages:
             self.record.messages = self._messages_of(self._own())
         mark = self._fingerprint(shown)
-        for item in self._dialect.stored_ids(self._request, shown):
-            self._journal.add_reply(new_id(), self._id, recognise.alias_of(item), "", Record())
+        for item in self._dialect.stored_ids(self._body, shown):
+            self._recorder.add_reply(new_id(), self._id, alias_of(item), "", Record())
         self._save(mark.outline, mark.detail, shown)
 
     def interrupt(self, shown: list[Json], last_round: list[Json]) -> None:
@@ -116,16 +128,16 @@ class Draft:
         own = self._own()
         while own and own[-1].turn.role == "model":  # its calls have no answers
             own.pop()
-        words = self._context.redact("".join(self._dialect.content_of(last_round).prose))
+        words = self._redact("".join(self._dialect.content_of(last_round).prose))
         last = self._dialect.model_turn(words if words.strip() else NO_REPLY)
         self.record.messages, self.record.answers = self._messages_of(own) + last if own else None, []
         said = "".join(self._dialect.content_of(self._begun + shown).prose)
-        self.record.first_words = recognise.first_words(self._context.redact(said))
+        self.record.first_words = first_words(self._redact(said))
         self._save(INTERRUPTED, self._fingerprint(shown).detail, shown)
 
-    def _fingerprint(self, shown: list[Json]) -> recognise.Fingerprint:
+    def _fingerprint(self, shown: list[Json]) -> Fingerprint:
         asked = self._history.steps[self.record.position - 1].user_side
-        return recognise.fingerprint(self._dialect, self._begun + shown, asked)
+        return fingerprint(self._dialect, self._begun + shown, asked)
 
     def _messages_of(self, segments: list[Segment]) -> list[Json]:
         messages = (m for s in segments for m in (s.sent if s.turn.role == "model" else s.source))
@@ -134,11 +146,11 @@ class Draft:
         return [self._dialect.unmarked(message) for message in reply]
 
     def _save(self, outline: str, detail: str, shown: list[Json]) -> None:
-        record, state = self.record, self._context.state
-        if state != self._history.state:
+        record, state = self.record, self._conversation.recorded
+        if state != self._history.recorded:
             record.state = copy.deepcopy(state)
         if record.messages:
-            record.model = self._context.model
+            record.model = self._history.model
             record.shows_reasoning = bool(self._dialect.content_of(self._begun + shown).signatures)
-        self._journal.add_reply(self._id, self._history.id_before(record.position), outline, detail, record)
-        self._journal.save()
+        self._recorder.add_reply(self._id, self._history.id_before(record.position), outline, detail, record)
+        self._recorder.save()

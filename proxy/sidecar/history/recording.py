@@ -1,5 +1,7 @@
-"""What is sent for each text of one step. It is decided once, and is the same ever after."""
+"""What the ledger is told of a conversation: its replies, and what was sent for each of its texts."""
 
+import os
+import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -7,10 +9,11 @@ import msgspec
 
 from sidecar.conversation import Result
 from sidecar.dialects.strings import Path, map_strings
-from sidecar.features.secrets import placeholders
+from sidecar.history.steps import digest
 from sidecar.jsonio import Json
-from sidecar.ledger.history import Text
-from sidecar.relay.recognise import digest
+from sidecar.ledger.history import Origin, Record, Reply, Store, Text
+
+PLACEHOLDER_MARK = "[SECRET:"
 
 
 class Redaction(NamedTuple):
@@ -18,7 +21,9 @@ class Redaction(NamedTuple):
     is_on: bool
 
 
-class Texts:
+class SentTexts:
+    """What is sent for each text of one step. It is decided once, and is the same ever after."""
+
     def __init__(self, conversation: str, step: str, recorded: dict[str, Text]) -> None:
         self.conversation = conversation
         self.step = step
@@ -59,7 +64,7 @@ class Texts:
         text = self._known.get(name)
         if text is None or not redaction.is_on:
             return text
-        if name in self._unseen and placeholders.MARK in (text.sent or ""):
+        if name in self._unseen and PLACEHOLDER_MARK in (text.sent or ""):
             self._unseen.remove(name)
             redaction.apply(raw)  # so that its secrets are known by value again
         if text.is_unscanned:  # redaction outranks a steady history
@@ -70,13 +75,13 @@ class Texts:
         return text
 
 
-class Head:
+class RedactedHead:
     """The fields of a request beside its history. They seldom change, so each is redacted only then."""
 
     def __init__(self) -> None:
         self._fields: dict[str, tuple[object, object]] = {}  # as it came, and as it is sent
 
-    def redacted(self, request: Json, history_key: str, texts: Texts, redaction: Redaction) -> Json:
+    def redacted(self, request: Json, history_key: str, texts: SentTexts, redaction: Redaction) -> Json:
         def hide(_: Path, raw: str) -> str:
             return texts.redacted(raw, redaction, record_unchanged=False)
 
@@ -87,3 +92,42 @@ class Head:
                     self._fields[key] = value, map_strings({key: value}, hide)[key]
                 head[key] = self._fields[key][1]
         return head
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+class Recorder:
+    """Gathers what one conversation has to tell the ledger, and writes it in one go."""
+
+    def __init__(self, store: Store, origin: Origin) -> None:
+        self.origin = origin
+        self.author = ""  # of the request in hand
+        self._store = store
+        self._texts: dict[str, SentTexts] = {}
+        self._touched: set[SentTexts] = set()
+        self._replies: list[Reply] = []
+
+    def new_step(self) -> str:
+        step = new_id()
+        self._texts[step] = SentTexts(self.origin.id, step, {})
+        return step
+
+    def texts_of(self, step: str) -> SentTexts:
+        """Whatever is added to them before the next `save` is written then."""
+        if step not in self._texts:
+            self._texts[step] = SentTexts(self.origin.id, step, self._store.texts(self.origin.id, step))
+        self._touched.add(self._texts[step])
+        return self._texts[step]
+
+    def add_reply(self, id: str, parent: str, outline: str, detail: str, record: Record) -> Reply:
+        reply = Reply(id, self.origin.id, parent, outline, detail, self.author, time.time(), record)
+        self._replies.append(reply)
+        return reply
+
+    def save(self) -> None:
+        replies, self._replies = self._replies, []
+        touched, self._touched = self._touched, set()
+        rows = [row for texts in touched for row in texts.take_unsaved()]
+        self._store.save(self.origin, replies, rows)

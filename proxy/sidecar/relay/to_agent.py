@@ -6,10 +6,9 @@ import httpx
 import trio
 
 from sidecar import jsonio
+from sidecar.connection import OF_THE_BODY, Connection, RawHeaders, end_to_end
 from sidecar.dialects.splicer import Splicer
 from sidecar.jsonio import Json
-from sidecar.relay import upstream
-from sidecar.relay.http import Connection
 
 KEEPALIVE_SECONDS = 4.0  # checked this often, so a held stream is never silent for twice as long
 EMPHATIC_EVERY = 15
@@ -18,18 +17,23 @@ JSON = [(b"content-type", b"application/json")]
 EVENT_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 
 
-class Downstream:
+def reply_headers(response: httpx.Response) -> RawHeaders:
+    """For a body that has been decoded, and may be changed."""
+    return end_to_end(response.headers.raw, *OF_THE_BODY)
+
+
+class ToAgent:
     def __init__(self, connection: Connection, splicer: Splicer) -> None:
         self._connection = connection
         self._splicer = splicer
-        self._headers: upstream.RawHeaders | None = None
+        self._headers: RawHeaders | None = None
         self._lock = trio.StrictFIFOLock()
         self._sent_at = trio.current_time()
         self._heard_at: float | None = None  # None while it is not the provider that we wait for
         self._is_ours = False  # the agent waits on the sidecar, and not only on the provider
         self.is_streaming = False
 
-    def open(self, headers: upstream.RawHeaders, *, streaming: bool) -> None:
+    def open(self, headers: RawHeaders, *, streaming: bool) -> None:
         """The first upstream reply sets the head."""
         if self._headers is None:
             self._headers, self.is_streaming = headers, streaming
@@ -77,9 +81,7 @@ class Downstream:
     async def pass_error(self, response: httpx.Response, fallback: Json) -> None:
         """The provider's own error: whole if nothing has been sent, else as the stream's last event."""
         if not self.is_streaming:
-            await self._connection.respond(
-                response.status_code, upstream.reply_headers(response), response.content
-            )
+            await self._connection.respond(response.status_code, reply_headers(response), response.content)
             return
         try:
             error = jsonio.loads(response.content)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sidecar.conversation import Turn, Usage
 from sidecar.features import memory
 from sidecar.features.base import Exchange
-from sidecar.features.prompts import without_private
 from sidecar.ledger.store import Ledger
+from sidecar.prompts import without_private
 from sidecar.services import engram as client
 from standins.engram import Engram
 from standins.server import DROP, HANG, LOSE_REPLY, Reply

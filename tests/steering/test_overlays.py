@@ -3,9 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from sidecar import paths, settings
+from sidecar import paths, settings, variants
 from sidecar.errors import SettingsError
-from sidecar.features import variants
 from sidecar.features.overlays import Overlays
 from sidecar.settings import Settings
 from support.agents import Agent

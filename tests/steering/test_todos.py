@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.features.todos import Todos
+from sidecar.todos import Todos
 from support.requests import make_request, tool_turns
 
 

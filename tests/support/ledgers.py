@@ -4,9 +4,9 @@ import random
 import time
 
 from sidecar.conversation import Usage
-from sidecar.features.todos import Todo
 from sidecar.ledger import audit, kept, usage
 from sidecar.ledger.usage import Account, Entry, Request, Window
+from sidecar.todos import Todo
 
 WORK = [
     ("Upgrade the payments client", "codex", "billing", "api.openai.com", "gpt-5.5"),

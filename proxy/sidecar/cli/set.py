@@ -3,10 +3,9 @@
 import argparse
 import sys
 
-from sidecar import settings
+from sidecar import settings, switches
 from sidecar.cli import status
 from sidecar.errors import SettingsError
-from sidecar.features import switches
 from sidecar.intercept import hosts
 
 

@@ -6,9 +6,8 @@ import os
 
 import msgspec
 
-from sidecar import paths, settings
+from sidecar import paths, settings, switches
 from sidecar.display import printable
-from sidecar.features import switches
 
 _PROBE_SECONDS = 0.05
 

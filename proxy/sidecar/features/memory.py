@@ -10,8 +10,8 @@ import trio
 from sidecar import logs
 from sidecar.conversation import Recorded, Turn, View
 from sidecar.features.base import Exchange, Feature, Request
-from sidecar.features.prompts import PRIVATE_MARK, private_texts, without_private
 from sidecar.ledger import kept, memories
+from sidecar.prompts import PRIVATE_MARK, private_texts, without_private
 from sidecar.run import Run
 from sidecar.services import engram
 from sidecar.services.engram_address import address, unix_socket

@@ -7,12 +7,11 @@ change that a model has spelt out in a call.
 
 import re
 
-from sidecar import settings
+from sidecar import settings, switches
 from sidecar.conversation import Call
 from sidecar.errors import SettingsError
-from sidecar.features import switches
 from sidecar.features.base import Feature, Request
-from sidecar.features.prompts import typed_text
+from sidecar.prompts import typed_text
 from sidecar.run import Run
 
 _COMMAND = re.compile(r"""(["']?)/optimizer((?:[ \t]+[^\s"']+){0,2})[ \t]*\1""", re.IGNORECASE)

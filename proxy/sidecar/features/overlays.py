@@ -2,9 +2,9 @@
 
 import functools
 
+from sidecar import variants
 from sidecar.conversation import Recorded
 from sidecar.errors import SettingsError
-from sidecar.features import variants
 from sidecar.features.base import Feature, Request
 from sidecar.policy import POLICIES
 

@@ -6,8 +6,8 @@ from sidecar import logs
 from sidecar.conversation import Turn, View
 from sidecar.display import printable
 from sidecar.features.base import Exchange, Feature, Request
-from sidecar.features.prompts import typed_text, without_private
 from sidecar.ledger import history
+from sidecar.prompts import typed_text, without_private
 
 MAX_TITLE_CHARS = 40
 ENOUGH_CHARS = 40  # "hi" says too little: the model is asked again until the prompts come to this much

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from sidecar import settings
-from sidecar.features import variants
+from sidecar import settings, variants
 from sidecar.intercept import hosts
 
 

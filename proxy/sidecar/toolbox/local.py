@@ -9,11 +9,10 @@ from pathlib import Path
 
 import trio
 
-from sidecar import outbound, paths, settings
+from sidecar import outbound, paths, settings, verdicts
 from sidecar.actions import bare_name
 from sidecar.conversation import Call
 from sidecar.errors import SidecarError, StateError
-from sidecar.features import guard
 from sidecar.features.secrets import Keeper
 from sidecar.jsonio import Json
 from sidecar.ledger import audit
@@ -61,8 +60,8 @@ class LocalToolbox:
     def _judged(self, workspace: Workspace, call: Call) -> Call:
         """As on the wire: secrets are put back, and then the guard has its say."""
         call = self._keeper.restored(call, workspace.settings, self._folder)
-        verdict = guard.judge_call(
-            call, guard.Scene.of(self._env, workspace.settings, self._project, self._folder)
+        verdict = verdicts.judge_call(
+            call, verdicts.Situation.of(self._env, workspace.settings, self._project, self._folder)
         )
         if verdict.decision != "allow":
             raise ToolError(verdict.message + " Nobody can be asked from here." * (verdict.decision == "ask"))

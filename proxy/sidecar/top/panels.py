@@ -8,10 +8,10 @@ from rich.text import Text
 from textual.theme import Theme
 
 from sidecar.display import printable
-from sidecar.features.todos import Todo
 from sidecar.ledger.usage import Request
 from sidecar.reports import activity, words
 from sidecar.reports.words import count, dollars, percent
+from sidecar.todos import Todo
 from sidecar.top.plot import Point
 from sidecar.top.snapshot import Snapshot
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import msgspec
 
 from sidecar import paths, settings
-from sidecar.features.todos import Todo
 from sidecar.ledger import audit, kept, usage
 from sidecar.ledger.store import Ledger
 from sidecar.reports import activity
 from sidecar.reports.statement import Sum, statement_of
+from sidecar.todos import Todo
 
 DAYS = 30
 CONVERSATIONS = 50

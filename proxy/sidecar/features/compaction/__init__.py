@@ -12,8 +12,8 @@ from sidecar.features import recall
 from sidecar.features.base import Exchange, Feature, Request
 from sidecar.features.compaction.summary import summary_of
 from sidecar.features.compaction.work import Work
-from sidecar.features.todos import Todos
 from sidecar.run import Run
+from sidecar.todos import Todos
 
 UNKNOWN_WINDOW = 200_000
 MAX_SESSIONS = 64

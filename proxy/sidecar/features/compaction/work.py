@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sidecar.features.todos import Todo
+from sidecar.todos import Todo
 
 MAX_OUTCOMES = 200
 MAX_FILES = 200

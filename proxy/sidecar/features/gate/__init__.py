@@ -21,7 +21,7 @@ from sidecar.features.gate.evidence import Account
 from sidecar.features.gate.facts import Facts
 from sidecar.features.gate.reader import NOT_ACCEPTED, facts_of
 from sidecar.features.gate.verdict import Verdict, contradiction, weigh
-from sidecar.features.prompts import without_private
+from sidecar.prompts import without_private
 from sidecar.services import jev
 
 _FIELDS = ("target", "acceptance", "summary")

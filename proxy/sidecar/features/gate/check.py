@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from sidecar.bounded import run_bounded
 from sidecar.errors import SidecarError
 from sidecar.features.gate.effects import Effects, read_line
 from sidecar.features.gate.facts import Check
-from sidecar.features.process import run_bounded
 from sidecar.run import Run
 
 CHECK_SECONDS = 600

@@ -12,10 +12,10 @@ from sidecar.features.base import Request
 from sidecar.features.gate.ending import Claim, Ending
 from sidecar.features.gate.facts import RECENT, Check, Facts
 from sidecar.features.gate.reader import task_start
-from sidecar.features.prompts import list_items, typed_text, without_private
-from sidecar.features.todos import Todos
 from sidecar.jsonio import Json
+from sidecar.prompts import list_items, typed_text, without_private
 from sidecar.services import jev
+from sidecar.todos import Todos
 
 MAX_STATE_BYTES = 64_000  # Jev takes 32k tokens, and a token of a log can be as short as two bytes
 MAX_REQUIREMENTS = 12

@@ -10,7 +10,7 @@ from sidecar.features.gate import outcomes
 from sidecar.features.gate.effects import Effects, effects_of
 from sidecar.features.gate.facts import Check, Facts
 from sidecar.features.gate.rules import rules
-from sidecar.features.prompts import typed_text
+from sidecar.prompts import typed_text
 
 NOT_ACCEPTED = "Not accepted."  # how every rejection starts, which is how they are counted
 _SHOW_FAILURES = ("omp", "pi", "claude", "gemini")  # they show every exit code but 0

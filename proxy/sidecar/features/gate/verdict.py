@@ -14,9 +14,9 @@ from sidecar.features.gate.ending import Claim, Ending
 from sidecar.features.gate.evidence import Account, ask_jev
 from sidecar.features.gate.facts import Check, Facts
 from sidecar.features.gate.reader import facts_before
-from sidecar.features.todos import Todos
 from sidecar.ledger import archive
 from sidecar.services import jev
+from sidecar.todos import Todos
 
 CHECK_OUTPUT_CHARS = 4000
 _ALL_TESTS = re.compile(

@@ -11,8 +11,8 @@ import trio
 from sidecar import jsonio
 from sidecar.errors import SidecarError
 from sidecar.features.base import Request
-from sidecar.features.prompts import typed_text, without_private
 from sidecar.jsonio import Json
+from sidecar.prompts import typed_text, without_private
 from sidecar.services import jev
 
 TIMEOUT_SECONDS = 45

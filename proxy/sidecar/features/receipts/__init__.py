@@ -13,10 +13,10 @@ from sidecar.features.base import Exchange, Feature, Request
 from sidecar.features.receipts import accounts, quota
 from sidecar.features.receipts.differences import Differences, feature_behind
 from sidecar.features.receipts.gauge import Gauge
-from sidecar.features.todos import Todo, Todos
 from sidecar.ledger import kept, usage
 from sidecar.ledger.usage import Account, Entry
 from sidecar.run import Run
+from sidecar.todos import Todo, Todos
 
 UNSTATED_CACHE_SECONDS = 600  # how long an automatic cache is taken to last
 _COMPACTED = Recorded("compacted_tokens", int)

@@ -6,8 +6,8 @@ from sidecar import jsonio
 from sidecar.conversation import Answer, Call, Tool
 from sidecar.errors import SidecarError
 from sidecar.features.base import Feature, Request
-from sidecar.features.prompts import without_private
 from sidecar.features.routing import plan, ranking
+from sidecar.prompts import without_private
 from sidecar.services import jev
 
 MAX_TASK_CHARS = 100_000

@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from sidecar.features.prompts import list_items
 from sidecar.jsonio import Json
+from sidecar.prompts import list_items
 from sidecar.services import jev
 
 type Tier = Literal["fast", "smart", "slow", "task"]

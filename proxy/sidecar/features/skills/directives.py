@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import trio
 
+from sidecar.bounded import run_bounded
 from sidecar.display import fenced
-from sidecar.features.process import run_bounded
 from sidecar.verdicts import Situation, judge_command
 
 SECONDS = 10

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import trio
 
-from sidecar import settings
+from sidecar import settings, switches
 from sidecar.display import printable
 from sidecar.errors import SettingsError
-from sidecar.features import switches
 from sidecar.launch.link import Link, State
 from sidecar.launch.terminal import picker, tty
 from sidecar.launch.terminal.keys import Key

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from sidecar import switches
 from sidecar.errors import SidecarError
-from sidecar.features import switches
 from sidecar.launch.terminal.dialog import BOLD, DIM, Dialog, Line, Option, Page
 from sidecar.settings import Settings
 

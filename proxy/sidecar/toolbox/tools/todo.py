@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from sidecar.features.todos import Todo, after_operation
 from sidecar.ledger import kept
+from sidecar.todos import Todo, after_operation
 from sidecar.toolbox.base import Arguments, ToolError
 from sidecar.toolbox.files import commit
 from sidecar.toolbox.workspace import Workspace

@@ -7,8 +7,7 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
-from sidecar import settings
-from sidecar.features import variants
+from sidecar import settings, variants
 
 SUMMARIES = {
     "caveman": "terser replies",

@@ -1,31 +1,28 @@
-"""What tokens cost: ratios that are cheap enough for the proxy, and dollars for reports."""
+"""What tokens cost. The prices are genai-prices', but for a few in policies/prices.toml.
+
+Loading that list takes 0.3 s and 30 MB. So the proxy has another process make a small card for each model
+that it meets, and prices by those. Commands simply load the list.
+"""
 
 import datetime
 import functools
 import re
+import subprocess
+import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from sidecar import policy
+from sidecar import jsonio, policy
 from sidecar.conversation import Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-
-class Ratios(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Multiples of the input price."""
-
-    match: str
-    cache_read: float
-    cache_write: float = 1.0
-    cache_write_1h: float = 2.0
-
-
-class _Families(msgspec.Struct, frozen=True):
-    family: list[Ratios]
+UNSTATED_CACHE_SECONDS = 600  # how long an automatic cache is taken to last
+_DAY, _STEP = 86400, 1800  # some prices change with the time of day, on the half hour
+_TIER_KEYS = ("speed", "service_tier")
 
 
 class Price(NamedTuple):
@@ -43,33 +40,127 @@ class Price(NamedTuple):
         return (written + read + self.output * usage.output) / 1e6
 
 
+class Ratios(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Multiples of the input price."""
+
+    cache_read: float
+    cache_write: float = 1.0
+    cache_write_1h: float = 2.0
+    output: float = 5.0
+
+
+class _Family(Ratios, frozen=True, kw_only=True):
+    match: str
+
+
+class _Policy(msgspec.Struct, frozen=True):
+    family: list[_Family]
+    hosts: dict[str, dict[str, Price]]
+
+
+class _Rate(NamedTuple):
+    tier: str
+    since: int  # seconds into the day
+    above: int  # tokens of the prompt
+    price: Price
+
+
+class Card(msgspec.Struct, frozen=True):
+    """One model's prices at one host, on one day in UTC. It has no rates if no price is known."""
+
+    day: int  # since 1970
+    rates: list[_Rate]
+    search: float = 0.0  # dollars for a web search that the provider runs
+
+    def price(self, at: float, prompt_tokens: int = 0, tier: str = "") -> Price | None:
+        fitting = (
+            rate.price
+            for rate in reversed(self.rates)
+            if rate.tier in (tier, "") and rate.since <= at % _DAY and rate.above < max(prompt_tokens, 1)
+        )
+        return next(fitting, None)
+
+
+CARDS: dict[tuple[str, str], Card] = {}  # by model and host: the latest that this process has met
+
+
+def ratios_of(model: str, host: str = "") -> Ratios | None:
+    """The host's own if its card is at hand, else those of the model's family. It never loads the list."""
+    if (card := CARDS.get((model, host))) and (price := card.price(_DAY // 2)) and price.input:
+        return Ratios(*(round(each / price.input, 6) for each in price[1:]))
+    return _family_of(model)
+
+
 @functools.lru_cache(maxsize=256)
-def ratios_of(model: str) -> Ratios | None:
+def _family_of(model: str) -> Ratios | None:
     name = model.lower().replace(".", "-")
-    families = policy.load("prices.toml", _Families).family
-    return next((family for family in families if re.search(family.match, name)), None)
+    return next((family for family in _policy().family if re.search(family.match, name)), None)
 
 
-@functools.lru_cache(maxsize=4096)
-def price_of(
-    model: str, host: str = "", day: datetime.date | None = None, prompt_tokens: int = 0
-) -> Price | None:
-    """The list price on that day, for a prompt of that size. The first call takes 0.2 s and 30 MB."""
+def is_current(card: Card | None, at: float) -> bool:
+    return card is not None and card.day == at // _DAY
+
+
+def card_of(model: str, host: str, at: float) -> Card:
+    """This loads the list, unless that day's card is at hand."""
+    if not is_current(CARDS.get((model, host)), at):
+        CARDS[model, host] = _card(model, host, int(at // _DAY))
+    return CARDS[model, host]
+
+
+def card_from_another_process(model: str, host: str, at: float) -> Card:
+    """Raises OSError or ValueError."""
+    asked = jsonio.dumps([model, host, at])
+    done = subprocess.run([sys.executable, "-P", "-m", __name__], input=asked, capture_output=True)
+    return msgspec.convert(jsonio.loads(done.stdout), Card)
+
+
+@functools.lru_cache(maxsize=1024)
+def _card(model: str, host: str, day: int) -> Card:
+    if price := _policy().hosts.get(host, {}).get(model):
+        return Card(day, [_Rate("", 0, 0, price)])
     if (listed := _listed(model, host)) is None:
-        return None
-    noon = datetime.datetime.combine(day or datetime.date.today(), datetime.time(12), datetime.UTC)
-    prices = vars(listed.get_prices(noon))
+        return Card(day, [])
+    tiers = {str(each.when.get(key, "")) for each in listed.price_variants or () for key in _TIER_KEYS}
+    times: dict[int, datetime.datetime] = {}  # at which the prices change
+    for since in range(0, _DAY, _STEP):
+        when = datetime.datetime.fromtimestamp(day * _DAY + since + 1, datetime.UTC)
+        if not times or listed.get_prices(when) is not listed.get_prices([*times.values()][-1]):
+            times[since] = when
+    rates = [
+        _Rate(tier, since, above, price)
+        for tier in sorted(tiers | {""})
+        for since, when in times.items()
+        for above, price in _by_length(listed, when, tier).items()
+    ]
+    return Card(day, rates, float(vars(listed.get_prices(times[0])).get("web_searches_kcount") or 0) / 1000)
 
-    def rate(name: str, otherwise: float) -> float:
+
+def _by_length(listed: "ModelInfo", when: datetime.datetime, tier: str) -> dict[int, Price]:
+    prices = vars(listed.get_prices(when, dict.fromkeys(_TIER_KEYS, tier) if tier else None))
+
+    def rate(name: str, above: int, otherwise: float) -> float:
         if (price := prices.get(f"{name}_mtok")) is None:
             return otherwise
-        reached = [tier.price for tier in getattr(price, "tiers", ()) if prompt_tokens > tier.start]
+        reached = [band.price for band in getattr(price, "tiers", ()) if above >= band.start]
         return float(reached[-1] if reached else getattr(price, "base", price))
 
-    plain = rate("input", 0)
-    write = rate("cache_write", plain)
-    write_1h = rate("cache_write_1h", 2 * plain if write > plain else plain)
-    return Price(plain, rate("cache_read", plain), write, write_1h, rate("output", 0))
+    def price_above(above: int) -> Price:
+        plain = rate("input", above, 0)
+        write = rate("cache_write", above, plain)
+        write_1h = rate("cache_write_1h", above, 2 * plain if write > plain else plain)
+        return Price(plain, rate("cache_read", above, plain), write, write_1h, rate("output", above, 0))
+
+    starts = {band.start for price in prices.values() for band in getattr(price, "tiers", ())}
+    return {above: price_above(above) for above in sorted(starts | {0})}
+
+
+def price_of(
+    model: str, host: str = "", day: datetime.date | None = None, prompt_tokens: int = 0, tier: str = ""
+) -> Price | None:
+    """The list price at noon on that day, for a prompt of that size."""
+    noon = datetime.datetime.combine(day or datetime.date.today(), datetime.time(12), datetime.UTC)
+    return card_of(model, host, noon.timestamp()).price(noon.timestamp(), prompt_tokens, tier)
 
 
 def context_window_of(model: str, host: str = "") -> int | None:
@@ -86,3 +177,11 @@ def _listed(model: str, host: str) -> "ModelInfo | None":
         with suppress(LookupError):
             return get_snapshot().find_provider_model(name, None, None, url)[1]
     return None
+
+
+def _policy() -> _Policy:
+    return policy.load("prices.toml", _Policy)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(jsonio.dumps(card_of(*jsonio.loads(sys.stdin.buffer.read()))))

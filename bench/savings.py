@@ -19,7 +19,7 @@ from pathlib import Path
 import trio
 
 from sidecar.conversation import Call, Result, Turn
-from sidecar.features.shrink import Shrink
+from sidecar.features.savings import Shrink
 from sidecar.ledger import archive
 from sidecar.ledger.store import Ledger
 from sidecar.registration import Registration

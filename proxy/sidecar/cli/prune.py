@@ -30,8 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
         prune.carry_out(ledger, plan)
     print(
         f"{'Would drop' if arguments.dry_run else 'Dropped'}: "
-        f"{len(plan.originals):,} archived originals ({plan.freed_bytes / 1e6:.1f} MB), "
-        f"{len(plan.conversations):,} conversations idle for over {max(days, prune.HISTORY_DAYS)} days.\n"
-        f"Left in the archive: {plan.kept_bytes / 1e6:.1f} MB of {megabytes:,} MB."
+        f"{len(plan.originals):,} archived originals and the records of "
+        f"{len(plan.conversations):,} conversations ({plan.freed_bytes / 1e6:.1f} MB).\n"
+        f"Left: {plan.kept_bytes / 1e6:.1f} MB of {megabytes:,} MB."
     )
     return 0

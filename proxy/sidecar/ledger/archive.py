@@ -7,12 +7,17 @@ from sidecar import jsonio
 from sidecar.errors import StateError
 from sidecar.ledger.store import Ledger, pack, unpack
 
+RECALL = "sidecar_recall"  # the tool with which a model gets one back
 _ID_DIGITS = 12  # digits cost a model fewer tokens than letters do
 
 
 def id_of(text: str) -> str:
     least = 10 ** (_ID_DIGITS - 1)
     return str(least + int.from_bytes(hashlib.sha256(jsonio.utf8(text)).digest()) % (9 * least))
+
+
+def pointer(archive_id: str) -> str:
+    return f'{RECALL}(id="{archive_id}")'
 
 
 def put(ledger: Ledger, conversation: str, text: str) -> str:

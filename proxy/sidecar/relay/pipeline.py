@@ -7,9 +7,7 @@ from pathlib import Path
 from sidecar import jsonio, logs
 from sidecar.conversation import Answer, Call, Result
 from sidecar.errors import BrokenReply, Refused, SidecarError, StateError
-from sidecar.features import recall
 from sidecar.features.base import Exchange, Feature, Request, Stop
-from sidecar.features.compaction import Compaction
 from sidecar.features.effort import Effort
 from sidecar.features.gate import Gate
 from sidecar.features.guard import Guard
@@ -17,16 +15,18 @@ from sidecar.features.memory import Memory
 from sidecar.features.optimizer import Optimizer
 from sidecar.features.overlays import Overlays
 from sidecar.features.person import PersonTools
-from sidecar.features.recall import Recall
 from sidecar.features.receipts import Receipts
 from sidecar.features.rewrite import Rewrite
 from sidecar.features.routing import Routing
+from sidecar.features.savings import Shrink
+from sidecar.features.savings.compaction import Compaction
+from sidecar.features.savings.recall import Recall
 from sidecar.features.scratch import Scratch
 from sidecar.features.secrets import Secrets
-from sidecar.features.shrink import Shrink
 from sidecar.features.skills import Skills
 from sidecar.features.title import Title
 from sidecar.history.recording import Redaction
+from sidecar.ledger import archive
 from sidecar.ledger.history import Prefix
 from sidecar.run import Run
 from sidecar.settings import Settings
@@ -125,7 +125,7 @@ class Pipeline:
         return prefix
 
     def shape(self, request: Request, result: Result) -> None:
-        if result.call.name == recall.NAME:  # what it brings back must not be cut again
+        if result.call.name == archive.RECALL:  # what it brings back must not be cut again
             return
         for feature in self._each("shape"):
             before = result.text, dict(result.facts), list(result.needs)

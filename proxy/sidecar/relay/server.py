@@ -17,12 +17,13 @@ from sidecar.connection import OF_THE_BODY, RECEIVE_BYTES, Connection, Disconnec
 from sidecar.dialects import routes
 from sidecar.dialects.routes import Route
 from sidecar.dialects.strings import map_strings, strings_of
-from sidecar.errors import BrokenReply, Refused, SidecarError
+from sidecar.errors import BrokenReply, Refused, SidecarError, StateError
 from sidecar.features.base import Request
 from sidecar.history.extending import Extension
 from sidecar.history.finding import Finder, Sender
 from sidecar.history.rebuilding import History, Shape, unshaped
 from sidecar.jsonio import Json
+from sidecar.ledger import prune
 from sidecar.ledger.history import Store
 from sidecar.offload import inline_if_small
 from sidecar.relay import signs
@@ -40,8 +41,10 @@ from sidecar.relay.request import (
 from sidecar.relay.to_agent import JSON, reply_headers
 from sidecar.relay.to_provider import ToProvider, ask_aside, send
 from sidecar.run import Run
+from sidecar.settings import Settings
 
 SETTLE_SECONDS = 5
+PRUNE_SECONDS = 3600
 
 
 class Relay:
@@ -55,6 +58,7 @@ class Relay:
         self._chains = Chains()
         self._decoder = Decoder()
         self._decoding = trio.Lock()
+        self._next_prune = 0.0
 
     @functools.cached_property
     def _pipeline(self) -> Pipeline:
@@ -225,6 +229,16 @@ class Relay:
                 self._finder.put_back(history)
             with trio.move_on_after(SETTLE_SECONDS, shield=True):
                 await self._pipeline.settle(request, loop.exchanges)
+        if time.monotonic() >= self._next_prune:
+            self._next_prune = time.monotonic() + PRUNE_SECONDS
+            self.run.background.start_soon(self._prune, request.settings)
+
+    async def _prune(self, limits: Settings) -> None:
+        work = functools.partial(prune.when_due, self.run.ledger, limits.archive_days, limits.archive_mb)
+        try:
+            await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+        except StateError as error:
+            self.run.notify(str(error))
 
     async def _side_call(
         self, incoming: Incoming, request: Request, system: str, prompt: str, cause: str, max_tokens: int

@@ -7,10 +7,10 @@ from typing import NamedTuple, NoReturn
 
 from sidecar import jsonio, prices
 from sidecar.conversation import CHARS_PER_TOKEN, Changes, Conversation, Turn, Usage
-from sidecar.features import recall
 from sidecar.features.base import Request
 from sidecar.features.receipts import UNSTATED_CACHE_SECONDS
-from sidecar.features.shrink import Shrink
+from sidecar.features.savings import Shrink, recall
+from sidecar.ledger import archive
 from sidecar.ledger.usage import band_of
 from sidecar.replay.cache import Cache
 from sidecar.replay.log import Step
@@ -97,7 +97,7 @@ def offline_request(run: Run, agent: str) -> Request:
         idle_seconds=None,
         last_usage=None,
         side_call=side_call,
-        conversation=Conversation(offered=frozenset({recall.NAME})),
+        conversation=Conversation(offered=frozenset({archive.RECALL})),
     )
 
 

@@ -11,7 +11,6 @@ from sidecar import logs
 from sidecar.actions import action_of
 from sidecar.conversation import Call, Tool
 from sidecar.errors import SidecarError
-from sidecar.features import recall
 from sidecar.jsonio import Json
 from sidecar.ledger import archive
 from sidecar.toolbox.base import MAX_OUTPUT_CHARS, Output, ToolError
@@ -76,6 +75,6 @@ def _cut(workspace: Workspace, text: str) -> str:
     kept = whole[: MAX_OUTPUT_CHARS - _ROOM_FOR_NOTICE]
     archive_id = archive.put(workspace.ledger, workspace.session, whole)
     return (
-        f"{kept}\n[{len(whole) - len(kept):,} more characters: {recall.pointer(archive_id)}, "
+        f"{kept}\n[{len(whole) - len(kept):,} more characters: {archive.pointer(archive_id)}, "
         f"or in a shell: sidecar recall {archive_id}]"
     )

@@ -7,7 +7,6 @@ from typing import Literal
 import trio
 
 from sidecar.display import both_ends, without_terminal_codes
-from sidecar.features import recall
 from sidecar.features.base import Request
 from sidecar.features.gate.check import CannotRun, run_check
 from sidecar.features.gate.ending import Claim, Ending
@@ -111,9 +110,8 @@ def _without_jev(request: Request, facts: Facts, check: str | None) -> Verdict:
 def _check_failure(request: Request, result: Check) -> str:
     whole = request.redact(without_terminal_codes(result.output)).strip()
     output = both_ends(whole, CHECK_OUTPUT_CHARS)
-    if output != whole and recall.NAME in request.conversation.offered:
-        output += (
-            f"\n[The rest: {recall.pointer(archive.put(request.run.ledger, request.conversation.id, whole))}]"
-        )
+    if output != whole and archive.RECALL in request.conversation.offered:
+        archive_id = archive.put(request.run.ledger, request.conversation.id, whole)
+        output += f"\n[The rest: {archive.pointer(archive_id)}]"
     how = "ran out of time" if result.exit_code is None else f"failed with exit code {result.exit_code}"
     return f"The user's check `{result.command}` {how}.\n{output}".strip()

@@ -4,8 +4,7 @@ import pytest
 
 from sidecar.conversation import Turn, Usage
 from sidecar.errors import BrokenReply, StateError
-from sidecar.features import recall
-from sidecar.features.compaction import Compaction
+from sidecar.features.savings.compaction import Compaction
 from sidecar.ledger import archive
 from support.requests import make_request, tool_turns
 
@@ -27,7 +26,7 @@ def full_request(*turns, answer="The summary.", **fields):
     defaults = {
         "settings": {"compact": "on"},
         "model": "a-model-of-200k",
-        "offered": frozenset({recall.NAME}),
+        "offered": frozenset({archive.RECALL}),
         "last_usage": Usage(cache_read=140_000),
         "idle_seconds": 1,
     }

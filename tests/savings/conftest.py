@@ -4,8 +4,7 @@ from dataclasses import replace
 import pytest
 
 from sidecar.conversation import Call, Changes, Result, Turn
-from sidecar.features import recall
-from sidecar.features.shrink import Shrink
+from sidecar.features.savings import Shrink
 from sidecar.ledger import archive
 from support.requests import make_request
 
@@ -14,7 +13,7 @@ class Talk:
     """A conversation that goes through Shrink as it would in the relay."""
 
     def __init__(self, run=None, **fields):
-        defaults = {"offered": frozenset({recall.NAME}), "idle_seconds": 1.0}
+        defaults = {"offered": frozenset({archive.RECALL}), "idle_seconds": 1.0}
         self.request = make_request(run, **defaults | fields)
         self.request.turns.append(Turn("user", "Fix the build."))
         self.shrink = Shrink(self.request.run)
@@ -28,7 +27,7 @@ class Talk:
         call = Call(f"call_{number}", name, args)
         result = Result(call, output, output, is_error, key=f"result_{number}")
         self.request.conversation.turns += [Turn("model", calls=[call]), Turn("user", results=[result])]
-        if name != recall.NAME:
+        if name != archive.RECALL:
             self.shrink.shape(self.request, result)
         return result
 

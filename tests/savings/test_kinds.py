@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar.conversation import Call
-from sidecar.features.shrink.kinds import origin_of
+from sidecar.features.savings.kinds import origin_of
 
 COMMANDS = {
     "read": [

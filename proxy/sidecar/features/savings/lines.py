@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from sidecar import jsonio
-from sidecar.features.shrink.rules import Hinted, pattern, rules
+from sidecar.features.savings.rules import Hinted, pattern, rules
 
 MAX_LINES = 200_000
 _MESSAGE_CHARS = 300  # a longer line is more likely data that mentions an error

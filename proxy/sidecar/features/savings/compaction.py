@@ -8,10 +8,9 @@ from sidecar import prices
 from sidecar.actions import action_of, kind_of
 from sidecar.conversation import Result, View
 from sidecar.errors import StateError
-from sidecar.features import recall
 from sidecar.features.base import Exchange, Feature, Request
-from sidecar.features.compaction.summary import summary_of
-from sidecar.features.compaction.work import Work
+from sidecar.features.savings.summary import Work, summary_of
+from sidecar.ledger import archive
 from sidecar.run import Run
 from sidecar.todos import Todos
 
@@ -50,7 +49,7 @@ class Compaction(Feature):
 
     async def prepare(self, request: Request) -> None:
         work = self._work_of(request)
-        if request.settings.compact == "off" or recall.NAME not in request.conversation.offered:
+        if request.settings.compact == "off" or archive.RECALL not in request.conversation.offered:
             return
         if (occasion := _occasion(request, work)) is None or not await _is_full(request):
             return

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from sidecar.cli import main
 from sidecar.conversation import Call
-from sidecar.features import recall
-from sidecar.ledger import archive, prune
+from sidecar.features.savings import recall
+from sidecar.ledger import archive, audit, prune
 from sidecar.ledger.selection import select
 from sidecar.ledger.store import Ledger
-from support.requests import make_request, make_run
+from support.relay import Stage
+from support.requests import make_request
 
 TEXT = "one\r\ntwo f(x)\n\x1b[31mthree\n" + "a" * 5000 + "!\nlast \u2028 line"
 DAY = 86400
@@ -21,7 +22,9 @@ DAY = 86400
 async def ask(text=TEXT, **args):
     request = make_request()
     archive_id = archive.put(request.run.ledger, request.conversation.id, text)
-    return await recall.Recall(request.run).serve(request, Call("1", recall.NAME, {"id": archive_id} | args))
+    return await recall.Recall(request.run).serve(
+        request, Call("1", archive.RECALL, {"id": archive_id} | args)
+    )
 
 
 @given(st.text(st.characters() | st.sampled_from("\n\r\ud83d")))
@@ -134,10 +137,25 @@ def test_over_the_size_limit_the_least_recently_used_go_and_the_file_shrinks():
     assert ledger.query("PRAGMA page_count")[0][0] < 0.6 * pages
 
 
-async def test_the_proxy_prunes_by_itself():
-    ledger = Ledger(None)
-    idle = add(ledger, "idle", "two", archived_days_ago=90, seen_days_ago=90)
-    async with trio.open_nursery() as nursery:
-        run = make_run(ledger=ledger, nursery=nursery)
-        await recall.Recall(run).settle(make_request(run), [])
-    assert archive.get(ledger, idle) is None
+def test_the_size_limit_also_bounds_the_records_of_what_was_sent():
+    ledger = Ledger.default()
+    for age in (3, 1, 4, 2):
+        add(ledger, f"c{age}", f"small {age}", archived_days_ago=age, seen_days_ago=age)
+        ledger.write("UPDATE texts SET record = randomblob(300000) WHERE conversation = ?", (f"c{age}",))
+        audit.add(ledger, f"c{age}", "stopped", {"command": "x" * 100_000})
+    prune.when_due(ledger, days=30, megabytes=1)
+    for table in ("texts", "audit"):
+        assert sorted(ledger.query(f"SELECT conversation FROM {table}")) == [("c1",), ("c2",)]
+    prune.when_due(ledger, days=30, megabytes=0)
+    assert ledger.query("SELECT id FROM conversations") == [("c1",)]
+
+
+async def test_the_proxy_prunes_by_itself(nursery, provider, tmp_path):
+    stage = Stage(nursery, provider, tmp_path)
+    await stage.start()
+    idle = add(stage.run.ledger, "idle", "two", archived_days_ago=90, seen_days_ago=90)
+    provider.script("Hello.")
+    await stage.chat().say("Hello.")
+    with trio.fail_after(60):
+        while archive.get(stage.run.ledger, idle):
+            await trio.sleep(0.01)

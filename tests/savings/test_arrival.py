@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.features import recall
+from sidecar.ledger import archive
 from sidecar.ledger.selection import select
 from sidecar.ledger.store import Ledger
 from support.requests import make_run
@@ -65,7 +65,7 @@ def test_any_large_output_fits_and_can_be_recalled(make_talk, runs, command):
 
 
 def test_past_the_line_limit_a_log_is_still_cut_and_a_read_is_left_alone(talk, log, monkeypatch):
-    monkeypatch.setattr("sidecar.features.shrink.lines.MAX_LINES", 4)
+    monkeypatch.setattr("sidecar.features.savings.lines.MAX_LINES", 4)
     shown = log(2) + "[… output lines 3-98]\n" + log(99).split("\n")[-2] + "\n[all: "
     result = talk.shell("make", log(99))
     assert result.text.startswith(shown)
@@ -261,7 +261,7 @@ def test_frequent_recalls_lead_to_less_cutting(make_talk, log):
     talk = make_talk(model="claude-opus-5-6")
     assert talk.recalled(talk.shell("make", log(250, "first")))
     for _ in range(3):
-        talk.tool(recall.NAME, {"id": "1"}, "text")
+        talk.tool(archive.RECALL, {"id": "1"}, "text")
     assert talk.shell("make", log(250, "second")).text == log(250, "second")
     assert talk.recalled(talk.shell("make", log(2000, "third")))
 

@@ -8,15 +8,14 @@ from sidecar import jsonio
 from sidecar.actions import kind_of
 from sidecar.conversation import Result
 from sidecar.errors import StateError
-from sidecar.features import recall
 from sidecar.features.base import Request
-from sidecar.features.shrink import envelope, excerpt, grouping, lines, tidy
-from sidecar.features.shrink.abridge import abridge
-from sidecar.features.shrink.catalog import Catalog
-from sidecar.features.shrink.draft import Draft, draft_of
-from sidecar.features.shrink.kinds import origin_of
-from sidecar.features.shrink.references import Index
-from sidecar.features.shrink.rules import FOUND, PRINTED, Cap, Kind, rules
+from sidecar.features.savings import excerpts, lines, tidying
+from sidecar.features.savings.catalog import Catalog
+from sidecar.features.savings.excerpts import abridge
+from sidecar.features.savings.kinds import origin_of
+from sidecar.features.savings.references import Index
+from sidecar.features.savings.rules import FOUND, PRINTED, Cap, Kind, rules
+from sidecar.features.savings.tidying import Draft, draft_of
 from sidecar.ledger import archive
 
 LEVERS = ("clean-ups", "grouping", "counting", "archiving", "references", "ageing")
@@ -51,13 +50,13 @@ def shorten(request: Request, result: Result, catalog: Catalog) -> None:
     borrowed: Counter[str] = Counter()
     if (kind in FOUND or not is_excerpt) and not (kind == "read" and catalog.is_misquoted(origin.files)):
         borrowed = _refer(draft, catalog.index)
-    if (reminder := envelope.standing_reminder(draft.tail)) in catalog.reminders:
+    if (reminder := tidying.standing_reminder(draft.tail)) in catalog.reminders:
         draft.tail = draft.tail.removeprefix(reminder)
     text = draft.text()
     # A stub is made from the original, so that is kept wherever a stub may follow.
     if draft.is_cut or (text != original and len(text) >= rules().ageing.min_chars):
         archive_id = archive.id_of(original)
-        text = draft.text(f"[all: {recall.pointer(archive_id)}]" if draft.is_cut else "")
+        text = draft.text(f"[all: {archive.pointer(archive_id)}]" if draft.is_cut else "")
         if len(text) >= len(original) or not keep(request, original):
             return
         _note(result, archived=archive_id)
@@ -91,20 +90,20 @@ def _apply_levers(draft: Draft, result: Result, cap: Cap | None) -> bool:
     """Returns whether only an excerpt is left."""
     if draft.kind in FOUND and draft.margin != "anchors":
         from_shell = kind_of(result.call.name) != "search"
-        draft.change(grouping.grouped(draft.body, keep_errors=from_shell), "grouping", cuts=False)
+        draft.change(tidying.grouped(draft.body, keep_errors=from_shell), "grouping", cuts=False)
     if draft.kind == "log":
-        draft.change(tidy.count_routine(draft.body), "counting")
+        draft.change(tidying.count_routine(draft.body), "counting")
     if draft.kind in PRINTED:
-        draft.change(tidy.count_repeats(draft.body), "counting")
+        draft.change(tidying.count_repeats(draft.body), "counting")
     return cap is not None and _apply_cap(draft, cap, len(jsonio.utf8(result.text)))
 
 
 def _apply_cap(draft: Draft, cap: Cap, original_bytes: int) -> bool:
     if cap.line_chars:
-        draft.change(excerpt.clip_all(abridge(draft.body, cap.bytes), cap.line_chars), "archiving")
+        draft.change(excerpts.clip_all(abridge(draft.body, cap.bytes), cap.line_chars), "archiving")
     if original_bytes <= cap.above or lines.byte_size(draft.body) <= cap.bytes:
         return False
-    draft.change(excerpt.cap(abridge(draft.body, cap.bytes), draft.kind, cap.bytes), "archiving")
+    draft.change(excerpts.cap(abridge(draft.body, cap.bytes), draft.kind, cap.bytes), "archiving")
     return True
 
 

@@ -1,5 +1,7 @@
 """The text that replaces a conversation's history."""
 
+from dataclasses import dataclass, field
+
 import httpx
 import trio
 
@@ -8,9 +10,9 @@ from sidecar.actions import action_of
 from sidecar.conversation import Turn
 from sidecar.display import both_ends
 from sidecar.errors import SidecarError
-from sidecar.features import recall
 from sidecar.features.base import Request
 from sidecar.ledger import archive
+from sidecar.todos import Todo
 
 SUMMARY_TOKENS = 8192
 SUMMARY_SECONDS = 180
@@ -41,7 +43,7 @@ async def summary_of(request: Request, work: str) -> str:
         "The conversation so far has been replaced by this summary.",
         summary,
         work,
-        f"[the whole transcript; use grep or lines: {recall.pointer(archive_id)}]",
+        f"[the whole transcript; use grep or lines: {archive.pointer(archive_id)}]",
         f"Carry on from the latest step:\n{_transcript(request.turns[-2:])}"
         if newest.results
         else f"The user now says:\n{newest.text}",
@@ -98,3 +100,42 @@ def _transcript(turns: list[Turn], limit: int | None = None) -> str:
             arguments = jsonio.dumps(call.args).decode()
             parts.append(f"## Call of {call.name}\n{both_ends(arguments, limit)}")
     return "\n\n".join(parts)
+
+
+# What a summary must keep: the todos, and the changes that the agent never saw.
+
+MAX_OUTCOMES = 200
+MAX_FILES = 200
+
+
+@dataclass(slots=True)
+class Work:
+    """A session's todos. Outcomes stay when the model drops finished todos, or the history is summarised."""
+
+    remaining: list[Todo] = field(default_factory=list)
+    outcomes: dict[str, str] = field(default_factory=dict)
+    changed: list[str] = field(default_factory=list)  # by tools that the sidecar serves
+
+    def update(self, todos: list[Todo]) -> None:
+        self.remaining = [todo for todo in todos if todo.status not in ("completed", "dropped")]
+        for todo in self.remaining:
+            self.outcomes.pop(todo.text, None)
+        self.outcomes |= {todo.text: todo.notes for todo in todos if todo.status == "completed"}
+        self.outcomes = dict(list(self.outcomes.items())[-MAX_OUTCOMES:])
+
+    def add_changed(self, paths: list[str]) -> None:
+        self.changed = list(dict.fromkeys(self.changed + paths))[-MAX_FILES:]
+
+    def described(self) -> str:
+        remaining = [_item(f"[{todo.status}] {todo.text}", todo.notes) for todo in self.remaining]
+        finished = [_item(text, notes) for text, notes in self.outcomes.items()]
+        sections = (
+            ("Open todos:", remaining),
+            ("Finished todos, which the final answer must cover:", finished),
+            ("Files changed with the sidecar's tools:", [f"- {path}" for path in self.changed]),
+        )
+        return "\n\n".join("\n".join([heading, *items]) for heading, items in sections if items)
+
+
+def _item(text: str, notes: str) -> str:
+    return f"- {text}: {notes}" if notes else f"- {text}"

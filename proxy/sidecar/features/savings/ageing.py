@@ -9,8 +9,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from sidecar.conversation import CHARS_PER_TOKEN, Turn
-from sidecar.features.shrink.catalog import Catalog, Entry
-from sidecar.features.shrink.rules import rules
+from sidecar.features.savings.catalog import Catalog, Entry
+from sidecar.features.savings.rules import rules
 
 
 class CacheTerms(NamedTuple):

@@ -1,24 +1,21 @@
-"""`sidecar_recall`: the way back to whatever was cut, and the upkeep of the archive behind it."""
+"""`sidecar_recall`: the way back to whatever was cut."""
 
-import time
 from collections.abc import Iterable
 
 import trio
 
 from sidecar.conversation import Call, Tool
-from sidecar.errors import SidecarError, StateError
-from sidecar.features.base import Answer, Exchange, Feature, Request
-from sidecar.ledger import prune
+from sidecar.errors import SidecarError
+from sidecar.features.base import Answer, Feature, Request
+from sidecar.ledger import archive
 from sidecar.ledger.selection import select
 from sidecar.ledger.store import Ledger
 
-NAME = "sidecar_recall"
 MAX_ANSWER_CHARS = 200_000  # more could overflow the context in one step
-_PRUNE_CHECK_SECONDS = 3600
 
 # Every request pays for this definition, so it is as short as it can be.
 TOOL = Tool(
-    NAME,
+    archive.RECALL,
     'Get cut output: all, by grep regex, or lines "5-40".',
     {
         "type": "object",
@@ -26,10 +23,6 @@ TOOL = Tool(
         "required": ["id"],
     },
 )
-
-
-def pointer(archive_id: str) -> str:
-    return f'{NAME}(id="{archive_id}")'
 
 
 def _answer(ledger: Ledger, call: Call) -> str:
@@ -58,8 +51,7 @@ def _argument(call: Call, name: str) -> str:
 
 class Recall(Feature):
     name = "recall"
-    serves = frozenset({NAME})
-    _next_prune = 0.0
+    serves = frozenset({archive.RECALL})
 
     def tools(self, request: Request) -> Iterable[Tool]:
         return [TOOL] if "on" in (request.settings.shrink, request.settings.compact) else []
@@ -71,18 +63,3 @@ class Recall(Feature):
             return Answer(f"Cannot recall: {error}.", is_error=True)
         request.audit("recalled", id=_argument(call, "id"), chars=len(text))
         return Answer(text)
-
-    async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
-        if time.monotonic() >= self._next_prune:
-            self._next_prune = time.monotonic() + _PRUNE_CHECK_SECONDS
-            self.run.background.start_soon(
-                self._prune, request.settings.archive_days, request.settings.archive_mb
-            )
-
-    async def _prune(self, days: int, megabytes: int) -> None:
-        try:
-            await trio.to_thread.run_sync(
-                prune.daily, self.run.ledger, days, megabytes, abandon_on_cancel=True
-            )
-        except StateError as error:
-            self.run.notify(str(error))

@@ -5,10 +5,10 @@ from functools import partial
 from sidecar import prices
 from sidecar.conversation import Recorded, Result
 from sidecar.features.base import Request
-from sidecar.features.shrink import ageing, arrival, stubs
-from sidecar.features.shrink.ageing import CacheTerms
-from sidecar.features.shrink.catalog import Catalog, Entry
-from sidecar.features.shrink.rules import rules
+from sidecar.features.savings import ageing, arrival, excerpts
+from sidecar.features.savings.ageing import CacheTerms
+from sidecar.features.savings.catalog import Catalog, Entry
+from sidecar.features.savings.rules import rules
 from sidecar.ledger import archive
 from sidecar.offload import inline_unless_long
 
@@ -97,7 +97,7 @@ def _original(request: Request, result: Result) -> str | None:
 def _write_stubs(request: Request, entries: list[Entry]) -> None:
     for entry in entries:
         original = _original(request, entry.result)
-        entry.stub = stubs.stub_of(entry.result, entry.kind, original) if original else ""
+        entry.stub = excerpts.stub_of(entry.result, entry.kind, original) if original else ""
 
 
 def _stub(request: Request, catalog: Catalog, entries: list[Entry]) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sidecar.conversation import Result, Turn, View
-from sidecar.features import recall
-from sidecar.features.shrink import envelope, lines, sources
-from sidecar.features.shrink.references import Index, Source
-from sidecar.features.shrink.rules import Kind, rules
+from sidecar.features.savings import lines, references, tidying
+from sidecar.features.savings.references import Index, Source
+from sidecar.features.savings.rules import Kind, rules
+from sidecar.ledger import archive
 
 
 @dataclass(slots=True, eq=False)
@@ -87,15 +87,15 @@ class Catalog(View):
         self._turns, self._offset = self._turns + 1, self.chars
         self.chars += len(turn.text)
         for call in turn.calls:
-            self.chars += sum(len(text) for _, text in sources.strings(call.args))
-            for source, texts in sources.written(call):
+            self.chars += sum(len(text) for _, text in references.strings(call.args))
+            for source, texts in references.written(call):
                 self.index.add(source, texts, "none")
 
     def read_result(self, result: Result) -> None:
         turn = self._turns - 1
         self.chars += len(result.text)
         self.lent.update(result.facts.get("borrowed"))
-        if result.call.name == recall.NAME:
+        if result.call.name == archive.RECALL:
             self._recalled.append(turn)
         facts = result.facts
         if "kind" not in facts:
@@ -111,9 +111,9 @@ class Catalog(View):
             self.committed = turn
         if facts.get("running"):
             self.running = facts["kind"]
-        if reminder := envelope.standing_reminder(envelope.unwrap(result.text, "").tail):
+        if reminder := tidying.standing_reminder(tidying.unwrap(result.text, "").tail):
             self.reminders.add(reminder)
-        source = sources.of_result(result)
+        source = references.of_result(result)
         if source.is_file:
             self._add_read(source)
         size = len(result.text) + saved.get("references", 0)

@@ -7,10 +7,10 @@ later        ageing decides, stubs writes                                       
 """
 
 from sidecar.conversation import Result
-from sidecar.features import recall
 from sidecar.features.base import Feature, Request
-from sidecar.features.shrink import arrival, revision
-from sidecar.features.shrink.catalog import Catalog
+from sidecar.features.savings import arrival, revision
+from sidecar.features.savings.catalog import Catalog
+from sidecar.ledger import archive
 
 
 class Shrink(Feature):
@@ -28,4 +28,4 @@ class Shrink(Feature):
 
 
 def _may_cut(request: Request) -> bool:
-    return request.settings.shrink == "on" and recall.NAME in request.conversation.offered
+    return request.settings.shrink == "on" and archive.RECALL in request.conversation.offered

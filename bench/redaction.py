@@ -18,7 +18,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from sidecar.dialects.strings import strings_of
-from sidecar.features.secrets import Keeper, kingfisher
+from sidecar.redaction import Redaction, Redactor
 from sidecar.settings import Settings
 from support.planted import FORMS, leaks, made_up, planted
 
@@ -48,7 +48,7 @@ HOSTILE = {
 
 
 def redactor(on_hidden=None):
-    return Keeper({"HOME": os.environ["XDG_STATE_HOME"]}).redactor(Settings(), on_hidden)
+    return Redactor(Redaction({"HOME": os.environ["XDG_STATE_HOME"]}), Settings(), on_hidden)
 
 
 def milliseconds(redact, texts):
@@ -79,7 +79,6 @@ def main():
     print(f"ordinary text: {taken / megabytes:.0f} ms/MB; {len(found)} hidden in {megabytes / 4:.1f}M tokens")
     print(f"a short string: {milliseconds(redactor(), ['Run the tests, please.'] * 1000):.0f} us")
 
-    print(f"loading the rules, first time: {milliseconds(lambda _: kingfisher.load(), [0]):.0f} ms")
     cases = missed = 0
     for seed in range(SEEDS):
         for form in FORMS.values():

@@ -15,6 +15,7 @@ from sidecar.errors import SettingsError
 from sidecar.jsonio import Json
 from sidecar.ledger.store import Ledger
 from sidecar.logs import log
+from sidecar.redaction import Redaction
 from sidecar.registration import Registration
 
 
@@ -51,6 +52,10 @@ class Run:
         self.ending: tuple[str, str] | None = None  # what ended the run, and why
         self.on_change: Callable[[], None] = lambda: None  # tells the launcher that any of the above changed
         self._settings: dict[Path | None, tuple[object, settings.Settings]] = {}
+
+    @functools.cached_property
+    def redaction(self) -> Redaction:
+        return Redaction(self.env, self.tally)
 
     @functools.cached_property
     def http(self) -> httpx.AsyncClient:

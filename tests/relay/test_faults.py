@@ -158,7 +158,7 @@ async def test_a_crash_in_a_guard_stops_the_call(stage, provider, monkeypatch):
 
 
 async def test_a_crash_in_redaction_stops_the_request(stage, provider, monkeypatch):
-    monkeypatch.setattr("sidecar.features.secrets.Secrets.redactor", lambda *_: lambda text: 1 / 0)
+    monkeypatch.setattr("sidecar.redaction.Redactor._secrets_in", lambda *_: 1 / 0)
     chat = stage.chat()
     await chat.say(TOKEN)
     assert "redaction failed (ZeroDivisionError)" in chat.response.json()["error"]["message"]

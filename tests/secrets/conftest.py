@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.features.secrets import Keeper
+from sidecar.redaction import redactor
 from sidecar.settings import Settings
 
 
@@ -20,8 +20,6 @@ def start(home, project):
     """Each call is a fresh process of one installation, and gives its redactor."""
 
     def start(env=None, **settings):
-        keeper = Keeper({"HOME": str(home), **(env or {})})
-        keeper.refresh(project)
-        return keeper.redactor(Settings(**settings))
+        return redactor({"HOME": str(home), **(env or {})}, project, Settings(**settings))
 
     return start

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from sidecar.features.secrets.placeholders import PATTERN
+from sidecar.redaction import PATTERN
 from support.agents import AGENTS, Agent
 from support.planted import key_lines, leaks, made_up, pem
 from support.provider import read, shell, write

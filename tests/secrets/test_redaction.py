@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from sidecar import paths
 from sidecar.errors import SettingsError
-from sidecar.features.secrets import redactor
-from sidecar.features.secrets.placeholders import PATTERN
+from sidecar.redaction import PATTERN, redactor
 from sidecar.settings import Settings
 from support.planted import FORMS, key_lines, leaks, made_up, pem, planted
 

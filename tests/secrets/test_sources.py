@@ -6,11 +6,9 @@ import shlex
 
 import pytest
 
-from sidecar.features.secrets import Secrets
-from sidecar.features.secrets.placeholders import PATTERN
+from sidecar.redaction import PATTERN, Redaction
 from sidecar.settings import Settings
 from support.planted import FORMS, key_lines, leaks, made_up, pem
-from support.requests import make_run
 
 VALUE = made_up("{l22}")
 
@@ -134,11 +132,11 @@ def test_templates_pipes_and_rubbish_give_nothing(start, project):
 
 
 async def test_an_env_file_that_changes_during_the_run(home, project):
-    secrets = Secrets(make_run({"HOME": str(home)}))
+    secrets = Redaction({"HOME": str(home)})
     values = [made_up("{l22}", seed) for seed in range(3)]
-    await secrets.ready(project, Settings())
+    await secrets.ready(project, project, Settings())
     for value in values:
         (project / ".env").write_text(f"API_KEY={value}" + "\n" * values.index(value))
-        await secrets.ready(project, Settings())
-        assert value not in secrets.redactor(project, Settings())(f"it is {value}")
-    assert values[0] not in secrets.redactor(project, Settings())(f"it was {values[0]}")
+        await secrets.ready(project, project, Settings())
+        assert value not in secrets.redactor(Settings())(f"it is {value}")
+    assert values[0] not in secrets.redactor(Settings())(f"it was {values[0]}")

@@ -92,14 +92,6 @@ def prepare():
         namespace.enter()
 
 
-def _share_compiled_rules(link):
-    """Or every test would spend seconds on compiling the secret scanner's rules, as a first run does."""
-    if not link.exists():
-        link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (installs.CACHE / "rules").mkdir(mode=0o700, exist_ok=True)
-        link.symlink_to(installs.CACHE / "rules")
-
-
 class Agent:
     def __init__(self, name, workspace, model=None, flags=None):
         """`flags` take the place of the usual ones, which let the agent work without asking."""
@@ -115,7 +107,6 @@ class Agent:
         self.env = self.usage.env | {"PATH": path}
         if workspace.provider:
             workspace.provider.answers_side_calls = name != "aider"  # it never offers a tool
-        _share_compiled_rules(workspace.home / ".local/state/sidecar/rules")
 
     def run(self, task, *, resume=False, bare=False, sidecar_flags=(), env=None):
         """One headless run, which must succeed. `attempt` lets it fail."""

@@ -86,7 +86,7 @@ def _through_rtk(
 
     if not rtk.on_path(env) or not (rewritten := rewrite(line)) or not rtk.find_rtk(env):
         return None
-    from sidecar.features.secrets import redactor
+    from sidecar.redaction import redactor
 
     return rewritten if redactor(env, project, in_force)(line) == line else None
 

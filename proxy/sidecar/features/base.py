@@ -7,6 +7,7 @@ The hooks, in the order in which one request meets them:
     answer, prepare, note       on each request, before it goes upstream
     replied                     after each upstream reply, hidden ones included
     judge, serve                for each tool call in a reply
+    retell                      for the text of a reply to an agent that has no tools
     finish                      when the model ends its turn
     settle                      once the agent has its reply, so off the path that it waits on
 
@@ -170,6 +171,14 @@ class Feature:
     async def finish(self, request: Request) -> str | None:
         """An objection, which sends the model back to work. `request.turns` ends with its closing turn."""
         return None
+
+    def retells(self, request: Request) -> bool:
+        """Whether the text of a reply to an agent with no tools must wait for `retell`."""
+        return False
+
+    async def retell(self, request: Request, text: str) -> str | Stop:
+        """The text as the agent is to have it."""
+        return text
 
     async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
         """Book-keeping. The next request may wait for it, so start slow work in `run.background`."""

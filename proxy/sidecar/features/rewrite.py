@@ -5,7 +5,7 @@ import trio
 from sidecar.actions import action_of, with_command
 from sidecar.conversation import Call
 from sidecar.features.base import Feature, Request
-from sidecar.features.secrets import placeholders
+from sidecar.redaction import MARK
 from sidecar.services.rtk import find_rtk, on_path
 from sidecar.services.rtk_forms import rewrite
 
@@ -41,7 +41,7 @@ async def rewritten(request: Request, line: str) -> str | None:
     run = request.run
     if request.settings.rtk == "off" or not run.registration.private_folder or not (text := rewrite(line)):
         return None
-    if placeholders.MARK in line or request.redact(line) != line:
+    if MARK in line or request.redact(line) != line:
         return None
     if not on_path(run.env):
         run.notify(MISSING)

@@ -22,7 +22,7 @@ class Extension:
     def __init__(self, history: History, body: Json, changes: Changes, shape: Shape) -> None:
         self._history, self._body, self._changes, self._shape = history, body, changes, shape
         self._dialect, self._recorder = history.dialect, history.recorder
-        self._conversation, self._redact = history.conversation, history.redaction.apply
+        self._conversation, self._redact = history.conversation, history.redact
         self._id = self._recorder.new_step()
         self.prefix = history.origin.prefix
         self.has_forgotten = False
@@ -40,7 +40,7 @@ class Extension:
         for segment in history.segments if revised else ():
             if changed := revised.intersection(segment.turn.results):
                 for result in changed:
-                    self._recorder.texts_of(segment.texts.step).record(result, history.redaction)
+                    self._recorder.texts_of(segment.texts.step).record(result, history.redact)
                 history.render(segment)
         if changes.summary and not self._begun:
             self.record.summary = self._redact(changes.summary)
@@ -101,7 +101,7 @@ class Extension:
             messages += sent
             ends[segment.turn] = len(messages) - 1
         texts = self._recorder.texts_of(history.conversation.id)
-        request = history.head.redacted(self._body, dialect.history_key, texts, self._history.redaction)
+        request = history.head.redacted(self._body, dialect.history_key, texts, self._history.redact)
         if messages != history.messages:
             request[dialect.history_key] = messages
 

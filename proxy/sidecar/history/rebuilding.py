@@ -14,10 +14,11 @@ from sidecar import models
 from sidecar.conversation import Call, Conversation, Result, Turn
 from sidecar.dialects.base import Dialect, ResultText
 from sidecar.dialects.strings import Path, has_media, map_strings, strings_of
-from sidecar.history.recording import Recorder, RedactedHead, Redaction, SentTexts
+from sidecar.history.recording import Recorder, RedactedHead, SentTexts
 from sidecar.history.steps import Step, runs_of
 from sidecar.jsonio import Json
 from sidecar.ledger.history import Record, Reply
+from sidecar.redaction import Redactor
 
 type Shape = Callable[[Result], None]
 
@@ -62,7 +63,8 @@ class History:
         self.conversation = Conversation(self.origin.id)  # what the features see of it
         self.in_use = trio.Lock()  # until a request is settled, which may be after the next has come
         self.segments: list[Segment] = []  # one for each of the conversation's turns
-        self.redaction = Redaction(str, is_on=False)
+        self.redact: Redactor  # the latest request's
+        self._is_redacted = False
         self.head = RedactedHead()
         # Of the last request:
         self.size = 0  # in bytes
@@ -86,21 +88,17 @@ class History:
             shared -= 1
         return shared
 
-    def load(self, found: Found, model: str, redaction: Redaction, shape: Shape) -> None:
+    def load(self, found: Found, model: str, redact: Redactor, shape: Shape) -> None:
         """Rewind to the last step that is certainly unchanged, then append the rest."""
         replies = self._complete(found)
         records = [reply.record for reply in replies]
         first = max((at for at, r in enumerate(records, 1) if r.summary and r.position == at), default=0)
         kept = min(_same(self.steps, found.steps), _same(self.replies, replies) + 1, len(self.ends))
-        if (first, model, redaction.is_on) != (
-            self._first,
-            self.model,
-            self.redaction.is_on,
-        ):
+        if (first, model, redact.is_on) != (self._first, self.model, self._is_redacted):
             kept, self.head, self.model = 0, RedactedHead(), model
         self.messages = [m for step in found.steps for m in (*step.model_side, *step.user_side)]
         self.steps, self.replies, self._first, self.ends = found.steps, replies, first, self.ends[:kept]
-        self._rewind(self.ends[-1] if kept else 0, redaction)
+        self._rewind(self.ends[-1] if kept else 0, redact)
         self._describe(records)
 
         for at in range(kept, len(self.steps)):
@@ -115,7 +113,7 @@ class History:
 
     def summarise(self, summary: str) -> None:
         """Put a summary in the place of everything so far."""
-        self._rewind(0, self.redaction)
+        self._rewind(0, self.redact)
         self._append_opening(summary, unshaped)
         self.ends = []
 
@@ -189,12 +187,12 @@ class History:
 
     # The turns, one by one.
 
-    def _rewind(self, length: int, redaction: Redaction) -> None:
+    def _rewind(self, length: int, redact: Redactor) -> None:
         self._rewound = self.segments[length:][::-1]
         self.segments, self.conversation.turns = self.segments[:length], self.conversation.turns[:length]
-        if redaction.is_on != self.redaction.is_on:
+        if redact.is_on != self._is_redacted:
             self._diverge()
-        self.redaction = redaction
+        self.redact, self._is_redacted = redact, redact.is_on
 
     def append(self, source: list[Json], texts: SentTexts, shape: Shape, *, is_model: bool) -> Segment:
         strings = strings_of(source)
@@ -227,7 +225,7 @@ class History:
             shaped = {slot.path: next(results).text for slot in slots}
 
             def sent(path: Path, raw: str, shaped: dict[Path | None, str] = shaped) -> str:
-                return shaped[path] if path in shaped else segment.texts.redacted(raw, self.redaction)
+                return shaped[path] if path in shaped else segment.texts.redacted(raw, self.redact)
 
             segment.sent.append(map_strings(message, sent))
         return segment
@@ -264,12 +262,12 @@ class History:
         for slot, call in zip(slots, self._calls_for(slots), strict=True):
             result = Result(call, slot.text, slot.text, slot.is_error)
             segment.turn.results.append(result)
-            is_known = segment.texts.restore(result, self.redaction)
+            is_known = segment.texts.restore(result, self.redact)
             if not is_known or not self._present.issuperset(result.needs):
-                result.text, result.facts, result.needs = self.redaction.apply(result.raw), {}, []
+                result.text, result.facts, result.needs = self.redact.result_of(call, result.raw), {}, []
                 if slot.path is not None:
                     shape(result)
-                segment.texts.record(result, self.redaction)
+                segment.texts.record(result, self.redact)
             if not result.is_stub:
                 self._present.add(result.key)
 

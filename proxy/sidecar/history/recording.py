@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import msgspec
 
@@ -12,13 +11,7 @@ from sidecar.dialects.strings import Path, map_strings
 from sidecar.history.steps import digest
 from sidecar.jsonio import Json
 from sidecar.ledger.history import Origin, Record, Reply, Store, Text
-
-PLACEHOLDER_MARK = "[SECRET:"
-
-
-class Redaction(NamedTuple):
-    apply: Callable[[str], str]
-    is_on: bool
+from sidecar.redaction import MARK, Redactor
 
 
 class SentTexts:
@@ -31,28 +24,28 @@ class SentTexts:
         self._unseen = set(recorded)  # recorded by an earlier process
         self._unsaved: set[str] = set()
 
-    def redacted(self, raw: str, redaction: Redaction, *, record_unchanged: bool = True) -> str:
+    def redacted(self, raw: str, redact: Redactor, *, record_unchanged: bool = True) -> str:
         name = digest(raw)
-        text = self._recall(name, raw, redaction)
+        text = self._recall(name, raw, redact)
         if text is None:
-            sent = redaction.apply(raw)
-            text = self._known[name] = Text(sent if sent != raw else None, is_unscanned=not redaction.is_on)
+            sent = redact(raw)
+            text = self._known[name] = Text(sent if sent != raw else None, is_unscanned=not redact.is_on)
             if record_unchanged or text.sent is not None:
                 self._unsaved.add(name)
         return raw if text.sent is None else text.sent
 
-    def restore(self, result: Result, redaction: Redaction) -> bool:
+    def restore(self, result: Result, redact: Redactor) -> bool:
         """Give a result its key, and what was recorded for it. False if it is new."""
         result.key = digest(self.step, result.call.id, result.raw)
-        text = self._recall(result.key, result.raw, redaction)
+        text = self._recall(result.key, result.raw, redact)
         if text is not None:
             result.text = result.raw if text.sent is None else text.sent
             result.facts, result.needs = dict(text.facts), list(text.needs)
         return text is not None
 
-    def record(self, result: Result, redaction: Redaction) -> None:
+    def record(self, result: Result, redact: Redactor) -> None:
         sent = result.text if result.text != result.raw else None
-        self._known[result.key] = Text(sent, dict(result.facts), list(result.needs), not redaction.is_on)
+        self._known[result.key] = Text(sent, dict(result.facts), list(result.needs), not redact.is_on)
         self._unsaved.add(result.key)
 
     def take_unsaved(self) -> Iterator[tuple[str, str, str, Text]]:
@@ -60,15 +53,15 @@ class SentTexts:
             name = self._unsaved.pop()
             yield self.conversation, self.step, name, self._known[name]
 
-    def _recall(self, name: str, raw: str, redaction: Redaction) -> Text | None:
+    def _recall(self, name: str, raw: str, redact: Redactor) -> Text | None:
         text = self._known.get(name)
-        if text is None or not redaction.is_on:
+        if text is None or not redact.is_on:
             return text
-        if name in self._unseen and PLACEHOLDER_MARK in (text.sent or ""):
+        if name in self._unseen and MARK in (text.sent or ""):
             self._unseen.remove(name)
-            redaction.apply(raw)  # so that its secrets are known by value again
+            redact(raw)  # so that its secrets are known by value again
         if text.is_unscanned:  # redaction outranks a steady history
-            sent = redaction.apply(raw if text.sent is None else text.sent)
+            sent = redact(raw if text.sent is None else text.sent)
             text = msgspec.structs.replace(text, sent=sent if sent != raw else None, is_unscanned=False)
             self._known[name] = text
             self._unsaved.add(name)
@@ -81,9 +74,9 @@ class RedactedHead:
     def __init__(self) -> None:
         self._fields: dict[str, tuple[object, object]] = {}  # as it came, and as it is sent
 
-    def redacted(self, request: Json, history_key: str, texts: SentTexts, redaction: Redaction) -> Json:
+    def redacted(self, request: Json, history_key: str, texts: SentTexts, redact: Redactor) -> Json:
         def hide(_: Path, raw: str) -> str:
-            return texts.redacted(raw, redaction, record_unchanged=False)
+            return texts.redacted(raw, redact, record_unchanged=False)
 
         head = dict(request)
         for key, value in request.items():

@@ -5,5 +5,5 @@ request       reads one: its body, and who sent it and why
 loop          asks the provider, answers what is ours to answer, and asks again
 to_provider   one request to the provider, and its reply
 to_agent      the one reply that the agent sees
-pipeline      redaction, and the features' hooks
+pipeline      the features' hooks
 """

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 from sidecar import jsonio, logs
 from sidecar.conversation import Answer, Call, Result
@@ -25,11 +24,9 @@ from sidecar.features.scratch import Scratch
 from sidecar.features.secrets import Secrets
 from sidecar.features.skills import Skills
 from sidecar.features.title import Title
-from sidecar.history.recording import Redaction
 from sidecar.ledger import archive
 from sidecar.ledger.history import Prefix
 from sidecar.run import Run
-from sidecar.settings import Settings
 from sidecar.shell.wire import ShellSeam
 from sidecar.toolbox.wire import Toolbox
 
@@ -85,7 +82,6 @@ def as_refusal(error: Exception) -> Refused:
 class Pipeline:
     def __init__(self, run: Run) -> None:
         self._features = [feature(run) for feature in FEATURES]
-        self._secrets = next(feature for feature in self._features if isinstance(feature, Secrets))
         self._with_hook: dict[str, list[Feature]] = {}
 
     def _each(self, hook: str) -> list[Feature]:
@@ -93,22 +89,6 @@ class Pipeline:
             default = getattr(Feature, hook)
             self._with_hook[hook] = [f for f in self._features if getattr(type(f), hook) is not default]
         return self._with_hook[hook]
-
-    async def redaction(self, project: Path | None, settings: Settings, body: bytes) -> Redaction:
-        with contained(self._secrets, "ready"):
-            await self._secrets.ready(project, settings, body)
-            redact = self._secrets.redactor(project, settings)
-
-        def apply(text: str) -> str:
-            try:
-                return redact(text)
-            except Exception as error:
-                logs.crash("redaction", error)
-                raise Refused(
-                    f"redaction failed ({type(error).__name__}), so the request was stopped"
-                ) from error
-
-        return Redaction(apply, is_on=settings.secrets == "on")
 
     def prefix(self, request: Request) -> Prefix:
         prefix, overlays = Prefix(), []

@@ -68,6 +68,7 @@ class Relay:
         """Load what the first request would otherwise wait for."""
         with contextlib.suppress(SidecarError):  # that request will report it
             await self._redacted({}, b"")
+            _ = self._pipeline
 
     async def handle(self, connection: Connection, head: h11.Request, url: str) -> None:
         """Serve one request. `url` is where the client meant it to go."""
@@ -142,10 +143,10 @@ class Relay:
     async def _redacted(self, envelope: Json, plain: bytes) -> bytes:
         """For a request that is part of no conversation."""
         project = self._project_of(self._folder)
-        redaction = await self._pipeline.redaction(project, self.run.settings(project), plain)
-        redact = functools.partial(map_strings, envelope, lambda _, text: redaction.apply(text))
+        redact = await self.run.redaction.ready(project, self._folder, self.run.settings(project))
+        hide = functools.partial(map_strings, envelope, lambda _, text: redact(text))
         with _well_formed():
-            hidden = await inline_if_small(redact, len(plain))
+            hidden = await inline_if_small(hide, len(plain))
         return plain if hidden is envelope else jsonio.dumps(hidden)
 
     async def _rebuild(
@@ -159,7 +160,7 @@ class Relay:
         sender = Sender(
             agent, told.session, project, self.run.settings(project), incoming.model, incoming.tools
         )
-        redaction = await self._pipeline.redaction(project, sender.settings, plain)
+        redact = await self.run.redaction.ready(project, folder, sender.settings)
         take = functools.partial(
             self._finder.take, dialect, dialect.messages(incoming.body), sender, steered=steered
         )
@@ -182,7 +183,7 @@ class Relay:
             cache_seconds=dialect.cache_seconds(incoming.body),
             idle_seconds=time.time() - previous.at if previous else None,
             last_usage=previous.record.usage if previous else None,
-            redact=redaction.apply,
+            redact=redact,
             unredacted=lambda: iter([incoming.system, *strings_of(dialect.messages(incoming.body))]),
             side_call=functools.partial(self._side_call, incoming),
         )
@@ -193,7 +194,7 @@ class Relay:
         history.conversation.offered = frozenset(tool.name for tool in history.origin.prefix.tools if steered)
 
         def load() -> None:
-            history.load(found, request.model, redaction, self._shape(incoming, request))
+            history.load(found, request.model, redact, self._shape(incoming, request))
             if not all(found.replies) and incoming.kind != "count":
                 history.recorder.save()  # here, as a long history would hold up the loop later
 

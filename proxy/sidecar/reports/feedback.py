@@ -10,11 +10,11 @@ import msgspec
 from sidecar import paths, settings
 from sidecar.display import fenced, printable
 from sidecar.errors import SettingsError, StateError
-from sidecar.features import secrets
-from sidecar.features.secrets.sources import text_of
 from sidecar.ledger import usage
 from sidecar.ledger.store import Ledger
 from sidecar.logs import MAX_LOG_BYTES
+from sidecar.redaction import redactor
+from sidecar.redaction.sources import text_of
 
 LOG_LINES = 100
 _PACKAGES = ("agent-sidecar", "mitmproxy", "trio", "httpx")
@@ -35,7 +35,7 @@ def draft(kind: str, summary: str, sections: dict[str, str], *, diagnostics: boo
     text = f"# {kind.capitalize()}: {summary or '(to be filled in)'}\n"
     text += "".join(f"\n## {heading}\n\n{body}\n" for heading, body in sections.items())
     # A report is for strangers, so what the user lets a provider see is hidden too.
-    redact = secrets.redactor(os.environ, project, settings.Settings(secret_patterns=current.secret_patterns))
+    redact = redactor(os.environ, project, settings.Settings(secret_patterns=current.secret_patterns))
     return printable(redact(text).replace(f"{Path.home()}/", "~/"), keep="\n\t")
 
 

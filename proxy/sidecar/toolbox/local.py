@@ -13,10 +13,11 @@ from sidecar import outbound, paths, settings, verdicts
 from sidecar.actions import bare_name
 from sidecar.conversation import Call
 from sidecar.errors import SidecarError, StateError
-from sidecar.features.secrets import Keeper
+from sidecar.features.secrets import restored_unasked
 from sidecar.jsonio import Json
 from sidecar.ledger import audit
 from sidecar.ledger.store import Ledger
+from sidecar.redaction import Redaction
 from sidecar.toolbox import calling, registry
 from sidecar.toolbox.base import Output, ToolError
 from sidecar.toolbox.fence import scratch_folder
@@ -34,7 +35,7 @@ class LocalToolbox:
         seed = os.fsencode(self._project or self._folder) if is_one_call else os.urandom(16)
         self._session = hashlib.sha256(seed).hexdigest()[:16]
         self._ledger = Ledger.default()
-        self._keeper = Keeper(env)
+        self._redaction = Redaction(env)
         self._http = functools.cache(lambda: outbound.client(env))
 
     def offered(self) -> list[registry.Entry]:
@@ -45,6 +46,7 @@ class LocalToolbox:
         call = Call("", f"sidecar_{entry.name}", arguments)
         try:
             judged = await trio.to_thread.run_sync(self._judged, workspace, call)
+            self._redaction.sources.meet(judged, self._folder)
             output = await calling.call(workspace, entry, judged.args)
         except SidecarError as error:
             output = Output(str(error), is_error=True)
@@ -59,7 +61,7 @@ class LocalToolbox:
 
     def _judged(self, workspace: Workspace, call: Call) -> Call:
         """As on the wire: secrets are put back, and then the guard has its say."""
-        call = self._keeper.restored(call, workspace.settings, self._folder)
+        call = restored_unasked(call, self._redaction, workspace.settings, self._folder)
         verdict = verdicts.judge_call(
             call, verdicts.Situation.of(self._env, workspace.settings, self._project, self._folder)
         )
@@ -70,7 +72,7 @@ class LocalToolbox:
     def _workspace(self) -> Workspace:
         """Under today's settings."""
         current = settings.load(self._env, self._project).settings
-        self._keeper.refresh(self._project)
+        self._redaction.sources.refresh(self._project, self._folder)
         return Workspace(
             env=self._env,
             settings=current,
@@ -81,6 +83,6 @@ class LocalToolbox:
             session=self._session,
             ledger=self._ledger,
             http=self._http,
-            redact=self._keeper.redactor(current),
+            redact=self._redaction.redactor(current),
             is_one_call=self._is_one_call,
         )

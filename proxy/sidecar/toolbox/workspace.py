@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sidecar.errors import StateError
-from sidecar.features.secrets.placeholders import Tags
 from sidecar.ledger.store import Ledger
+from sidecar.redaction.vault import Tags
 from sidecar.toolbox.fence import Fence
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.hashline.snapshots import Snapshots

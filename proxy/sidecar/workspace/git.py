@@ -11,6 +11,7 @@ import functools
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ _COMMANDS: dict[str, tuple[str, ...]] = {
     "check-ignore": (),
     "diff": _NO_DRIVERS,
     "for-each-ref": (),
+    "grep": ("--no-textconv", "--no-recurse-submodules"),
     "log": (*_NO_DRIVERS, "--no-show-signature"),
     "ls-files": (),
     "ls-tree": (),
@@ -95,6 +97,15 @@ class Repository:
     def tracked(self, *paths: str) -> list[str]:
         """The files in the index, at or under these paths."""
         return _split(self.ask("ls-files", "-z", "--", *paths))
+
+    def untracked_by(self, options: Iterable[str]) -> list[str]:
+        """What `ls-files --others` would list if nothing were tracked. The root need not be a repository."""
+        with tempfile.TemporaryDirectory() as empty:
+            for name in ("objects", "refs"):
+                Path(empty, name).mkdir()
+            Path(empty, "HEAD").write_text("ref: refs/heads/main\n")
+            arguments = [f"--git-dir={empty}", "--literal-pathspecs", "ls-files", "-z", "--others", *options]
+            return _split(self._run(arguments, {}, b"", (0,)))
 
     def ignored(self, paths: Iterable[str]) -> set[str]:
         """Those that an ignore rule matches, tracked or not. None may lie beyond a link."""

@@ -1,106 +1,130 @@
-"""Secrets never leave: the model gets placeholders, and local files get the real values back.
+"""A secret goes only where it belongs. redaction/ gives the model placeholders; this is their way back.
 
-sources ─→ vault ←─ finders and kingfisher, each also through encodings
-             ├─→ redaction     text on its way out
-             └─→ restoring     calls on their way in: commands, scripts
+restoring     a call's placeholders become values: into files (quoting), shell lines (commands), scripts
+replies       the same, for an agent that edits in its reply's text
+destinations  which files, programs and hosts may have a secret unasked
+publishing    what a commit, a push, an upload or a package would carry
 """
 
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import trio
 
-from sidecar import actions
-from sidecar.conversation import Call
+from sidecar import actions, approvals, jsonio
+from sidecar.conversation import Call, Result, Turn, View
 from sidecar.features.base import Exchange, Feature, Request, Stop
-from sidecar.features.secrets import kingfisher, private_keys
-from sidecar.features.secrets.commands import Withheld
-from sidecar.features.secrets.keeper import Keeper
-from sidecar.features.secrets.restoring import holds_placeholder
-from sidecar.features.secrets.rules import Found, rules
-from sidecar.run import Run
+from sidecar.features.secrets import publishing, replies
+from sidecar.features.secrets.destinations import Risk, programs
+from sidecar.features.secrets.quoting import Withheld
+from sidecar.features.secrets.restoring import Restoration
+from sidecar.redaction import MARK, PATTERN, Redaction
 from sidecar.settings import Settings
 
-__all__ = ["Keeper", "Secrets", "Withheld", "redactor"]
+NOTE = (
+    "[SECRET:<kind>:<tag>] stands for a real secret that is hidden from you alone: writing it in a file or a "
+    "command writes the real value, so copy it exactly where the value belongs, and never into documents, "
+    "examples or anything else that is committed."
+)
 
 
-def redactor(env: Mapping[str, str], project: Path | None, settings: Settings) -> Callable[[str], str]:
-    """For commands, which have no run."""
-    keeper = Keeper(env)
-    keeper.refresh(project)
-    return keeper.redactor(settings)
+class _Placeholders(View):
+    """Whether the model has been shown one."""
+
+    def __init__(self, request: Request) -> None:
+        self.are_met = PATTERN.search(request.redact(request.system)) is not None
+
+    def read_turn(self, turn: Turn) -> None:
+        self.are_met = self.are_met or PATTERN.search(turn.text) is not None
+
+    def read_result(self, result: Result) -> None:
+        self.are_met = self.are_met or PATTERN.search(result.text) is not None
 
 
 class Secrets(Feature):
     name = "secrets"
     fails_closed = True
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self._keeper = Keeper(run.env)
-        self._counting = threading.Lock()
-        self._counted: set[int] = set()
-        self._unaudited: Counter[str] = Counter()
-
-    async def ready(self, project: Path | None, settings: Settings, body: bytes = b"") -> None:
-        """Before each request. What is slow is done here, off the loop, so that the redactor is quick."""
-        if settings.secrets == "off":
-            return
-        if self._keeper.sources.are_stale(project):
-            await trio.to_thread.run_sync(self._keeper.refresh, project)
-        if kingfisher.must_load_for(body):
-            await trio.to_thread.run_sync(kingfisher.load, abandon_on_cancel=True)
-
-    def redactor(self, project: Path | None, settings: Settings) -> Callable[[str], str]:
-        return self._keeper.redactor(settings, self._count, _rare_without_waiting)
+    async def note(self, request: Request) -> str | None:
+        is_told = request.conversation.added_chars[self.name]
+        return NOTE if not is_told and request.conversation.view(_Placeholders, request).are_met else None
 
     async def judge(self, request: Request, call: Call) -> Call | Stop:
-        if not holds_placeholder(call) or _only_mentions(call):
-            return call
+        words = jsonio.dumps(call.args)
+        self.run.redaction.vault.note_invented(words)
+        restoration, risks = _restoration(request), []
+        if MARK.encode() in words and not _only_mentions(call):
+            try:
+                call = await trio.to_thread.run_sync(restoration.restored, call)
+            except Withheld as error:
+                return self._stop(request, call.name, str(error))
+        if request.settings.secrets == "on" and publishing.may_publish(call):
+            publication = publishing.Publication(self.run.redaction, request.settings)
+            risks = await trio.to_thread.run_sync(publication.judge, call, restoration.folder)
+        action = actions.action_of(call)
+        shown = "\n".join(each.text for each in action.commands) or " ".join([call.name, *action.writes])
+        return await self._approve(request, call.name, shown, restoration, risks) or call
 
-        def outputs() -> Iterator[str]:
-            return (result.raw for turn in request.turns for result in turn.results)
+    def retells(self, request: Request) -> bool:
+        return request.conversation.view(_Placeholders, request).are_met
 
-        def restore() -> Call:
-            self._keeper.refresh(request.project)
-            return self._keeper.restored(call, request.settings, request.folder, request.unredacted, outputs)
-
+    async def retell(self, request: Request, text: str) -> str | Stop:
+        if MARK not in text:
+            return text
+        restoration = _restoration(request)
         try:
-            restored = await trio.to_thread.run_sync(restore)
+            text = await trio.to_thread.run_sync(
+                replies.restored, text, request.system, restoration, request.project
+            )
         except Withheld as error:
-            self.run.tally["stopped"] += 1
-            request.audit("secret", event="withheld", tool=call.name, reason=str(error).partition(". ")[0])
-            return Stop(str(error))
-        if restored is not call:
-            request.audit("secret", event="restored", tool=call.name)
-        return restored
+            stop: Stop | None = self._stop(request, "reply", str(error))
+        else:
+            stop = await self._approve(request, "reply", "The edits in the model's reply", restoration)
+        return Stop(f"{stop.reason} None of that reply was applied: give all of it again.") if stop else text
 
     async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
-        with self._counting:
-            kinds, self._unaudited = self._unaudited, Counter()
-        if kinds:
+        if kinds := self.run.redaction.take_newly_hidden():
             request.audit("secret", event="hidden", kinds=dict(kinds))
 
-    def _count(self, found: list[Found]) -> None:
-        with self._counting:
-            new = {hash(each.value): each.kind for each in found if hash(each.value) not in self._counted}
-            self._counted.update(new)
-            kinds = Counter(new.values())
-            if private_keys.KIND in kinds:
-                kinds[private_keys.KIND] = 1  # its lines are one secret
-            self._unaudited += kinds
-            self.run.tally["secrets_hidden"] += kinds.total()
+    async def _approve(
+        self, request: Request, tool: str, shown: str, restoration: Restoration, more: Iterable[Risk] = ()
+    ) -> Stop | None:
+        """One question for all of a call's risks."""
+        if risks := [*restoration.risks, *more]:
+            reason = "; ".join(risk.reason for risk in risks[: publishing.MAX_RISKS])
+            identity = "; ".join(risk.reason for risk in risks)
+            outcome = await approvals.ask(request, risks[0].rule, shown, reason, identity=identity)
+            if outcome != "approved":
+                advice = " ".join(dict.fromkeys(risk.advice for risk in risks[: publishing.MAX_RISKS]))
+                return self._stop(request, tool, f"Not run: {reason}. {approvals.refusal(outcome, advice)}")
+        if restoration.receivers:
+            request.audit("secret", event="restored", tool=tool, to=list(restoration.receivers))
+        return None
+
+    def _stop(self, request: Request, tool: str, reason: str) -> Stop:
+        self.run.tally["stopped"] += 1
+        request.audit("secret", event="withheld", tool=tool, reason=reason.partition(". ")[0])
+        return Stop(reason)
 
 
-def _rare_without_waiting(text: bytes) -> Iterator[Found]:
-    """The loop cannot wait for rules that `ready` saw no need of, so it hides whatever they might match."""
-    must_guess = not kingfisher.is_loaded() and trio.lowlevel.in_trio_run()
-    return kingfisher.suspects(text) if must_guess else kingfisher.findings(text)
+def restored_unasked(call: Call, redaction: Redaction, settings: Settings, folder: Path) -> Call:
+    """Where there is no request, and nobody to ask. It blocks, and raises Withheld."""
+    restoration = Restoration(redaction, settings, folder)
+    call = call if _only_mentions(call) else restoration.restored(call)
+    for risk in restoration.risks:
+        raise Withheld(f"Not run: {risk.reason}. {approvals.refusal('nobody', risk.advice)}")
+    return call
+
+
+def _restoration(request: Request) -> Restoration:
+    def outputs() -> Iterator[str]:
+        return (result.raw for turn in request.turns for result in turn.results)
+
+    folder = request.folder or request.project or request.run.home
+    return Restoration(request.run.redaction, request.settings, folder, request.unredacted, outputs)
 
 
 def _only_mentions(call: Call) -> bool:
     """A todo, a subagent's task or a question keeps the placeholder, and loses nothing by it."""
-    is_listed = actions.bare_name(call.name) in rules().mentioning_tools
+    is_listed = actions.bare_name(call.name) in programs().mentioning_tools
     return is_listed or actions.kind_of(call.name) in ("todo", "subagent")

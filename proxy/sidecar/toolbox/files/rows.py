@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from sidecar.display import counted
-from sidecar.features.secrets import private_keys
+from sidecar.redaction.finders import KEY_MARKER
 from sidecar.toolbox.base import MAX_OUTPUT_CHARS, ToolError
 from sidecar.toolbox.files.text import Text
 from sidecar.toolbox.workspace import Workspace
@@ -102,7 +102,7 @@ def _redacted_from(workspace: Workspace, text: Text, number: int) -> dict[int, s
 
     top = number - key_lines(range(number - 1, 0, -1))
     opening = "\n".join([*lead_from(top), text.line(top)[:MAX_LINE_CHARS]])
-    if re.search(private_keys.MARKER, opening):
+    if re.search(KEY_MARKER, opening):
         first, last = top, min(len(text.lines), number + key_lines(range(number, len(text.lines) + 1)))
     else:
         first = last = number

@@ -9,8 +9,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from sidecar import jsonio
-from sidecar.features.secrets.rules import compiled
-from sidecar.features.secrets.values import MIN_KNOWN_LENGTH
+from sidecar.redaction.rules import MIN_KNOWN_LENGTH, compiled
+
+MARGIN = 512
 
 type Span = tuple[int, int]
 
@@ -22,7 +23,7 @@ class View(NamedTuple):
 
 _BACKSLASH = re.compile(
     rb"""(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[ -/:-@[-`{-~nrt])"""
-    rb"""|\x1b\[[\d;]{0,20}[mK])"""
+    rb"""|\x1b\[[\d;]{0,20}[mK]|\0+)"""
 )
 _PERCENT = re.compile(rb"(%[0-9a-fA-F]{2})")
 _FORM_DATA = r"\+[\w.~-]*%[0-9A-F]{2}|%[0-9A-F]{2}[\w.~-]*\+"  # where + is a space
@@ -36,18 +37,39 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def views(text: bytes) -> Iterator[View]:
-    if (b"\\" in text or b"\x1b" in text) and len(parts := _BACKSLASH.split(text)) > 1:
-        yield _unescaped(parts, _from_backslash)
-    if len(parts := _PERCENT.split(text)) > 1:
-        yield _unescaped(parts, _from_percent)
-        if compiled(_FORM_DATA).search(text):
-            yield _unescaped(_PERCENT.split(text.replace(b"+", b" ")), _from_percent)
+    for start, near in (
+        _around(text, r"[\\\x1b\x00]") if b"\\" in text or b"\x1b" in text or b"\0" in text else ()
+    ):
+        if len(parts := _BACKSLASH.split(near)) > 1:
+            yield _unescaped(parts, _from_backslash, start)
+    for start, near in _around(text, "%[0-9a-fA-F]{2}") if b"%" in text else ():
+        yield _unescaped(_PERCENT.split(near), _from_percent, start)
+        if compiled(_FORM_DATA).search(near):
+            yield _unescaped(_PERCENT.split(near.replace(b"+", b" ")), _from_percent, start)
     if blocks := [match.span() for match in compiled(_BASE64).finditer(text)]:
         yield _from_base64(text, blocks)
 
 
+def _around(text: bytes, escape: str) -> Iterator[tuple[int, bytes]]:
+    """The lines near each escape, and where they start. The rest would only be searched twice."""
+    start = end = position = 0
+    while end < len(text) and (found := compiled(escape).search(text, position)):
+        if (line := text.rfind(b"\n", end, max(0, found.start() - MARGIN))) >= 0:
+            if end:
+                yield start, text[start:end]
+            start = line + 1
+        end = text.find(b"\n", found.end() + 2 * MARGIN) + 1 or len(text)
+        position = end - MARGIN
+    if end:
+        yield start, text[start:end]
+
+
+def unescaped(text: bytes) -> bytes:
+    return _BACKSLASH.sub(lambda escape: _from_backslash(escape[0]), text)
+
+
 def _from_backslash(escape: bytes) -> bytes:
-    """Colour codes go too: grep puts them in the middle of what it finds."""
+    """Colour codes go too, which grep puts amid what it finds, and the NULs of UTF-16 read as bytes."""
     if escape[0] != ord("\\"):
         return b""
     try:
@@ -60,7 +82,7 @@ def _from_percent(escape: bytes) -> bytes:
     return binascii.a2b_hex(escape[1:])
 
 
-def _unescaped(parts: list[bytes], decode: Callable[[bytes], bytes]) -> View:
+def _unescaped(parts: list[bytes], decode: Callable[[bytes], bytes], shift: int) -> View:
     """`parts` are plain text and escapes, in turn."""
     meanings = {escape: decode(escape) for escape in set(parts[1::2])}
     decoded = parts.copy()
@@ -73,7 +95,9 @@ def _unescaped(parts: list[bytes], decode: Callable[[bytes], bytes]) -> View:
         index = bisect.bisect_right(starts[0], offset - is_end) - 1
         return starts[1][index + is_end] if index % 2 else starts[1][index] + offset - starts[0][index]
 
-    return View(b"".join(decoded), lambda start, end: [(place(start, False), place(end, True))])
+    return View(
+        b"".join(decoded), lambda start, end: [(shift + place(start, False), shift + place(end, True))]
+    )
 
 
 def _starts(parts: list[bytes]) -> list[int]:

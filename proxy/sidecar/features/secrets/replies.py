@@ -1,0 +1,155 @@
+"""Edits that a model makes in its reply's text, for an agent with no tools: whole files, blocks and XML."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sidecar import actions, syntax
+from sidecar.features.secrets import commands
+from sidecar.features.secrets.quoting import Withheld
+from sidecar.features.secrets.restoring import Restoration
+from sidecar.redaction import MARK
+
+# How a system prompt asks for such edits.
+_ASKS_FOR_EDITS = re.compile(
+    r"SEARCH/REPLACE|[<-]{7} SEARCH|\*file listing\*|unified diff|\*\*\* Begin Patch|<(?:file_?)?path>"
+)
+_WHOLE_FILES = "*file listing*"
+_SEARCH = r"^[<-]{5,9} SEARCH>?[ \t]*\n(?P<old>(?:.*\n)*?)={5,9}[ \t]*\n(?P<new>(?:.*\n)*?)[>+]{5,9} REPLACE"
+_SWAP = re.compile(_SEARCH, re.MULTILINE)
+_ANY_SWAP = "(?-x:{})".format(re.sub(r"\?P<\w+>", "?:", _SEARCH))  # which may have fences in it
+_BLOCK = re.compile(
+    rf"""^[ \t]*(?P<fence>`{{3,}}|~{{3,}})(?P<info>[^\n`]*)\n
+        (?P<fenced>(?:(?>{_ANY_SWAP}\n|.*\n))*?.*?)(?:^[ \t]*(?P=fence)[ \t]*$|\Z)
+    |<(?P<tag>[a-z][\w:-]*)(?P<attributes>[ ][^<>\n]*)?>(?P<tagged>(?s:.*?))</(?P=tag)>
+    |(?P<bare>{_ANY_SWAP}|^\*\*\*[ ]Begin[ ]Patch(?s:.*?)^\*\*\*[ ]End[ ]Patch)""",
+    re.MULTILINE | re.VERBOSE,
+)
+_ELEMENT = re.compile(r"<(?P<tag>[\w:-]+)(?P<attributes> [^<>\n]*)?>\n?(?P<text>.*?)</(?P=tag)>", re.DOTALL)
+_PATH_TAG = re.compile(
+    r"""<((?:file_?|target_)?(?:path|file|name))>\s*([^<\n]+?)\s*</\1>|\b(?:file_?)?(?:[pP]ath|file)="([^"\n]+)\""""
+)
+_NOT_WRITTEN = ("thinking", "think", "result", "question", "response", "attempt_completion", "task_progress")
+_DIFF_SECTION = re.compile(r"(?m)^(?=--- \S.*\n\+\+\+ )")
+
+
+@dataclass(frozen=True, slots=True)
+class _Edit:
+    start: int
+    end: int
+    name: str | None  # of its file
+    style: str = "text"  # or "swap", "diff", "patch" or "command"
+    replaces: str = ""
+
+
+def restored(text: str, system: str, restoration: Restoration, project: Path | None) -> str:
+    """Prose keeps its placeholders. Unless the agent is known to edit so, only a file's own go back."""
+    pieces: list[str] = []
+    done, is_editor = 0, _ASKS_FOR_EDITS.search(system) is not None
+    edits = list(_edits(text))
+    names = [edit.name for edit in edits if edit.name]
+    if project and any(
+        os.path.lexists(project / n) and not os.path.lexists(restoration.folder / n) for n in names
+    ):
+        restoration.folder = project  # an agent that is started in a subfolder may name files from the root
+    for edit in edits:
+        old = text[edit.start : edit.end]
+        is_quotation = edit.style == "text" and not edit.name and _WHOLE_FILES not in system
+        if MARK in old and not is_quotation:
+            pieces += text[done : edit.start], _filled(old, edit, restoration, is_editor=is_editor)
+            done = edit.end
+    return "".join([*pieces, text[done:]])
+
+
+def _filled(text: str, edit: _Edit, restoration: Restoration, *, is_editor: bool) -> str:
+    names = actions.patched_paths(text) if edit.style == "patch" else [edit.name] if edit.name else []
+    paths = [restoration.path_of(name) for name in names]
+    if not is_editor and not paths:
+        return text
+    if not (real := restoration.resolve(text, paths)):
+        return text
+    if not is_editor and not all(any(restoration.holds(path, each) for path in paths) for each in real):
+        return text
+    try:
+        if edit.style == "command":
+            return commands.restored(text, restoration.folder, restoration)
+        if edit.style == "patch":
+            return restoration.into_patch(text)
+        if not paths:  # the agent may take it for the one file that it has open
+            raise Withheld("that block names no file. Put the file's path on the line above, or leave it out")
+        return restoration.into_file(text, paths, replaces=[edit.replaces], is_patch=edit.style == "diff")
+    except (Withheld, syntax.Unreadable) as error:
+        raise restoration.refusal(real[0], error) from None
+
+
+def _edits(text: str) -> Iterator[_Edit]:
+    last = None  # a block that searches may leave out the name of the file before it
+    for block in _BLOCK.finditer(text):
+        part = next(name for name in ("fenced", "tagged", "bare") if block[name] is not None)
+        start, end = block.span(part)
+        if part == "tagged" and (_PATH_TAG.search(block[0]) or "<command>" in block[0]):
+            yield from _in_elements(text, block.start(), block.end(), None)
+        elif part != "tagged" or block["tag"] in ("source", "sourcecode", "codeblock"):
+            info = (block["info"] or "").split()
+            name = _name_above(text, block.start()) or _as_name(info[-1] if info else "")
+            if not name and info[:1] in (["bash"], ["sh"], ["shell"]) and not _SWAP.search(block[0]):
+                yield _Edit(start, end, None, "command")
+                continue
+            for edit in _in_body(text, start, end, name, last):
+                last = edit.name
+                yield edit
+
+
+def _in_body(text: str, start: int, end: int, name: str | None, last: str | None = None) -> Iterator[_Edit]:
+    body = text[start:end]
+    if swaps := list(_SWAP.finditer(text, start, end)):
+        for swap in swaps:
+            name = (swap.start() > start and _name_above(text, swap.start())) or name or last
+            yield _Edit(*swap.span("old"), name, "swap")
+            yield _Edit(*swap.span("new"), name, "swap", swap["old"])
+    elif body.lstrip().startswith("*** ") and actions.patched_paths(body):
+        yield _Edit(start, end, None, "patch")
+    elif _DIFF_SECTION.search(body) or body.startswith("@@"):
+        for section in _DIFF_SECTION.split(body):
+            header = re.search(r"(?m)^\+\+\+ (?:b/)?([^\t\n]+)", section)
+            name = header[1].strip() if header else name or last
+            yield _Edit(start, start + len(section), name, "diff")
+            start += len(section)
+    else:
+        yield _Edit(start, end, name)
+
+
+def _in_elements(text: str, start: int, end: int, name: str | None) -> Iterator[_Edit]:
+    for element in _ELEMENT.finditer(text, start, end):
+        tag, span = element["tag"], element.span("text")
+        if tag in _NOT_WRITTEN or MARK not in element["text"]:
+            continue
+        is_content = tag in ("content", "diff", "search", "replace", "old_str", "new_str", "file_text")
+        own = _PATH_TAG.search(element["attributes"] or "")
+        inner = None if own or is_content else _PATH_TAG.search(text, *span)
+        named = (own and own[3]) or (inner and (inner[2] or inner[3])) or name
+        if tag == "command":
+            yield _Edit(*span, None, "command")
+        elif (
+            not is_content
+            and re.match(r"\s*<[\w:-]+[ >]", element["text"])
+            and (inner or not named or own is None)
+        ):
+            yield from _in_elements(text, *span, named)
+        elif named:
+            yield from _in_body(text, *span, named)
+
+
+def _name_above(text: str, position: int) -> str | None:
+    lines = text[max(0, position - 300) : position].rstrip().split("\n")
+    return _as_name(lines[-1])
+
+
+def _as_name(line: str) -> str | None:
+    name = line.strip().strip("*`#: ")
+    is_name = re.fullmatch(
+        r"[\w.@+~\[\]()/-]*(?:[./][\w@+\[\]()-]+|file)|[\w./-]+(?: [\w./-]+){1,2}\.\w{1,5}", name
+    )
+    return name if is_name else None

@@ -1,0 +1,267 @@
+"""What could be a secret, going by a value's look and by its name. The lists are in policies/secrets.toml.
+
+Patterns from there run on UTF-8 bytes, by RE2, in linear time.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import re2
+
+from sidecar import policy
+
+GENERIC = "credential"  # the kind of a secret that has no shape of its own
+
+
+class Found(NamedTuple):
+    """A stretch of text to hide."""
+
+    start: int
+    end: int
+    kind: str
+    value: bytes  # the secret itself, which the stretch may hold in another form
+    host: str = ""  # where the text says that it is used
+
+
+class _Names(msgspec.Struct, frozen=True):
+    password: str
+    key: str
+    harmless: list[str]
+    hints: str
+    links: list[str]
+    services: str
+
+
+class _Values(msgspec.Struct, frozen=True):
+    examples: list[str]
+    public: list[str]
+    jargon: str
+    dummy_words: str
+    message_words: str
+
+
+class _Rare(msgspec.Struct, frozen=True):
+    prefixes: str
+    short_prefixes: str
+    marks: str
+
+
+class _Files(msgspec.Struct, frozen=True):
+    home: list[str]
+    env: list[str]
+    project: list[str]
+    templates: list[str]
+    skipped_folders: frozenset[str]
+    manifests: list[str]
+    code: frozenset[str]
+
+
+class Policy(msgspec.Struct, frozen=True):
+    tokens: dict[str, str]
+    rare: _Rare
+    places: dict[str, str]
+    names: _Names
+    values: _Values
+    files: _Files
+
+
+def listed() -> Policy:
+    return policy.load("secrets.toml", Policy)
+
+
+@functools.lru_cache(maxsize=512)
+def compiled(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
+
+
+@functools.cache
+def sieve(*patterns: str) -> Callable[[bytes], Iterable[str]]:
+    """Tells in one pass which of the patterns match a text."""
+    together = re2.Set.SearchSet(_options())
+    for pattern in (*patterns, ""):
+        together.Add(pattern.encode())
+    together.Compile()
+
+    def matching(text: bytes) -> Iterable[str]:
+        # The empty pattern always matches, so no answer means that RE2 ran out of memory.
+        indexes = together.Match(text)
+        return [patterns[index] for index in sorted(indexes)[:-1]] if indexes else patterns
+
+    return matching
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    return options
+
+
+def any_of(patterns: Iterable[str]) -> str:
+    return "|".join(f"(?:{pattern})" for pattern in patterns)
+
+
+def value_span(match: Any) -> tuple[int, int]:
+    """The first group that matched, else the whole match."""
+    spans: list[tuple[int, int]] = [match.span(group) for group in (*range(1, match.re.groups + 1), 0)]
+    return next(span for span in spans if span[0] >= 0)
+
+
+# What a name says of its value: people choose a password, a key is generated, and the rest may be either.
+type Role = Literal["password", "key", "perhaps"]
+
+MIN_PASSWORD_LENGTH = 6
+MIN_KNOWN_LENGTH = 8
+_PIECES = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_WORD = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z][a-z]{2}")
+_UNSPEAKABLE = re.compile(rb"(?i)[^aeiouy]{4}|^[^aeiouy]+$|[jq][^aeiou]|^[a-f]+$")
+_REFERENCE = re.compile(
+    rb"\$\{\w+[}:]|\{\{[ .\w$][^{}]*(?:\}\}|$)|#\{\w+\}|%\(\w+\)|^\$[({]|^\$\w+(?:->|::)"
+    rb"|^(?:\$[A-Z_][A-Z_\d]*|\$[a-z_.]+|\$[a-z]+(?:[A-Z][a-z]+)+|%\w+%|%[sv]|<.*>|\{[\w.]*\}|\[.*\][*+]?)$"
+)
+_INNER_DIGITS = re.compile(rb"[A-Za-z]\d+(?=[A-Za-z])")
+_LOCATION = re.compile(rb"(?:~|\.\.?)?(?:/[\w.@ -]+)+/?|\w+://.*")
+_WORDS = re.compile(rb"[A-Za-z]{1,19}(?:[ _.-][A-Za-z]{1,19})?")
+_PROSE = re.compile(rb"_?(?:(?:[a-z]{1,14}\d{0,3}|\d{1,2}[a-z]?)[_:.-]){2,}[a-z]{1,14}\d{0,2}")
+_DOTTED_NAME = re.compile(rb"[A-Za-z_]+\d?(?:[./][A-Za-z_]+\d{0,2})+")
+_PLAIN_PIECE = re.compile(
+    rb"\d+|[a-z]\d[a-z]|(?:[A-Z]+|[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})*)(?:\d+(?:[A-Z]{1,3}|v\d)?)?"
+)
+_WORDY = re.compile(rb"[A-Za-z]+\d{0,4}(?:[_.-](?:[A-Za-z]+\d{0,4}|\d{1,4}))*")
+_ORDINARY_SYMBOLS = b" _-./:"
+_LETTERS = bytes([*range(65, 91), *range(97, 123)])
+
+
+@functools.cache
+def _dummy() -> str:
+    words = "|".join(listed().values.dummy_words.split())
+    return rf"(?i)(?:\d{{1,3}}|1234\d{{0,6}})?(?:(?:{words}|[ -/:-@_])(?:\d{{1,3}}|1234\d{{0,6}})?)*"
+
+
+def is_example(value: bytes) -> bool:
+    return compiled(any_of(listed().values.examples)).search(value) is not None
+
+
+def is_reference(value: bytes) -> bool:
+    return _REFERENCE.search(value) is not None
+
+
+def is_dummy(value: bytes) -> bool:
+    return compiled(_dummy()).fullmatch(value) is not None
+
+
+def is_stand_in(value: bytes) -> bool:
+    return is_reference(value) or is_example(value) or is_dummy(value)
+
+
+def is_public(value: bytes) -> bool:
+    """A path, an address, a date or the like, which is no secret whatever it is called."""
+    is_location = _LOCATION.fullmatch(value) is not None and (b"://" in value or not is_random(value))
+    return is_location or compiled(any_of(listed().values.public)).search(value) is not None
+
+
+def is_no_secret(value: bytes) -> bool:
+    return is_public(value) or is_stand_in(value)
+
+
+def is_prose(value: bytes) -> bool:
+    """Such as sk-fading-circle-label, cache_write_5m_price or accounts.User2."""
+    if _DOTTED_NAME.fullmatch(value) or (len(value) <= 24 and compiled(listed().values.jargon).search(value)):
+        return not (is_generated(value) and len(value) >= 16)
+    return _PROSE.fullmatch(value) is not None
+
+
+def is_random(value: bytes) -> bool:
+    """Generated text changes between capitals, small letters and digits far more often than words do."""
+    value = value[:200]
+    lengths = [len(piece) for piece in _PIECES.findall(value)]
+    if len(value) < 12 or not lengths:
+        return False
+    is_choppy = len(lengths) >= 5 and sum(lengths) / len(lengths) <= 3.3
+    is_unspeakable = max(lengths) >= 20 and sum(map(value.lower().count, b"aeiou")) < 0.35 * len(value)
+    return is_choppy or is_unspeakable or len(_INNER_DIGITS.findall(value)) >= 2
+
+
+def is_generated(value: bytes) -> bool:
+    """Stricter: no name in code, however choppy, is made so little of syllables."""
+    value = value[:200]
+    in_words = sum(len(word) for word in _WORD.findall(value) if not _UNSPEAKABLE.search(word))
+    is_gibberish = in_words < len(value) * (0.5 if len(value) < 28 else 0.65)
+    return is_gibberish and is_random(value) and not is_identifier(value)
+
+
+def is_identifier(value: bytes) -> bool:
+    """Such as X509v3_KU_KEY_AGREEMENT: in pieces, most of which are a word, an abbreviation or a number."""
+    pieces = re.split(rb"[_./-]+", value[:200])
+    plain = [piece for piece in pieces if len(piece) < 24 and _PLAIN_PIECE.fullmatch(piece)]
+    words = (word for piece in plain for word in _PIECES.findall(piece) if word.isalpha() and len(word) > 2)
+    is_mostly_plain = len(plain) >= 3 and sum(map(len, plain)) >= 0.6 * sum(map(len, pieces))
+    is_serial = value.isupper() and b"_" not in value  # as a licence key is
+    is_snake = value.count(b"_") >= max(4, len(value) // 9)
+    return (is_snake or (is_mostly_plain and not is_serial)) and not all(map(_UNSPEAKABLE.search, words))
+
+
+def words_in(value: bytes) -> int:
+    """How many words make up a name such as inventory-service or shopDb2. For any other value, 0."""
+    is_name = len(value) <= 64 and _WORDY.fullmatch(value) and not is_generated(value)
+    return len(_PIECES.findall(value)) if is_name else 0
+
+
+def is_passphrase(value: bytes) -> bool:
+    """A few unrelated words, which a label or an error message is not."""
+    words = value.split(b" ")
+    if not re.fullmatch(rb"[a-z]{2,12}(?: [a-z]{2,12}){2,23}(?: ?\d{1,4})?", value):
+        return False
+    is_terse = len(words) == 3 and min(map(len, words)) < 4
+    return len(words) >= 12 or not (is_terse or {*words} & {*listed().values.message_words.encode().split()})
+
+
+def is_contrived(value: bytes) -> bool:
+    """Letters with a digit or a symbol among them, as people make passwords."""
+    rest = value.translate(None, _LETTERS)
+    return len(rest) < len(value) >= MIN_KNOWN_LENGTH and bool(rest.translate(None, _ORDINARY_SYMBOLS))
+
+
+def is_mixed(value: bytes) -> bool:
+    return all(re.search(letters, value) for letters in (rb"[a-z]", rb"[A-Z]", rb"\d"))
+
+
+def is_strong(value: bytes) -> bool:
+    """Enough like a secret to be taken for one on a mere hint."""
+    is_password = is_mixed(value) and 10 <= len(value) <= 24 and b"_" not in value
+    return b" " not in value and (is_generated(value) or (is_password and not is_identifier(value)))
+
+
+def is_short_password(value: bytes) -> bool:
+    return len(value) >= MIN_PASSWORD_LENGTH and value.isalnum() and not value.isalpha()
+
+
+def is_distinctive(value: bytes) -> bool:
+    """Whether it can be hidden wherever it appears, with no harm to ordinary text."""
+    if value.isdigit():
+        return len(value) >= 12
+    is_words = _WORDS.fullmatch(value) is not None and len(value) < 14 and not is_random(value)
+    return len(value) >= MIN_KNOWN_LENGTH and not is_words
+
+
+@functools.lru_cache(maxsize=4096)
+def is_harmless(name: bytes) -> bool:
+    return compiled(any_of(listed().names.harmless)).search(_in_snake_case(name)) is not None
+
+
+@functools.lru_cache(maxsize=4096)
+def role_of(name: bytes) -> Role | None:
+    if is_harmless(name):
+        return None
+    names, name = listed().names, _in_snake_case(name)
+    if compiled(rf"(?:{names.password})(?:_?key)?\d*$").search(name):
+        return "password"
+    if compiled(rf"(?:{names.key})\d*$").search(name):
+        return "key"
+    return "perhaps" if compiled(rf"(?:{names.password}|{names.key})(?:s$|[_-])").search(name) else None
+
+
+def _in_snake_case(name: bytes) -> bytes:
+    return re.sub(rb"(?<=[a-z])(?=[A-Z])", b"_", name).lower()

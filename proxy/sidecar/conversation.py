@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, cast
 
 import msgspec
@@ -29,6 +29,7 @@ class Call:
     name: str
     args: Json  # of a free-text tool: {"input": text}
     is_malformed: bool = False  # its arguments were not a JSON object, and `args` is empty
+    is_cut: bool = False  # its arguments end early, and `args` has them as far as they came
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +82,12 @@ class Usage:
     cache_write_1h: int = 0
     output: int = 0  # reasoning included
     reasoning: int = 0
+    _: KW_ONLY
+    tier: str = ""  # "fast", "priority", "flex" or "batch", which have prices of their own
+    model: str = ""  # only where another model took over, and these are its tokens
+    others: "tuple[tuple[str, Usage], ...]" = ()  # billed besides, by model: advisors, compactions
+    searches: int = 0  # of the web, which the provider ran and bills apiece
+    usd: float | None = None  # all of it, where the provider says what it charged
 
     @property
     def prompt(self) -> int:

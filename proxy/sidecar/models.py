@@ -24,3 +24,8 @@ def family_of(model: str) -> Family:
     name = model.lower().replace(".", "-")
     families = policy.load("models.toml", _Families).family
     return next((family for family in families if re.search(family.match, name)), Family())
+
+
+def are_kin(one: str, other: str) -> bool:
+    """Whether two models have the same maker, as far as their names' first words tell."""
+    return len({re.split("[^a-z]", name.lower().rpartition("/")[2])[0] for name in (one, other)}) == 1

@@ -70,14 +70,10 @@ async def _trial(http: httpx.AsyncClient, provider: Provider, name: str, env: Ma
         request |= {"stream": True} | ({"stream_options": {"include_usage": True}} if dialect is CHAT else {})
     headers = provider.headers(env) | {"content-type": "application/json"}
     round = Round("bench", name, dialect.splicer(request))
-    round.splicer.begin()
     with trio.fail_after(TRIAL_SECONDS):
         async with http.stream("POST", url, content=jsonio.dumps(request), headers=headers) as response:
             await round.accept(response)
-            async for chunk in round.chunks():
-                round.feed(chunk, [])
-            round.feed(None, [])
-    reply = round.reply()
+            reply = await round.read()
     if reply.usage.reasoning or dialect.content_of(reply.messages).signatures:
         raise SidecarError("it reasoned before it answered, which hides its speed")
     timing = round.exchange(reply.usage, None)

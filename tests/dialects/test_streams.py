@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.conversation import Call
-from sidecar.dialects import routes, sse
+from sidecar.dialects import routes
+from sidecar.dialects.frames import NamedEvents, ServerSentEvents
 from sidecar.dialects.splicer import ProviderError
 from sidecar.errors import BrokenReply
-from sidecar.relay.to_provider import Round
 from support import script
 from support.provider import WIRES
 from support.wires.common import CONTENT_SENT, Request
@@ -46,16 +46,13 @@ def stream_of(name):
 
 def relay(name, chunks, decide=lambda calls: calls):
     """The bytes that the agent gets before the calls are judged, all its bytes, and the reply."""
-    round, early = Round("agent", "m", DIALECTS[name].splicer({})), []
-    round.splicer.begin()
-    for chunk in [*chunks, None]:
-        round.feed(chunk, early)
-    reply = round.reply()
-    return (
-        b"".join(early),
-        b"".join(early) + round.splicer.release(decide(reply.calls)) + round.splicer.close(),
-        reply,
-    )
+    splicer = DIALECTS[name].splicer({})
+    early, reply = b"".join(map(splicer.feed, chunks)), splicer.end()
+    return early, early + splicer.release(decide(reply.calls)), reply
+
+
+def data_in(stream):
+    return [frame.data for frame in ServerSentEvents().feed(stream)]
 
 
 def cut(data, places):
@@ -66,11 +63,11 @@ def cut(data, places):
 @each_dialect
 @given(places=st.lists(st.integers(0, 10**5), max_size=60), line_end=st.sampled_from([b"\n", b"\r\n", b"\r"]))
 def test_any_split_and_line_end_gives_the_same_result(name, places, line_end):
-    stream = stream_of(name)
-    result = relay(name, cut(stream.replace(b"\n", line_end), places))
-    assert result == relay(name, [stream])
-    assert [call.args["command"] for call in result[2].calls] == [f"echo {TEXT} 0", f"echo {TEXT} 1"]
-    assert DIALECTS[name].content_of(result[2].messages).prose == [TEXT]
+    stream = stream_of(name).replace(b"\n", line_end)
+    _, whole, reply = relay(name, cut(stream, places))
+    assert (whole, reply) == (stream, relay(name, [stream_of(name)])[2])
+    assert [call.args["command"] for call in reply.calls] == [f"echo {TEXT} 0", f"echo {TEXT} 1"]
+    assert DIALECTS[name].content_of(reply.messages).prose == [TEXT]
 
 
 @each_dialect
@@ -85,7 +82,7 @@ def test_the_agent_gets_exactly_the_calls_that_were_decided(name):
 @each_dialect
 @given(data=st.data())
 def test_a_damaged_stream_is_read_or_called_broken(name, data):
-    frames = [frame.data or "[DONE]" for frame in sse.Parser().feed(stream_of(name))]
+    frames = [data or "[DONE]" for data in data_in(stream_of(name))]
     for _ in range(data.draw(st.integers(1, 3))):
         holder = frames
         while True:  # walk down to some value, and spoil it
@@ -98,10 +95,9 @@ def test_a_damaged_stream_is_read_or_called_broken(name, data):
         else:
             holder[key] = data.draw(st.sampled_from([None, 7, "x", [], {}, [None]]))
     stream = b"".join(b"data: %s\n\n" % json.dumps(frame).encode() for frame in frames)
-    round = Round("agent", "m", DIALECTS[name].splicer({}))
-    round.splicer.begin()
     with contextlib.suppress(BrokenReply):
-        reply = round.read_whole(stream, streaming=True)
+        assert b"echo" not in relay(name, [stream], lambda calls: [None] * len(calls))[0]
+        reply = relay(name, [stream])[2]
         assert all(isinstance(call.name, str) and isinstance(call.args, dict) for call in reply.calls)
 
 
@@ -110,9 +106,11 @@ def test_a_damaged_stream_is_read_or_called_broken(name, data):
     places=st.lists(st.integers(0, 99)),
 )
 def test_the_parser_gives_the_same_frames_for_any_bytes(data, places):
-    whole, split = sse.Parser(), sse.Parser()
+    whole, split = ServerSentEvents(), ServerSentEvents()
     pieces = [frame for chunk in cut(b"".join(data), places) for frame in split.feed(chunk)]
-    assert pieces + split.finish() == whole.feed(b"".join(data)) + whole.finish()
+    pieces += split.finish()
+    assert pieces == whole.feed(b"".join(data)) + whole.finish()
+    assert b"".join(frame.raw for frame in pieces) == b"".join(data)
 
 
 def chunks(*deltas, reason="tool_calls"):
@@ -142,22 +140,31 @@ def piece(arguments, **fields):
 def test_the_habits_of_chat_compatible_servers(deltas):
     _, whole, reply = relay("chat", chunks(*deltas, reason="stop"))
     assert [(call.name, call.args) for call in reply.calls] == [("a", {"n": 1}), ("b", {"n": 2})]
-    assert relay("chat", [whole])[2].calls == reply.calls
+    assert whole == b"".join(chunks(*deltas, reason="stop"))
 
 
-def test_arguments_that_are_not_json_are_marked_and_not_sent_back():
-    round = Round("agent", "m", routes.CHAT.splicer({}))
-    round.splicer.begin()
-    reply = round.read_whole(
-        b"".join(chunks(piece('{"command": "sudo', name="bash", id="x"))), streaming=True
-    )
-    assert reply.calls[0].is_malformed
-    assert reply.messages[0]["tool_calls"][0]["function"]["arguments"] == "{}"
+@pytest.mark.parametrize(
+    ("arguments", "args", "is_cut", "is_malformed"),
+    [
+        ("null", {}, False, False),
+        ("", {}, False, False),
+        ('{"command": "sudo', {"command": "sudo"}, True, False),
+        ('{"a": ["b\\u00', {"a": ["b"]}, True, False),
+        ('{"a": 1, "b": tr', {"a": 1, "b": None}, True, False),
+        ("sudo ls", {}, False, True),
+        ("[1]", {}, False, True),
+    ],
+)
+def test_odd_arguments_are_read_as_agents_read_them_and_not_sent_back(arguments, args, is_cut, is_malformed):
+    stream = chunks(piece(arguments, name="bash", id="x"))
+    _, whole, reply = relay("chat", stream)
+    assert (whole, reply.calls) == (b"".join(stream), [Call("x", "bash", args, is_malformed, is_cut)])
+    assert routes.CHAT.replayable({}, reply.messages)[0]["tool_calls"][0]["function"]["arguments"] == "{}"
 
 
 def test_a_responses_call_named_only_by_the_last_event_is_held_too():
     call = {"type": "function_call", "call_id": "c", "name": "bash", "arguments": '{"command": "sudo ls"}'}
-    stream = sse.frame({"type": "response.completed", "response": {"id": "r", "output": [call]}}).raw
+    stream = events({"type": "response.completed", "response": {"id": "r", "output": [call]}})[0]
     _, whole, reply = relay("responses", [stream], lambda calls: [None])
     assert len(reply.calls) == 1
     assert b"sudo" not in whole
@@ -167,11 +174,11 @@ def test_a_responses_call_named_only_by_the_last_event_is_held_too():
 def test_unknown_events_pass_through(name):
     novelty = b'event: novelty\ndata: {"type": "novelty", "depth": 3}\n\n'
     early, _, _ = relay(name, [novelty, stream_of(name)])
-    assert sse.Parser().feed(early)[0].data["depth"] == 3
+    assert early.startswith(novelty)
 
 
 def events(*events):
-    return [sse.frame(event, named=True).raw for event in events]
+    return [NamedEvents().encode(event) for event in events]
 
 
 def item_done(item):
@@ -204,8 +211,8 @@ def test_a_byte_order_mark_hides_no_call():
 
 def test_a_block_whose_type_is_only_in_its_name_is_not_let_by():
     start = b'event:content_block_start\ndata:{"index": 0, "content_block": {"type": "tool_use"}}\n\n'
-    with pytest.raises(BrokenReply):
-        relay("anthropic", [start, stream_of("anthropic")])
+    early, _, reply = relay("anthropic", [start, stream_of("anthropic")])
+    assert (early, len(reply.calls)) == (b"", 3)
 
 
 def test_no_keepalive_comes_before_the_response_is_created():
@@ -214,13 +221,15 @@ def test_no_keepalive_comes_before_the_response_is_created():
 
 def test_a_failure_in_a_hidden_turn_names_the_response_that_the_agent_knows():
     splicer = routes.RESPONSES.splicer({})
+    splicer.feed(b"".join(events(CREATED, COMPLETED)))
+    splicer.end()
+    splicer.release([], is_last=False)
     splicer.begin()
-    Round("agent", "m", splicer).read_whole(b"".join(events(CREATED, COMPLETED)), streaming=True)
-    splicer.begin()
-    failed = {"type": "response.failed", "response": {"id": "other", "error": {"code": "busy"}}}
+    splicer.feed(*events({"type": "response.failed", "response": {"id": "other", "error": {"code": "busy"}}}))
     with pytest.raises(ProviderError) as caught:
-        splicer.feed(sse.frame(failed))
-    assert sse.Parser().feed(caught.value.event)[0].data["response"] == {"id": "r", "error": {"code": "busy"}}
+        splicer.end()
+    (response,) = (data["response"] for data in data_in(caught.value.rest))
+    assert (response["id"], response["error"]) == ("r", {"code": "busy"})
 
 
 def test_a_chat_server_gets_back_only_what_requests_may_hold():

@@ -10,7 +10,7 @@ import trio
 
 from sidecar.features.base import Feature
 from sidecar.relay import pipeline, to_agent
-from support.provider import Cut, Http, Reply, Stall, shell
+from support.provider import Cut, Http, Stall, shell
 from support.relay import assert_only_appended, events_of
 from support.server import CODECS
 
@@ -27,7 +27,7 @@ async def test_a_hidden_turn_is_retried(stage, provider, status):
 
 
 @pytest.mark.parametrize(
-    "steps", [[Http(529, headers=SOON)] * 3, [Http(429, headers={"retry-after": "120"})]]
+    "steps", [[Http(529, headers=SOON)] * 6, [Http(429, headers={"retry-after": "120"})]]
 )
 async def test_a_hidden_turn_that_keeps_failing_ends_in_the_providers_error(stage, provider, steps):
     chat = stage.chat()
@@ -46,14 +46,6 @@ async def test_a_call_in_a_stream_that_is_cut_never_arrives(stage, provider, bef
     assert (chat.calls, chat.events[-1]["type"]) == ([], "error")
 
 
-async def test_a_call_that_ran_into_the_output_limit_never_arrives(stage, provider):
-    chat = stage.chat()
-    provider.script(Reply(["Deleting.", shell("rm -r build")], truncated=True), "Done.")
-    await chat.say("Go.")
-    assert (chat.calls, chat.events[-2]["delta"]["stop_reason"]) == ([], "max_tokens")
-    assert await chat.say("Go on.") == "Done."
-
-
 @pytest.mark.parametrize(
     "stream",
     [
@@ -63,11 +55,11 @@ async def test_a_call_that_ran_into_the_output_limit_never_arrives(stage, provid
         b'event: content_block_start\ndata: {"type": "content_block_st\n\n',
     ],
 )
-async def test_a_broken_stream_ends_in_an_error_event(stage, provider, stream):
+async def test_a_broken_stream_with_no_call_arrives_as_it_came(stage, provider, stream):
     chat = stage.chat()
+    chat.messages = [{"role": "user", "content": [{"type": "text", "text": "Go."}]}]
     provider.script(Http(200, stream, {"content-type": "text/event-stream"}))
-    await chat.say("Go.")
-    assert chat.events[-1]["error"]["type"] == "api_error"
+    assert (await stage.post(chat.body())).content == stream
 
 
 @contextlib.asynccontextmanager

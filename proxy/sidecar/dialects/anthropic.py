@@ -2,24 +2,25 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from sidecar import jsonio
 from sidecar.conversation import Answer, Call, Tool, Usage
-from sidecar.dialects import sse
 from sidecar.dialects.base import (
     Content,
     Dialect,
     Image,
     Marks,
     as_parts,
+    is_sendable,
     parse_call,
     prose_in,
     results_in,
     without,
 )
-from sidecar.dialects.splicer import Ending, Part, ProviderError, Splicer, count
-from sidecar.dialects.sse import Frame
-from sidecar.errors import BrokenReply, Refused
+from sidecar.dialects.frames import NamedEvents
+from sidecar.dialects.splicer import Ending, Event, Part, Splicer, charge_in, count, text_in, tier_of
+from sidecar.errors import Refused
 from sidecar.jsonio import Json
 
 _ERROR_TYPES = {
@@ -54,16 +55,16 @@ class Anthropic(Dialect):
                 case "text":
                     content.prose.append(block["text"])
                 case "compaction":
-                    content.prose.append(block.get("content") or "")
+                    content.prose.append(text_in(block, "content"))
                 case "tool_use":
-                    content.calls.append(parse_call(block["id"], block["name"], block.get("input")))
+                    content.calls.append(_call_of(block))
                 case "tool_result":
                     path, failed = ("content", at, "content"), bool(block.get("is_error"))
                     content.results += results_in(
                         block.get("content"), path, block["tool_use_id"], is_error=failed
                     )
                 case "thinking" | "redacted_thinking":
-                    content.signatures.append(block.get("signature") or block.get("data") or "")
+                    content.signatures.append(text_in(block, "signature") or text_in(block, "data"))
 
     def system_text(self, request: Json) -> str:
         inline = [message for message in request["messages"][:3] if message.get("role") == "system"]
@@ -146,7 +147,12 @@ class Anthropic(Dialect):
         return kept
 
     def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
-        blocks = [block for message in reply for block in message["content"]]
+        blocks = [
+            _sendable(block)
+            for message in reply
+            for block in message["content"]
+            if block["type"] != "text" or block["text"].strip()
+        ]
         while blocks and blocks[-1]["type"] in _REASONING:  # a turn may not end with it
             blocks.pop()
         return [{"role": "assistant", "content": blocks}] if blocks else []
@@ -306,7 +312,7 @@ def _unmarked_block(block: Json) -> Json:
     return without(block, _MARK) if _MARK in block else block
 
 
-# Anthropic's stream: message_start, numbered blocks, message_delta, message_stop.
+# The stream: message_start, numbered blocks, message_delta, message_stop.
 
 _ENDINGS: dict[str | None, Ending] = {
     None: "finished",
@@ -318,135 +324,200 @@ _ENDINGS: dict[str | None, Ending] = {
 _INPUT = "partial_json"
 
 
-def _frame(data: Json) -> Frame:
-    return sse.frame(data, named=True)
-
-
 class AnthropicSplicer(Splicer):
+    framing = NamedEvents
+    signs_of_calls = rb"\btool_use\b|partial_json"
+
     def __init__(self) -> None:
         super().__init__()
-        self._message: Json | None = None
-        self._blocks: dict[int, Part] = {}
-        self._closing: Json = {}
-        self._closing_frames: list[bytes] = []
+        self._message: Json = {}  # this round's, without its content
+        self._delta: Json = {}
+        self._blocks: dict[object, Part] = {}
+        self._container = ""
+        self._has_opened = False
+        self._next_index = 0
 
-    def feed(self, frame: Frame) -> bytes:
-        data = frame.data or {}
+    def read(self, data: Json) -> Iterator[Event]:
         match data.get("type"):
             case "content_block_delta":
-                part = self._block(data)
-                _apply(part, data["delta"])
-                return self.show(part, frame)
+                part, delta = self._blocks[data["index"]], data["delta"]
+                part.pieces.append(dict(delta))
+                self.is_altered |= part.is_call and part.is_done
+                yield Event(data, part, text_in(delta, "text"))
             case "content_block_start":
                 block = data["content_block"]
-                part = self._blocks[data["index"]] = self.add(
-                    dict(block), is_call=block["type"] == "tool_use"
-                )
-                return self.show(part, frame)
+                part = self.add(dict(block), is_call=block["type"] == "tool_use")
+                self._blocks[data["index"]] = part
+                yield Event(data, part)
             case "content_block_stop":
-                return self.show(self._block(data), frame)
+                part = self._blocks[data["index"]]
+                part.is_done, part.is_stray = True, bool(data.get("incomplete"))  # another model takes over
+                yield Event(data, part)
             case "message_start":
-                return self._open(frame, data["message"])
+                yield from self._open(data, data["message"])
             case "message_delta":
-                self._closing = data
-                self._take_usage(data)
-                self.ending = _ENDINGS.get(data["delta"].get("stop_reason"), "cut")
-                self._closing_frames.append(frame.raw)
-            case "message_stop":
-                self._closing_frames.append(frame.raw)
-            case "error":
-                raise ProviderError(data, frame.raw)
-            case None if b"content_block" in frame.raw:
-                raise BrokenReply("the provider sent an event that cannot be read")
-            case _:
-                return frame.raw
-        return b""
+                self._delta = dict(data.get("delta") or {})
+                if any((usage := data.get("usage") or {}).values()):
+                    self.usage = self.usage | {
+                        key: value for key, value in usage.items() if value is not None
+                    }
+                self.ending = _ENDINGS.get(self._delta.get("stop_reason"), "cut")
+                self._carry(self._delta)
+                yield Event(data)
+            case "message_stop" if self.ending is None:
+                delta = {key: value for key, value in self._message.items() if key.startswith("stop_")}
+                yield from self.read({"type": "message_delta", "delta": delta})
+                yield Event(data)
+            case kind:
+                self.error = data if kind == "error" else self.error
+                yield Event(data)
 
-    def _open(self, frame: Frame, message: Json) -> bytes:
-        self._blocks, self._closing_frames = {}, []
-        if any((message.get("usage") or {}).values()) or not self.usage:
-            self.usage = dict(message.get("usage") or {})
-        if any(block.get("type") == "tool_use" for block in message.get("content") or ()):
-            raise BrokenReply("the provider sent a tool call inside message_start")
-        if self._message is not None:
-            return b""
-        self._message = message
-        return frame.raw
+    def _open(self, data: Json, message: Json) -> Iterator[Event]:
+        """A call that the provider's own code makes comes whole, inside the opening."""
+        self._message, self._blocks, blocks = without(message, "content"), {}, message.get("content") or []
+        self.take_usage(message.get("usage"))
+        self._carry(message)
+        yield Event(data | {"message": message | {"content": [], "stop_reason": None}} if blocks else data)
+        for index, block in enumerate(blocks):
+            for event in _events_of_block(index, block):
+                yield from self.read(event)
 
-    def _take_usage(self, data: Json) -> None:
-        if any((usage := data.get("usage") or {}).values()):
-            self.usage |= {key: value for key, value in usage.items() if value is not None}
+    def _carry(self, holder: Json) -> None:
+        """That code waits in a container, which the request with the call's answer must name."""
+        if isinstance(container := holder.get("container"), dict) and container.get("id"):
+            self._container = container["id"]
 
-    def _block(self, data: Json) -> Part:
-        if data["index"] not in self._blocks:
-            raise BrokenReply("the provider sent part of a block that it had not started")
-        return self._blocks[data["index"]]
+    def carry_on(self, request: Json) -> Json:
+        if not self._container:
+            return request
+        own = request.get("container")
+        return request | {
+            "container": own | {"id": self._container} if isinstance(own, dict) else self._container
+        }
 
-    def renumbered(self, part: Part, frame: Frame) -> bytes:
-        assert frame.data is not None
-        return (
-            frame.raw if frame.data["index"] == part.index else _frame(frame.data | {"index": part.index}).raw
+    def events_of_document(self, document: Json) -> list[Json]:
+        if not isinstance(document["content"], list):
+            raise TypeError("no message")
+        return [{"type": "message_start", "message": document}, {"type": "message_stop"}]
+
+    def complete(self, part: Part) -> None:
+        block, texts = part.value, dict[str, list[str]]()
+        for key, value in (item for delta in part.pieces for item in delta.items()):
+            if key in ("text", "thinking", "content", _INPUT) and isinstance(value, str):
+                texts.setdefault(key, []).append(value)
+            elif key == "citation":
+                block["citations"] = [*(block.get("citations") or ()), value]
+            elif key != "type" and not (part.is_call and key in ("id", "name", "input")):
+                block[key] = value
+        if arguments := "".join(texts.pop(_INPUT, ())):
+            call = parse_call("", "", arguments)
+            self.is_altered |= part.is_call and block.get("input") not in (None, "", {}, call.args)
+            block["input"] = arguments if call.is_cut or call.is_malformed else call.args
+        block |= {key: text_in(block, key) + "".join(pieces) for key, pieces in texts.items()}
+        part.is_stray |= block["type"] == "tool_result" or (
+            block["type"] == "text" and not isinstance(block.get("text"), str)
         )
 
-    def complete(self) -> None:
-        for part in self.parts:
-            if arguments := "".join(part.pieces.pop(_INPUT, ())):
-                call = parse_call("", "", arguments)
-                part.value["input"] = arguments if call.is_malformed else call.args
-            part.join(part.value)
-
     def messages_of(self, parts: list[Part]) -> list[Json]:
-        # The provider takes back neither an empty text nor the broken arguments that it may have sent.
-        blocks = [
-            part.value | {"input": {}} if isinstance(part.value.get("input"), str) else part.value
-            for part in parts
-            if part.value["type"] != "text" or part.value["text"].strip()
-        ]
-        return [{"role": "assistant", "content": blocks}] if blocks else []
+        return [{"role": "assistant", "content": [part.value for part in parts]}] if parts else []
 
     def call_of(self, value: Json) -> Call:
-        return parse_call(value["id"], value["name"], value.get("input"))
-
-    def with_args(self, value: Json, args: Json) -> Json:
-        return value | {"input": args}
-
-    def frames_of_call(self, value: Json) -> Iterator[Frame]:
-        return _frames_of_block(0, value)
-
-    def frames_of_document(self, document: Json) -> Iterator[Frame]:
-        yield _frame({"type": "message_start", "message": document | {"content": [], "stop_reason": None}})
-        for index, block in enumerate(document["content"]):
-            yield from _frames_of_block(index, block)
-        delta = {key: value for key, value in document.items() if key.startswith("stop_")}
-        yield _frame({"type": "message_delta", "delta": delta, "usage": document.get("usage") or {}})
-        yield _frame({"type": "message_stop"})
-
-    def _delta(self) -> Json:
-        delta: Json = self._closing["delta"]
-        is_stale = delta.get("stop_reason") == "tool_use" and not self.shows_calls
-        return delta | {"stop_reason": "end_turn"} if is_stale else delta
-
-    def close(self) -> bytes:
-        if not self.is_altered:
-            return b"".join(self._closing_frames)
-        closing = self._closing | {"delta": self._delta(), "usage": self.usage}
-        return _frame(closing).raw + _frame({"type": "message_stop"}).raw
-
-    def document(self) -> Json:
-        content = [part.value for part in self.shown]
-        return (self._message or {}) | self._delta() | {"content": content, "usage": self.usage}
-
-    def keepalive(self, *, emphatic: bool) -> bytes:
-        return _frame({"type": "ping"}).raw
-
-    def failure(self, error: Json) -> bytes:
-        return _frame(error | {"type": "error"}).raw
+        return _call_of(value)
 
     def read_usage(self) -> Usage:
         return usage_of(self.usage)
 
+    def placed(self, data: Json, part: Part) -> Json:
+        if part.index is None:
+            part.index = self._next_index if self.is_altered else int(data["index"])
+            self._next_index = part.index + 1
+        if data.get("incomplete"):
+            self._next_index = part.index
+        return data | {"index": part.index}
+
+    def framed(self, data: Json) -> list[Json]:
+        match data.get("type"):
+            case "message_start":
+                was_open, self._has_opened = self._has_opened, True
+                return [] if was_open else [data]
+            case "message_delta" | "message_stop" if not self.is_last:
+                return []
+            case "message_delta":
+                return [data | {"delta": self._last_delta(), "usage": {"output_tokens": 0} | self.last_usage}]
+        return [data]
+
+    def _last_delta(self) -> Json:
+        delta = {key: self._message[key] for key in ("container",) if self._message.get(key)} | self._delta
+        is_stale = delta.get("stop_reason") == "tool_use" and not self.shows_calls
+        return delta | {"stop_reason": "end_turn"} if is_stale else delta
+
+    def with_call(self, value: Json, call: Call) -> Json:
+        return value | {"name": call.name, "input": call.args}
+
+    def with_prose(self, data: Json, text: str) -> Json:
+        return data | {"delta": data["delta"] | {"text": text}}
+
+    def events_of_call(self, value: Json) -> Iterator[Json]:
+        return _events_of_block(0, value)
+
+    def document(self) -> Json:
+        content = [block for message in self.shown_messages() for block in message["content"]]
+        return self._message | self._last_delta() | {"content": content, "usage": self.last_usage}
+
+    def empty_event(self, *, emphatic: bool) -> Json:
+        return {"type": "ping"}
+
+    def events_of_error(self, error: Json) -> list[Json]:
+        return [error | {"type": "error"}]
+
+
+def _call_of(block: Json) -> Call:
+    return parse_call(block.get("id"), block.get("name"), block.get("input"))
+
+
+def _sendable(block: Json) -> Json:
+    if not str(block["type"]).endswith("tool_use"):
+        return block
+    call = parse_call("", "", block.get("input"))
+    return block | {"input": call.args if is_sendable(call) else {}}
+
+
+def _events_of_block(index: int, block: Json) -> Iterator[Json]:
+    start, deltas = block, []
+    if block["type"] == "tool_use":
+        arguments = text_in(block, "input") or jsonio.dumps(block.get("input") or {}).decode()
+        start, deltas = block | {"input": {}}, [{"type": "input_json_delta", _INPUT: arguments}]
+    elif block["type"] == "text":
+        start, deltas = block | {"text": ""}, [{"type": "text_delta", "text": text_in(block, "text")}]
+    yield {"type": "content_block_start", "index": index, "content_block": start}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+    yield {"type": "content_block_stop", "index": index}
+
 
 def usage_of(figures: Json) -> Usage:
+    """The totals leave out what an advisor, a compaction or a model that gave up has used."""
+    listed = figures.get("iterations")
+    steps = [step for step in listed if isinstance(step, dict)] if isinstance(listed, list) else []
+    model = next((text_in(step, "model") for step in steps if step.get("type") == "fallback_message"), "")
+
+    def is_apart(step: Json) -> bool:
+        if step.get("type") not in ("message", "fallback_message"):
+            return True
+        # A model that declines before it has written anything costs nothing.
+        return bool(model and text_in(step, "model") not in ("", model) and count(step, "output_tokens"))
+
+    return replace(
+        _tokens(figures),
+        model=model,
+        tier="fast" if figures.get("speed") == "fast" else tier_of(text_in(figures, "service_tier")),
+        others=tuple((text_in(step, "model"), _tokens(step)) for step in steps if is_apart(step)),
+        searches=count(figures, "server_tool_use", "web_search_requests"),
+        usd=charge_in(figures),
+    )
+
+
+def _tokens(figures: Json) -> Usage:
     for_an_hour = count(figures, "cache_creation", "ephemeral_1h_input_tokens")
     return Usage(
         input=count(figures, "input_tokens"),
@@ -456,26 +527,3 @@ def usage_of(figures: Json) -> Usage:
         output=count(figures, "output_tokens"),
         reasoning=count(figures, "output_tokens_details", "thinking_tokens"),
     )
-
-
-def _apply(part: Part, delta: Json) -> None:
-    for key, value in delta.items():
-        if key == "citation":
-            part.value["citations"] = [*(part.value.get("citations") or ()), value]
-        elif key in ("text", "thinking", "content", _INPUT) and isinstance(value, str):
-            part.extend(key, value)
-        elif key != "type":
-            part.value[key] = value
-
-
-def _frames_of_block(index: int, block: Json) -> Iterator[Frame]:
-    start, deltas = block, []
-    if block["type"] == "tool_use":
-        start = block | {"input": {}}
-        deltas = [{"type": "input_json_delta", _INPUT: jsonio.dumps(block.get("input") or {}).decode()}]
-    elif block["type"] == "text":
-        start, deltas = block | {"text": ""}, [{"type": "text_delta", "text": block["text"]}]
-    yield _frame({"type": "content_block_start", "index": index, "content_block": start})
-    for delta in deltas:
-        yield _frame({"type": "content_block_delta", "index": index, "delta": delta})
-    yield _frame({"type": "content_block_stop", "index": index})

@@ -1,5 +1,7 @@
 """What a dialect provides. Requests stay the provider's own JSON; methods return changed copies."""
 
+import contextlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -73,6 +75,9 @@ class Dialect(ABC):
     @abstractmethod
     def is_model(self, message: Json) -> bool: ...
 
+    def wants_stream(self, request: Json, url: str) -> bool:
+        return request.get("stream") is True
+
     @abstractmethod
     def read(self, message: Json, content: Content) -> None:
         """Add what the message holds to `content`. System messages hold nothing."""
@@ -137,6 +142,13 @@ class Dialect(ABC):
     def without_reasoning(self, messages: list[Json]) -> list[Json]:
         return messages
 
+    def for_another_model(self, recorded: list[Json], agents: list[Json], *, is_kin: bool) -> list[Json]:
+        """Turns of one model, without the reasoning that another may refuse.
+
+        `agents` is the agent's version of those turns. Models that are kin have the same maker.
+        """
+        return self.without_reasoning(recorded)
+
     def is_binding_error(self, status: int, body: bytes) -> bool:
         return False
 
@@ -173,10 +185,7 @@ class Dialect(ABC):
         return [without(message, "id") for message in self._messages_in(self.simple_reply("", text))]
 
     def _messages_in(self, document: Json) -> list[Json]:
-        splicer = self.splicer({})
-        splicer.begin()
-        splicer.feed_document(document)
-        return splicer.reply().messages
+        return self.splicer({"stream": False}).read_whole(jsonio.dumps(document)).messages
 
 
 def without(holder: Json, *keys: str) -> Json:
@@ -208,10 +217,44 @@ def results_in(content: Any, path: Path, call_id: str, *, is_error: bool = False
     return found or [ResultText(None, "", call_id, is_error=is_error)]
 
 
-def parse_call(call_id: str, name: str, arguments: Any) -> Call:
-    """A call whose arguments may be a JSON string."""
-    try:
-        args = jsonio.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
-    except ValueError:
-        args = None
-    return Call(call_id, name, args) if isinstance(args, dict) else Call(call_id, name, {}, is_malformed=True)
+def parse_call(call_id: Any, name: Any, arguments: Any) -> Call:
+    """A call whose arguments may be JSON in a string, which the output limit may have cut short."""
+    if not isinstance(name or "", str):
+        raise TypeError("a tool's name is a string")
+    args, is_cut = arguments, False
+    if isinstance(arguments, str):
+        try:
+            args = jsonio.loads(arguments.strip() or "null")
+        except ValueError:
+            is_cut = isinstance(so_far := _read_so_far(arguments), dict)
+            args = so_far if is_cut else arguments
+    is_malformed = bool(args) and not isinstance(args, dict)
+    return Call(str(call_id or ""), name or "", {} if is_malformed else args or {}, is_malformed, is_cut)
+
+
+_STRING_OR_BRACKET = re.compile(r'(?P<text>"(?:[^"\\]++|\\u\w{4}|\\[^u])*+)(?P<end>"?)|[][{}]')
+_UNFINISHED_ESCAPE = re.compile(r"(\\(u\w{0,3})?)?")
+
+
+def _read_so_far(text: str) -> Any:
+    """The beginning of a JSON value, closed as agents close it. None if no JSON begins so."""
+    closers: list[str] = []
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token["text"] is None:
+            closers[len(closers) - (token[0] in "]}") :] = {"{": "}", "[": "]"}.get(token[0], "")
+        elif not token["end"]:
+            if not _UNFINISHED_ESCAPE.fullmatch(text, token.end()):
+                return None
+            text = text[: token.end()] + '"'
+            break
+    # It may end after a key, a colon or a comma, or in the middle of `true` or of a number.
+    bare = text.rstrip("truefalsn0123456789E.+-").rstrip().removesuffix(",")
+    for beginning in (text, bare, bare + "null", bare + ":null"):
+        with contextlib.suppress(ValueError):
+            return jsonio.loads(beginning + "".join(reversed(closers)))
+    return None
+
+
+def is_sendable(call: Call) -> bool:
+    """Servers refuse the empty, cut or broken arguments that they have sent themselves."""
+    return bool(call.args) and not call.is_cut

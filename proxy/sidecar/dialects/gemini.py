@@ -1,17 +1,18 @@
 """Gemini, bare or inside Code Assist's envelope."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 from sidecar.conversation import Answer, Call, Tool, Usage
-from sidecar.dialects import sse
-from sidecar.dialects.base import Content, Dialect, Image, ResultText, parse_call, prose_in
-from sidecar.dialects.splicer import Part, ProviderError, Splicer, count
-from sidecar.dialects.sse import Frame
-from sidecar.errors import BrokenReply, Refused
+from sidecar.dialects.base import Content, Dialect, Image, ResultText, parse_call, prose_in, without
+from sidecar.dialects.splicer import Event, Part, Splicer, count, found, text_in, tier_of
+from sidecar.errors import Refused
 from sidecar.jsonio import Json
 
 _ENVELOPES = ("request", "generateContentRequest")  # Code Assist's, and the count route's
+_OPENAPI_KEYWORDS = ("type", "description", "properties", "required", "items", "enum", "anyOf")
 _STATUSES = {400: "INVALID_ARGUMENT", 413: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED", 502: "UNAVAILABLE"}
 
 
@@ -39,9 +40,12 @@ class Gemini(Dialect):
     def is_model(self, message: Json) -> bool:
         return message.get("role") == "model"
 
+    def wants_stream(self, request: Json, url: str) -> bool:
+        return ":streamGenerateContent" in unquote(url) and "alt=sse" in url
+
     def read(self, message: Json, content: Content) -> None:
         for at, part in enumerate(_listed(message.get("parts"))):
-            if signature := _get(part, "thoughtSignature"):
+            if signature := text_in(part, _key(part, "thoughtSignature")):
                 content.signatures.append(signature)
             if call := _get(part, "functionCall"):
                 content.calls.append(call_of(call))
@@ -69,8 +73,15 @@ class Gemini(Dialect):
         return request | {_key(request, "systemInstruction"): system | {"parts": parts}}
 
     def with_tools(self, request: Json, added: Sequence[Tool], withdrawn: Collection[str]) -> Json:
+        # Claude behind this route takes a schema only as `parameters`, so ours go where the agent's do.
+        theirs = [
+            t for group in _listed(request.get("tools")) for t in _get(group, "functionDeclarations", [])
+        ]
+        field = "parameters" if any("parameters" in tool for tool in theirs) else "parametersJsonSchema"
         new = [
-            {"name": t.name, "description": t.description, "parametersJsonSchema": t.schema} for t in added
+            {"name": t.name, "description": t.description}
+            | {field: _as_openapi(t.schema) if field == "parameters" else t.schema}
+            for t in added
         ]
         groups = []
         for group in _listed(request.get("tools")):
@@ -166,6 +177,18 @@ def _listed(value: Any) -> list[Json]:
     return [value] if isinstance(value, dict) else value or []
 
 
+def _as_openapi(schema: Json) -> Json:
+    """`parameters` refuses the keywords that only JSON Schema has."""
+    kept = {key: value for key, value in schema.items() if key in _OPENAPI_KEYWORDS}
+    if "properties" in kept:
+        kept["properties"] = {name: _as_openapi(inner) for name, inner in kept["properties"].items()}
+    if "items" in kept:
+        kept["items"] = _as_openapi(kept["items"])
+    if "anyOf" in kept:
+        kept["anyOf"] = list(map(_as_openapi, kept["anyOf"]))
+    return kept
+
+
 def _results(result: Json, path: tuple[str | int, ...], call_id: str) -> list[ResultText]:
     """`call_id` only tells the texts of one result from those of another."""
     response, name = result.get("response") or {}, result["name"]
@@ -177,127 +200,194 @@ def _results(result: Json, path: tuple[str | int, ...], call_id: str) -> list[Re
     return texts or [ResultText(None, "", call_id, name)]
 
 
-# Gemini's stream: each chunk is a whole reply with the new parts, and the last has a finish reason.
+# The stream: each chunk is a whole reply with the new parts, and the last has a finish reason.
 
 _PLAIN_TEXT = {"text", "thought"}
+_STEP = re.compile(r"""\.([^.[]+)|\[(\d+)]|\[['"](.*?)['"]]""")  # of a JSON path
 
 
 def call_of(call: Json) -> Call:
-    return parse_call(call.get("id", ""), call["name"], call.get("args"))
+    return parse_call(call.get("id"), call.get("name"), call.get("args"))
 
 
 class GeminiSplicer(Splicer):
+    """A part is a call, or a run of the provider's other parts."""
+
+    signs_of_calls = rb"function_?[cC]all"
+    has_one_text = True
+
     def __init__(self, *, is_wrapped: bool) -> None:
         super().__init__()
-        self._is_wrapped = is_wrapped
-        self._envelope: Json = {}
+        self._envelope: Json | None = {} if is_wrapped else None
+        self._head: Json = {}  # the fields that every chunk repeats
         self._last: Json = {}
         self._is_array = False
-        self._needs_gap = False
 
-    def begin(self, *, hold_text: bool = False) -> None:
-        super().begin(hold_text=hold_text)
-        self._needs_gap = any(_is_prose(part.value) for part in self.shown)
+    def begin(self, *, hold_text: bool = False, hold_from: str = "") -> None:
+        super().begin(hold_text=hold_text, hold_from=hold_from)
+        self._searches = 0
 
-    def feed(self, frame: Frame) -> bytes:
-        if (data := frame.data) is None:
-            if frame.raw.startswith((b"data:", b"{")):
-                raise BrokenReply("the provider sent a chunk that is not JSON")
-            return frame.raw
-        if "error" in data:
-            raise ProviderError(data, frame.raw)
-        if self._is_wrapped and "response" in data:
-            self._envelope, data = data, data["response"]
-        self.usage = data.get("usageMetadata") or self.usage
-        if not data.get("candidates"):
-            if (data.get("promptFeedback") or {}).get("blockReason"):
-                self._last, self.ending = data, "cut"
-                return b""
-            return frame.raw
-        candidate = data["candidates"][0]
-        values = (candidate.get("content") or {}).get("parts") or []
-        if reason := candidate.get("finishReason"):
-            self.ending = "finished" if reason == "STOP" else "cut"
-        if reason or self.ending is None:
-            self._last = data
-        if any(value.get("functionCall", {}).get("willContinue") for value in values):
-            raise BrokenReply("tool calls that are streamed in pieces cannot be guarded")
-        parts = [self.add(value, is_call="functionCall" in value) for value in values]
-        is_plain = len(parts) == 1 and not reason
-        shown = (self.show(part, frame if is_plain else self._chunk(part.value)) for part in parts)
-        return b"".join(shown) if parts or reason else frame.raw
+    def read(self, data: Json) -> Iterator[Event]:
+        if data.get("error"):
+            self.error = data
+        response = data
+        if "candidates" not in data and isinstance(data.get("response"), dict):
+            self._envelope, response = without(data, "response"), data["response"]
+        self.take_usage(response.get("usageMetadata"))
+        self._head = {key: response[key] for key in ("modelVersion", "responseId") if key in response}
+        candidates = response.get("candidates") or []
+        for each in candidates:
+            self._searches = len(found(each, "groundingMetadata", "webSearchQueries") or ()) or self._searches
+        values = [value for each in candidates for value in _listed((each.get("content") or {}).get("parts"))]
+        reason = next((each["finishReason"] for each in candidates if each.get("finishReason")), None)
+        is_end = reason or (not candidates and (response.get("promptFeedback") or {}).get("blockReason"))
+        # The sidecar's own reply has no envelope yet.
+        is_bare = response is data and self._envelope is not None
+        is_plain = len(values) == 1 and not (is_end or is_bare or self.error)
+        for value in values:
+            prose = "" if value.get("thought") else text_in(value, "text")
+            part = self._part_for(value)
+            yield Event(data if is_plain else self._chunk(value), part, "" if part.is_call else prose)
+        if is_end:
+            self._last, self.ending = response, "finished" if reason == "STOP" else "cut"
+            yield Event(self._closing([{"text": ""}]))
+        if self.error is data:
+            yield Event({"error": data["error"]})
+        elif not (values or is_end):
+            yield Event(data)
 
-    def _response(self, values: list[Json], *, is_last: bool) -> Json:
-        response = (
-            dict(self._last) if is_last else {k: v for k, v in self._last.items() if k != "usageMetadata"}
-        )
-        if "candidates" in response or not is_last:
-            candidate = response["candidates"][0] if is_last else {"index": 0}
-            response["candidates"] = [candidate | {"content": {"role": "model", "parts": values}}]
-        if is_last and self.usage:
-            response["usageMetadata"] = self.usage
-        return self._envelope | {"response": response} if self._is_wrapped else response
+    def _part_for(self, value: Json) -> Part:
+        last, call = self.parts[-1] if self.parts else None, value.get(_key(value, "functionCall"))
+        part = None
+        if call is not None and not call.get("name"):  # Vertex streams arguments, and an empty call ends them
+            part = next((part for part in reversed(self.parts) if part.is_call and not part.is_done), None)
+        if part is None and call:
+            part = self.add({}, is_call=True)
+        elif part is None:
+            part = last if last and not last.is_call else self.add({})
+        part.pieces.append(value)
+        part.is_done = not (call or {}).get("willContinue")
+        return part
 
-    def _chunk(self, value: Json) -> Frame:
-        return sse.frame(self._response([value], is_last=False))
+    def events_of_document(self, document: Any) -> list[Json]:
+        self._is_array |= isinstance(document, list)  # a stream that was asked for without alt=sse
+        return [dict(chunk) for chunk in (document if isinstance(document, list) else [document])]
 
-    def renumbered(self, part: Part, frame: Frame) -> bytes:
-        if self._needs_gap and _is_prose(part.value):
-            self._needs_gap = False
-            gap = Part({"text": "\n\n"}, is_call=False, is_held=False)
-            self.shown.insert(-1, gap)
-            return self._chunk(gap.value).raw + frame.raw
-        return frame.raw
+    def complete(self, part: Part) -> None:
+        part.value = _joined_call(part.pieces) if part.is_call else {"parts": _joined_texts(part.pieces)}
 
     def messages_of(self, parts: list[Part]) -> list[Json]:
-        values: list[Json] = []
-        for value in (part.value for part in parts):
-            last = values[-1] if values else {}
-            if value.keys() <= _PLAIN_TEXT and value.keys() == last.keys():
-                values[-1] = last | {"text": last.get("text", "") + value.get("text", "")}
-            elif value != {"text": ""}:
-                values.append(value)
+        values = [
+            value for part in parts for value in ([part.value] if part.is_call else part.value["parts"])
+        ]
         return [{"role": "model", "parts": values}] if values else []
 
     def call_of(self, value: Json) -> Call:
         return call_of(value["functionCall"])
 
-    def with_args(self, value: Json, args: Json) -> Json:
-        return value | {"functionCall": value["functionCall"] | {"args": args}}
-
-    def frames_of_call(self, value: Json) -> Iterator[Frame]:
-        yield self._chunk(value)
-
-    def frames_of_document(self, document: Any) -> Iterator[Frame]:
-        self._is_array |= isinstance(document, list)  # a stream that was asked for without alt=sse
-        return map(sse.frame, document if isinstance(document, list) else [document])
-
-    def close(self) -> bytes:
-        return sse.frame(self._response([{"text": ""}], is_last=True)).raw
-
-    def document(self) -> Any:
-        values = [value for message in self.shown_messages() for value in message["parts"]]
-        response = self._response(values, is_last=True)
-        return [response] if self._is_array else response
-
-    def keepalive(self, *, emphatic: bool) -> bytes:
-        return self._chunk({"text": " ", "thought": True} if emphatic else {"text": ""}).raw
-
-    def failure(self, error: Json) -> bytes:
-        return sse.frame(error).raw
-
     def read_usage(self) -> Usage:
         read, reasoning = (
-            count(self.usage, "cachedContentTokenCount"),
-            count(self.usage, "thoughtsTokenCount"),
+            count(self.usage, key) for key in ("cachedContentTokenCount", "thoughtsTokenCount")
         )
+        fetched = count(self.usage, "toolUsePromptTokenCount")
         return Usage(
             input=max(count(self.usage, "promptTokenCount") - read, 0),
             cache_read=read,
             output=count(self.usage, "candidatesTokenCount") + reasoning,
             reasoning=reasoning,
+            tier=tier_of(text_in(self.usage, "serviceTier") + text_in(self.usage, "trafficType")),
+            # What the provider's own tools fetched is billed as input, but is no part of the next prompt.
+            others=(("", Usage(input=fetched)),) if fetched else (),
+            searches=self._searches,
         )
+
+    def _wrapped(self, response: Json) -> Json:
+        return response if self._envelope is None else self._envelope | {"response": response}
+
+    def _chunk(self, value: Json) -> Json:
+        candidate = {"content": {"role": "model", "parts": [value]}, "index": 0}
+        return self._wrapped({"candidates": [candidate]} | self._head)
+
+    def _closing(self, values: list[Json]) -> Json:
+        response: Json = self._last | ({"usageMetadata": self.last_usage} if self.last_usage else {})
+        candidates: list[Json] = response.get("candidates", [] if "promptFeedback" in response else [{}])
+        if candidates:
+            response["candidates"] = [candidates[0] | {"content": {"role": "model", "parts": values}}]
+        return self._wrapped(response)
+
+    def framed(self, data: Json) -> list[Json]:
+        return [data] if self.is_last or self.ending is None else []
+
+    def with_call(self, value: Json, call: Call) -> Json:
+        return value | {"functionCall": value["functionCall"] | {"name": call.name, "args": call.args}}
+
+    def with_prose(self, data: Json, text: str) -> Json:
+        response = data if "candidates" in data else data["response"]
+        (value,) = (
+            v for each in response["candidates"] for v in _listed(each.get("content", {}).get("parts"))
+        )
+        return self._chunk(value | {"text": text})
+
+    def events_of_call(self, value: Json) -> list[Json]:
+        return [self._chunk(value)]
+
+    def document(self) -> Any:
+        values: list[Json] = []
+        for part in self.shown:
+            is_after_text = part.prose and any(_is_prose(value) for value in values)
+            values += [{"text": "\n\n"}] if is_after_text else []
+            values += [value for message in self.messages_of([part]) for value in message["parts"]]
+        return [self._closing(values)] if self._is_array else self._closing(values)
+
+    def empty_event(self, *, emphatic: bool) -> Json:
+        return self._chunk({"text": " ", "thought": True} if emphatic else {"text": ""})
 
 
 def _is_prose(value: Json) -> bool:
     return bool(value.get("text")) and not value.get("thought")
+
+
+def _joined_texts(values: list[Json]) -> list[Json]:
+    """A signature stays on its own part, but for a thought's: Claude signs a thought after its text."""
+    runs: list[list[Json]] = []
+    for value in values:
+        last = runs[-1][-1] if runs else {}
+        is_plain = value.keys() - ({"thoughtSignature"} if value.get("thought") else set()) <= _PLAIN_TEXT
+        if is_plain and last and last.keys() <= _PLAIN_TEXT and last.get("thought") == value.get("thought"):
+            runs[-1].append(value)
+        elif any(without(value, "thought").values()):
+            runs.append([value])
+    return [
+        run[-1] | {"text": "".join(text_in(v, "text") for v in run)} if run[1:] else run[0] for run in runs
+    ]
+
+
+def _joined_call(values: list[Json]) -> Json:
+    whole: Json = {}
+    call: Json = {}
+    texts: dict[str, list[str]] = {}
+    args: Json = {}
+    for value in values:
+        piece = _get(value, "functionCall", {})
+        whole |= without(value, "functionCall", "function_call")
+        call |= without(piece, "partialArgs", "willContinue")
+        for each in piece.get("partialArgs") or ():
+            if "stringValue" in each:
+                texts.setdefault(each["jsonPath"], []).append(each["stringValue"])
+            _put(args, each["jsonPath"], each.get("numberValue", each.get("boolValue")))
+    for path, pieces in texts.items():
+        _put(args, path, "".join(pieces))
+    return whole | {"functionCall": call | ({"args": (call.get("args") or {}) | args} if args else {})}
+
+
+def _put(holder: Any, path: str, value: object) -> None:
+    steps = [int(number) if number else name or quoted for name, number, quoted in _STEP.findall(path)]
+    for step, following in zip(steps, [*steps[1:], None], strict=True):
+        empty: object = [] if isinstance(following, int) else {}
+        if isinstance(step, str):
+            holder.setdefault(step, empty)
+        elif step == len(holder):
+            holder.append(empty)
+        if following is None:
+            holder[step] = value
+        holder = holder[step]

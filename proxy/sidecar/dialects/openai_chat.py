@@ -4,19 +4,31 @@ import itertools
 import os
 import time
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from sidecar import jsonio
 from sidecar.conversation import Answer, Call, Tool, Usage
-from sidecar.dialects import sse
-from sidecar.dialects.base import Content, Dialect, Image, as_parts, parse_call, prose_in, results_in
-from sidecar.dialects.splicer import Part, ProviderError, Splicer, count
-from sidecar.dialects.sse import Frame
-from sidecar.errors import BrokenReply, Refused
+from sidecar.dialects.base import (
+    Content,
+    Dialect,
+    Image,
+    as_parts,
+    is_sendable,
+    parse_call,
+    prose_in,
+    results_in,
+    without,
+)
+from sidecar.dialects.frames import DONE
+from sidecar.dialects.splicer import Event, Part, Splicer, charge_in, count, text_in, tier_of
+from sidecar.errors import Refused
 from sidecar.jsonio import Json
 
-# Servers add fields to a reply that they refuse in a request. These, and those that start so, they want back.
-_SAID = ("role", "content", "tool_calls", "tool_call_id")
-_REPLAYED = (*_SAID, "reasoning", "thinking", "extra_content")
+_SAID = ("role", "content", "tool_calls", "tool_call_id", "tool_name")
+_UNSIGNED_REASONING = ("reasoning_content", "reasoning", "thinking")
+# These describe a reply, and the servers that send them refuse them in a request. All others go back.
+_ONLY_IN_REPLIES = ("annotations", "channel", "padding", "token_ids", "logprobs", "executed_tools", "index")
 
 
 class OpenAIChat(Dialect):
@@ -95,8 +107,15 @@ class OpenAIChat(Dialect):
     def without_reasoning(self, messages: list[Json]) -> list[Json]:
         return [{key: value for key, value in m.items() if key in _SAID} for m in messages]
 
+    def for_another_model(self, recorded: list[Json], agents: list[Json], *, is_kin: bool) -> list[Json]:
+        # DeepSeek refuses a call that comes back without its reasoning, whichever of its models made it.
+        kept = {*_SAID, *(key for key in _UNSIGNED_REASONING if is_kin or any(key in m for m in agents))}
+        return [{key: value for key, value in m.items() if key in kept} for m in recorded]
+
     def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
-        return [{key: value for key, value in m.items() if key.startswith(_REPLAYED)} for m in reply]
+        return [
+            _sendable(message) for message in reply if message.get("content") or message.get("tool_calls")
+        ]
 
     def simple_request(
         self, model: str, system: str, prompt: str, max_tokens: int, image: Image | None = None
@@ -134,7 +153,42 @@ class OpenAIChat(Dialect):
 
 
 def _name(tool: Json) -> str:
-    return str((tool.get("function") or tool.get("custom") or {}).get("name", ""))
+    return str((tool.get(_kind_of(tool)) or {}).get("name", ""))
+
+
+def _kind_of(holder: Json) -> str:
+    """Some servers put an empty one of each kind in every call."""
+    return next((kind for kind in ("function", "custom") if _is_filled(holder.get(kind))), "function")
+
+
+def _is_filled(value: object) -> bool:
+    return any(map(_is_filled, value.values())) if isinstance(value, dict) else bool(value)
+
+
+def call_of(value: Json) -> Call:
+    inner = value.get(kind := _kind_of(value)) or {}
+    arguments = {"input": inner.get("input", "")} if kind == "custom" else inner.get("arguments")
+    return parse_call(value.get("id"), inner.get("name"), arguments)
+
+
+def _with_call(value: Json, call: Call) -> Json:
+    kind = _kind_of(value)
+    arguments = call.args if kind == "custom" else {"arguments": jsonio.dumps(call.args).decode()}
+    return value | {kind: value[kind] | {"name": call.name} | arguments}
+
+
+def _sendable(message: Json) -> Json:
+    kept = {
+        key: value
+        for key, value in without(message, *_ONLY_IN_REPLIES).items()
+        if _is_filled(value) or key in ("content", "reasoning_content")
+    }
+    if calls := kept.get("tool_calls"):
+        kept["tool_calls"] = [
+            value if is_sendable(call := call_of(value)) else _with_call(value, replace(call, args={}))
+            for value in calls
+        ]
+    return kept
 
 
 def _leading_system(request: Json) -> list[Json]:
@@ -151,6 +205,7 @@ def _extended(message: Json, text: str) -> Json:
 # What OpenAI's two dialects have in common.
 
 SYSTEM_ROLES = ("system", "developer")
+_CACHE_READS = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens", "num_cached_tokens")
 
 
 def declaration(tool: Tool) -> Json:
@@ -169,219 +224,263 @@ def error_body(status: int, message: str, code: str | None) -> Json:
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-def usage_of(figures: Json, prompt: str, completion: str) -> Usage:
-    read = count(figures, f"{prompt}_details", "cached_tokens") or count(figures, "prompt_cache_hit_tokens")
-    written = count(figures, f"{prompt}_details", "cache_write_tokens")
+def usage_of(figures: Json, prompt: str, completion: str, tier: str) -> Usage:
+    details = f"{prompt}_details"
+    read = count(figures, details, "cached_tokens") or max(count(figures, key) for key in _CACHE_READS)
+    written = count(figures, details, "cache_write_tokens") or count(figures, "cache_creation_input_tokens")
+    output, reasoning = (
+        count(figures, completion),
+        count(figures, f"{completion}_details", "reasoning_tokens"),
+    )
+    # xAI and Google count reasoning in the total alone.
+    unlisted = count(figures, "total_tokens") - count(figures, prompt) - output
+    is_input = unlisted in (read + written, count(figures, details, "audio_tokens"))
+    if unlisted > 0 and (unlisted == reasoning or not (reasoning or is_input)):
+        output, reasoning = output + unlisted, unlisted
     return Usage(
         input=max(count(figures, prompt) - read - written, 0),
         cache_read=read,
         cache_write=written,
-        output=count(figures, completion),
-        reasoning=count(figures, f"{completion}_details", "reasoning_tokens"),
+        output=output,
+        reasoning=reasoning,
+        tier=tier_of(tier or text_in(figures, "service_tier")),
+        searches=count(figures, "server_tool_use_details", "web_search_requests"),
+        usd=charge_in(figures),
     )
 
 
-# Chat's stream: chunks whose delta may mix text, reasoning and pieces of several calls.
+# The stream: chunks whose delta may mix text, reasoning and pieces of several calls.
 
-DONE = b"data: [DONE]\n\n"
 _CUT_ENDINGS = ("length", "content_filter", "error", "model_length", "insufficient_system_resource")
-_TEXT_FIELDS = ("content", "refusal", "reasoning", "reasoning_content", "reasoning_text")
-
-
-def call_of(value: Json) -> Call:
-    if custom := value.get("custom"):
-        return Call(value.get("id", ""), custom["name"], {"input": custom.get("input", "")})
-    return parse_call(value.get("id", ""), value["function"]["name"], value["function"].get("arguments"))
+_TEXT_FIELDS = ("content", "refusal", "reasoning", "reasoning_content", "reasoning_text", "thinking")
+_TEXTS_OF_ENTRIES = ("text", "summary", "thinking")
 
 
 class ChatSplicer(Splicer):
     """A reply has one part for all its text and reasoning, and one for each call."""
 
+    signs_of_calls = rb'(tool_calls|function_call)(?!"\s*:\s*(null|\[]))'
+    has_one_text = True
+    last_frame = DONE
+
     def __init__(self) -> None:
         super().__init__()
-        self._envelope: Json = {}
-        self._text: Part | None = None
-        self._calls: dict[object, Part] = {}
-        self._finish: Json = {}
-        self._usage_chunk: Json | None = None
-        self._needs_gap = False
+        self._envelope: Json = {}  # of the first chunk, as clients take a new id for a new reply
+        self._tier = ""
         self._has_role = False
 
-    def begin(self, *, hold_text: bool = False) -> None:
-        super().begin(hold_text=hold_text)
-        self._calls, self._finish = {}, {}
-        self._text = self.add({})
-        self._needs_gap = any(part.value.get("content") for part in self.shown)
+    def begin(self, *, hold_text: bool = False, hold_from: str = "") -> None:
+        super().begin(hold_text=hold_text, hold_from=hold_from)
+        self._open: dict[object, Part] = {}  # the text, and the latest call at each index
+        self._finish: Json = {"choices": [{"index": 0}]}
+        self._names_role = False
 
-    def feed(self, frame: Frame) -> bytes:
-        if (data := frame.data) is None:
-            return self._feed_other(frame)
-        if data.get("error"):
-            raise ProviderError(data, frame.raw)
-        if data.get("usage"):
-            self.usage = data["usage"]
-        if not data.get("choices"):
-            if not data.get("usage"):
-                return frame.raw
-            self._usage_chunk = data
-            return b""
-        self._envelope = self._envelope or {k: v for k, v in data.items() if k not in ("choices", "usage")}
-        choice = data["choices"][0]
-        delta = dict(choice.get("delta") or {})
-        pieces = delta.pop("tool_calls", None) or ()
-        for piece in pieces:
-            self._take_call(piece)
-        if reason := choice.get("finish_reason"):
-            self.ending = "cut" if reason in _CUT_ENDINGS else "finished"
-            self._finish = data | {"choices": [choice | {"delta": {}}]}
-        if pieces or reason:
-            if not any(delta.values()):
-                return b""
-            frame = sse.frame(
-                self._envelope | {"choices": [choice | {"delta": delta, "finish_reason": None}]}
-            )
-        return self._take_text(delta, frame)
-
-    def _feed_other(self, frame: Frame) -> bytes:
-        if b"[DONE]" in frame.raw:
-            self.ending = self.ending or "finished"
-            return b""
-        if frame.raw.startswith(b"data:") and frame.raw[5:].strip():
-            raise BrokenReply("the provider sent a chunk that is not JSON")
-        return frame.raw
-
-    def _take_text(self, delta: Json, frame: Frame) -> bytes:
-        assert self._text is not None
-        for key, value in delta.items():
-            if key in _TEXT_FIELDS and isinstance(value, str):
-                self._text.extend(key, value)
-            elif key == "content" and isinstance(value, list):
-                self._text.extend(key, "".join(prose_in(value)))
-            elif isinstance(value, list):
-                _extend_list(self._text.value.setdefault(key, []), value)
-            elif value is not None:
-                self._text.value[key] = value
-        return self.show(self._text, frame)
-
-    def _take_call(self, piece: Json) -> None:
-        # Some servers send no index, and some give every call the same one.
-        kind = "custom" if piece.get("custom") else "function"
-        inner = dict(piece.get(kind) or {})
-        part = self._calls.get(piece.get("index"))
-        is_another = piece["id"] != part.value["id"] if part and piece.get("id") else "index" not in piece
-        if part is None or (is_another and inner.get("name")):
-            start = {
-                "id": piece.get("id") or f"call_{os.urandom(12).hex()}",
-                "type": kind,
-                kind: {"name": ""},
+    def read(self, data: Json) -> Iterator[Event]:
+        self.take_usage(data.get("usage") or (data.get("x_groq") or {}).get("usage"))
+        self._tier = text_in(data, "service_tier") or self._tier
+        for choice in (choices := data.get("choices") or ()):
+            self._envelope = self._envelope or {
+                k: data[k] for k in ("id", "object", "created", "model") if k in data
             }
-            part = self._calls[piece.get("index")] = self.add(start, is_call=True)
+            delta = choice.get("delta") or choice.get("message") or {}
+            is_mixed = delta.get("tool_calls") or delta.get("function_call") or choice.get("finish_reason")
+            if is_mixed or "message" in choice or len(choices) > 1 or data.get("error"):
+                yield from self._take_apart(data, choice, delta)
+            else:
+                yield Event(data, self._said(delta), text_in(delta, "content"))
+        if data.get("error"):
+            self.error = data
+        if self.error is data or not choices:
+            yield Event(data | {"choices": []} if choices else data)
+
+    def _take_apart(self, data: Json, choice: Json, delta: Json) -> Iterator[Event]:
+        said, rest = without(delta, "tool_calls", "function_call"), without(choice, "message")
+        part, reason = self._said(said), choice.get("finish_reason")
+        # Gateways close with an object about the whole reply, and clients cannot join two of those.
+        closing = {key: value for key, value in said.items() if reason and isinstance(value, dict)}
+        said = without(said, *closing)
+        if any(said.values()):
+            chunk = without(data, "usage", "error") | {
+                "choices": [rest | {"delta": said, "finish_reason": None}]
+            }
+            yield Event(chunk, part, text_in(said, "content"))
+        for piece in delta.get("tool_calls") or ():
+            yield Event({}, self._call_for(piece, is_whole=delta is choice.get("message")))
+        # A client may read these instead: the old form of a call, and a whole message beside its delta.
+        if _is_filled(delta.get("function_call")):
+            yield Event(
+                {}, self._call_for({"index": "old", "function": delta["function_call"]}, is_stray=True)
+            )
+        if delta is not (message := choice.get("message") or {}):
+            for piece in message.get("tool_calls") or ():
+                yield Event({}, self._call_for(piece, is_whole=True, is_stray=True))
+        if reason:
+            self.ending = "cut" if reason in _CUT_ENDINGS else "finished"
+            self._finish = without(data, "error") | {
+                "choices": [without(rest, "logprobs") | {"delta": closing}]
+            }
+            yield Event(self._finish)
+        elif data.get("usage"):
+            yield Event(self._envelope | {"choices": [], "usage": data["usage"]})
+
+    def _said(self, delta: Json) -> Part:
+        part = self._open.get("text") or self._open.setdefault("text", self.add({}))
+        part.pieces.append(dict(delta))
+        return part
+
+    def _call_for(self, piece: Json, *, is_whole: bool = False, is_stray: bool = False) -> Part:
+        """Some servers send no index, and some give every call the same one."""
+        key, name = ("call", is_stray, piece.get("index")), (piece.get(_kind_of(piece)) or {}).get("name")
+        part = self._open.get(key)
+        known = part and part.pieces[0].get("id")
+        is_another = piece["id"] != known if known and piece.get("id") else piece.get("index") is None
+        if part is None or is_whole or (is_another and name):
+            part = self._open[key] = self.add({}, is_call=True, is_stray=is_stray)
+        part.pieces.append(piece)
+        return part
+
+    def events_of_document(self, document: Json) -> Iterator[Json]:
+        choices = [
+            without(each, "delta") | {"finish_reason": each.get("finish_reason") or "stop"}
+            for each in document["choices"]
+        ]
+        yield document | {"object": "chat.completion.chunk", "choices": choices}
+
+    def complete(self, part: Part) -> None:
+        if not part.is_call:
+            part.value = without(joined(part.pieces), "tool_calls", "function_call")
+            return
+        call = joined([without(piece, "function", "custom", "index") for piece in part.pieces])
+        kinds = [kind for kind in ("function", "custom") if any(_is_filled(p.get(kind)) for p in part.pieces)]
+        kind = kinds[0] if kinds else "function"
         field = "input" if kind == "custom" else "arguments"
-        text = inner.pop(field, None) or ""
-        part.extend(field, text if isinstance(text, str) else jsonio.dumps(text).decode())
-        part.value[part.value["type"]] |= {key: value for key, value in inner.items() if value}
-        part.value |= {
-            key: value for key, value in piece.items() if value and key not in ("index", "id", kind)
+        pieces = [piece.get(kind) or {} for piece in part.pieces]
+        texts = (
+            text_in(p, field) or (jsonio.dumps(p[field]).decode() if p.get(field) else "") for p in pieces
+        )
+        inner = joined([without(piece, field) for piece in pieces]) | {field: "".join(texts)}
+        # Clients differ in which of two kinds they take, and in whether a name may come in pieces.
+        self.is_altered |= len(kinds) > 1 or len({piece["name"] for piece in pieces if piece.get("name")}) > 1
+        call_id = next(
+            (piece["id"] for piece in part.pieces if piece.get("id")), f"call_{os.urandom(12).hex()}"
+        )
+        part.value = {key: value for key, value in call.items() if value} | {
+            "id": call_id,
+            "type": kind,
+            kind: inner,
         }
 
-    def renumbered(self, part: Part, frame: Frame) -> bytes:
-        assert frame.data is not None
-        choice = frame.data["choices"][0]
-        delta = choice.get("delta") or {}
-        if part.is_call:
-            index = sum(other.is_call for other in self.shown) - 1
-            delta = {"tool_calls": [{"index": index} | part.value]}
-        elif not self.is_altered:
-            self._has_role |= bool(delta.get("role"))
-            return frame.raw
-        elif self._needs_gap and delta.get("content") and isinstance(delta["content"], str):
-            delta, self._needs_gap = delta | {"content": "\n\n" + delta["content"]}, False
-        # SDKs join the strings of successive deltas, so the role must be said once only.
-        delta = {key: value for key, value in delta.items() if key != "role"}
-        if not self._has_role:
-            delta, self._has_role = {"role": "assistant"} | delta, True
-        return sse.frame(frame.data | self._envelope | {"choices": [choice | {"delta": delta}]}).raw
-
-    def complete(self) -> None:
-        for part in self.parts:
-            part.join(part.value[part.value["type"]] if part.is_call else part.value)
-
     def messages_of(self, parts: list[Part]) -> list[Json]:
-        message: Json = {"role": "assistant", "content": None}
-        for part in (part for part in parts if not part.is_call):
-            for key, value in part.value.items():
-                if key in _TEXT_FIELDS and message.get(key):
-                    message[key] += f"\n\n{value}" if value else ""
-                elif value or key == "reasoning_content":
-                    message[key] = value
-        if calls := [self._sendable(part.value) for part in parts if part.is_call]:
-            message["tool_calls"] = calls
-        return [message] if calls or message["content"] else []
-
-    def _sendable(self, value: Json) -> Json:
-        """Servers refuse the empty or broken arguments that they have sent themselves."""
-        return value if call_of(value).args else self.with_args(value, {})
+        return joined_rounds(parts)
 
     def call_of(self, value: Json) -> Call:
         return call_of(value)
 
-    def with_args(self, value: Json, args: Json) -> Json:
-        if "custom" in value:
-            return value | {"custom": value["custom"] | args}
-        return value | {"function": value["function"] | {"arguments": jsonio.dumps(args).decode()}}
+    def read_usage(self) -> Usage:
+        return usage_of(self.usage, "prompt_tokens", "completion_tokens", self._tier)
 
-    def frames_of_call(self, value: Json) -> Iterator[Frame]:
-        yield self._chunk({})
+    def placed(self, data: Json, part: Part) -> Json:
+        choice = data["choices"][0]
+        delta = choice.get("delta") or {}
+        is_first, self._names_role = not self._names_role, self._names_role or bool(delta.get("role"))
+        if not self.is_altered:
+            self._has_role = self._names_role
+            return data
+        # SDKs join the strings of successive deltas, so a new round must not say the role again.
+        if not self._has_role:
+            delta, self._has_role = delta | {"role": "assistant"}, True
+        elif is_first or (self.ending and not self.is_last):
+            delta = without(delta, "role")
+        return data | self._envelope | {"choices": [choice | {"delta": delta}]}
 
-    def frames_of_document(self, document: Json) -> Iterator[Frame]:
-        choice = dict(document["choices"][0])
-        delta = dict(choice.pop("message"))
-        delta["tool_calls"] = [call | {"index": at} for at, call in enumerate(delta.get("tool_calls") or ())]
-        choice |= {"delta": delta, "finish_reason": choice.get("finish_reason") or "stop"}
-        yield sse.frame(document | {"object": "chat.completion.chunk", "choices": [choice]})
-
-    def _chunk(self, delta: Json) -> Frame:
-        return sse.frame(self._envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
+    def framed(self, data: Json) -> list[Json]:
+        if self.ending is not None and not self.is_last:
+            return []
+        if data.get("choices"):
+            data = data | {"choices": [self._last_choice()]}
+            data |= {"usage": self.last_usage} if self.last_usage and not self.usage else {}
+        return [data | self._envelope if "choices" in data else data]
 
     def _last_choice(self) -> Json:
-        choice: Json = (self._finish.get("choices") or [{"index": 0, "delta": {}}])[0]
-        if self.ending == "finished" and (self.is_altered or not self._finish):
-            return choice | {"finish_reason": "tool_calls" if self.shows_calls else "stop"}
-        return choice
+        choice: Json = self._finish["choices"][0]
+        is_stale = choice.get("finish_reason") == "tool_calls" and not self.shows_calls
+        return choice | {"finish_reason": "stop"} if is_stale else choice
 
-    def close(self) -> bytes:
-        chunks = [self._finish | {"choices": [self._last_choice()]}, *filter(None, [self._usage_chunk])]
-        return b"".join(sse.frame(chunk | self._envelope).raw for chunk in chunks) + DONE
+    def with_call(self, value: Json, call: Call) -> Json:
+        return _with_call(value, call)
+
+    def with_prose(self, data: Json, text: str) -> Json:
+        choice = data["choices"][0]
+        return data | {"choices": [choice | {"delta": choice["delta"] | {"content": text}}]}
+
+    def events_of_call(self, value: Json) -> list[Json]:
+        return [self._chunk({"tool_calls": [{"index": sum(part.is_call for part in self.shown)} | value]})]
+
+    def _chunk(self, delta: Json, **more: object) -> Json:
+        return self._envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": None, **more}]}
 
     def document(self) -> Json:
         message = next(iter(self.shown_messages()), {"role": "assistant", "content": ""})
-        choice = {key: value for key, value in self._last_choice().items() if key != "delta"}
-        extra = {
-            "object": "chat.completion",
-            "choices": [choice | {"message": message}],
-            "usage": self.usage or None,
-        }
-        return self._envelope | extra
+        choices = [without(self._last_choice(), "delta") | {"message": message}]
+        whole = {"object": "chat.completion", "choices": choices, "usage": self.last_usage or None}
+        return self._finish | self._envelope | whole
 
-    def keepalive(self, *, emphatic: bool) -> bytes:
-        choice: Json = {"index": 0, "delta": {"content": ""}, "finish_reason": None}
-        choice |= {"usage": {}} if emphatic else {}
-        return sse.frame(self._envelope | {"choices": [choice]}).raw if self._envelope else b""
-
-    def failure(self, error: Json) -> bytes:
-        return sse.frame(error).raw
-
-    def read_usage(self) -> Usage:
-        return usage_of(self.usage, "prompt_tokens", "completion_tokens")
+    def empty_event(self, *, emphatic: bool) -> Json | None:
+        return self._chunk({"content": ""}, **({"usage": {}} if emphatic else {})) if self._envelope else None
 
 
-def _extend_list(items: list[Json], more: list[Json]) -> None:
-    """OpenRouter streams each entry of `reasoning_details` in pieces that share an index and a type."""
-    for item in more:
-        last = items[-1] if items and isinstance(item, dict) else {}
-        field = next((key for key in ("text", "summary") if key in last), None)
-        if field and "index" in item and all(last.get(key) == item.get(key) for key in ("index", "type")):
-            joined = {field: (last[field] or "") + (item.get(field) or "")}
-            items[-1] = last | {key: value for key, value in item.items() if value} | joined
+def joined_rounds(parts: list[Part]) -> list[Json]:
+    """One message, from the parts of one or more replies."""
+    message: Json = {"role": "assistant", "content": None}
+    for key, value in (item for part in parts if not part.is_call for item in part.value.items()):
+        if key in _TEXT_FIELDS and value and (earlier := message.get(key)):
+            value = _joined_values(key, [earlier, "\n\n", value])
+        if key != "role" and (value or key not in message):
+            message[key] = value
+    if calls := [part.value for part in parts if part.is_call]:
+        message["tool_calls"] = calls
+    return [message] if calls or message["content"] else []
+
+
+def joined(deltas: list[Json]) -> Json:
+    """What deltas add up to, whether or not we know their fields."""
+    fields: dict[str, list[Any]] = {}
+    for key, value in (item for delta in deltas for item in delta.items() if item[1] is not None):
+        fields.setdefault(key, []).append(value)
+    return {key: _joined_values(key, values) for key, values in fields.items()}
+
+
+def _joined_values(key: str, values: list[Any]) -> Any:
+    values = [value for value in values if value] or values[-1:]
+    if all(isinstance(value, str) for value in values):
+        is_text = key in _TEXT_FIELDS or key in _TEXTS_OF_ENTRIES or len(set(values)) > 1
+        return "".join(values) if is_text else values[0]  # any other is only repeated
+    if len(values) > 1 and all(isinstance(value, dict) for value in values):
+        return joined(values)
+    if len(values) > 1 and all(isinstance(value, str | list) for value in values):
+        return _joined_entries([entry for value in values for entry in as_parts(value)])
+    return values[-1]
+
+
+def _joined_entries(entries: list[Any]) -> list[Any]:
+    """A thought comes as entries of one type and index: its text in pieces, and then its signature."""
+    runs: list[list[Any]] = []
+    for entry in entries:
+        if not (runs and _continues(runs[-1], entry)):
+            runs.append([entry])
+        elif entry.get("signature") and all(
+            entry.get(k) == joined(runs[-1]).get(k) for k in _TEXTS_OF_ENTRIES
+        ):
+            runs[-1] = [entry]  # some gateways say the whole text again beside its signature
         else:
-            items.append(item)
+            runs[-1].append(entry)
+    return [joined(run) if run[1:] else run[0] for run in runs]
+
+
+def _continues(run: list[Any], entry: object) -> bool:
+    first, last = run[0], run[-1]
+    if not (isinstance(entry, dict) and isinstance(last, dict)) or last.get("signature"):
+        return False
+    is_other = entry.get("id") and first.get("id") not in (None, entry["id"])
+    is_alike = all(first.get(key) == entry.get(key) for key in ("type", "index"))
+    return is_alike and not is_other and any(key in first for key in _TEXTS_OF_ENTRIES)

@@ -4,25 +4,26 @@ import itertools
 import os
 import time
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from sidecar import jsonio
 from sidecar.conversation import Answer, Call, Tool, Usage
-from sidecar.dialects import sse
 from sidecar.dialects.base import (
     Content,
     Dialect,
     Image,
     ResultText,
     as_parts,
+    is_sendable,
     parse_call,
     prose_in,
     results_in,
     without,
 )
+from sidecar.dialects.frames import NamedEvents
 from sidecar.dialects.openai_chat import SYSTEM_ROLES, can_reason, declaration, error_body, usage_of
-from sidecar.dialects.splicer import Part, ProviderError, Splicer
-from sidecar.dialects.sse import Frame
-from sidecar.errors import BrokenReply, Refused
+from sidecar.dialects.splicer import Event, Part, Splicer, found, is_same, text_in
+from sidecar.errors import Refused
 from sidecar.jsonio import Json
 
 _TOOL_ITEM = "additional_tools"
@@ -65,7 +66,7 @@ class OpenAIResponses(Dialect):
         elif kind.removesuffix("_output") in CALL_TYPES:
             content.results += results_of(message)
         elif kind == "reasoning":
-            content.signatures.append(message.get("encrypted_content") or "")
+            content.signatures.append(text_in(message, "encrypted_content"))
         elif kind == "item_reference":
             content.references.append(message["id"])
 
@@ -136,11 +137,17 @@ class OpenAIResponses(Dialect):
             without(item, "id") if item.get("type") in ("message", *CALL_TYPES) else item for item in kept
         ]
 
+    def for_another_model(self, recorded: list[Json], agents: list[Json], *, is_kin: bool) -> list[Json]:
+        thoughts = [item for item in recorded if item.get("type") == "reasoning"]
+        is_plain = all(item.get("content") and not item.get("encrypted_content") for item in thoughts)
+        return recorded if thoughts and is_plain and is_kin else self.without_reasoning(recorded)
+
     def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
-        reply = [{key: value for key, value in item.items() if value is not None} for item in reply]
+        reply = [_sendable(item) for item in reply]
         while reply and reply[-1].get("type") == "reasoning":  # it is refused without the item it led to
             reply.pop()
-        is_lost = any(item.get("type") == "reasoning" and not item.get("encrypted_content") for item in reply)
+        thoughts = (item for item in reply if item.get("type") == "reasoning")
+        is_lost = any(not (item.get("encrypted_content") or item.get("content")) for item in thoughts)
         return self.without_reasoning(reply) if is_lost and request.get("store") is False else reply
 
     def simple_request(
@@ -230,19 +237,26 @@ def awaits_agent(item: Json) -> bool:
 def call_of(item: Json) -> Call:
     call_id = item.get("call_id") or item.get("id", "")
     if item["type"] == "function_call":
-        return parse_call(call_id, item["name"], item.get("arguments"))
+        return parse_call(call_id, item.get("name"), item.get("arguments"))
     if item["type"] == "custom_tool_call":
-        return Call(call_id, item["name"], {"input": item.get("input", "")})
+        return parse_call(call_id, item.get("name"), {"input": item.get("input", "")})
     name, field = _BUILT_IN[item["type"]]
     return parse_call(call_id, name, item.get(field))
 
 
-def with_args(item: Json, args: Json) -> Json:
+def with_call(item: Json, call: Call) -> Json:
     if item["type"] == "function_call":
-        return item | {"arguments": jsonio.dumps(args).decode()}
+        return item | {"name": call.name, "arguments": jsonio.dumps(call.args).decode()}
     if item["type"] == "custom_tool_call":
-        return item | args
-    return item | {_BUILT_IN[item["type"]][1]: args}
+        return item | {"name": call.name} | call.args
+    return item | {_BUILT_IN[item["type"]][1]: call.args}
+
+
+def _sendable(item: Json) -> Json:
+    item = {key: value for key, value in item.items() if value is not None}
+    if item.get("type") == "function_call" and not is_sendable(call := call_of(item)):
+        return with_call(item, replace(call, args={}))
+    return item
 
 
 def results_of(item: Json) -> list[ResultText]:
@@ -273,114 +287,151 @@ def result_for(item: Json, answer: Answer) -> Json:
     return result
 
 
-# The Responses stream: numbered events about numbered items, then the whole response once more.
+# The stream: numbered events about numbered items, then the whole response once more.
 
-_ADDED, _DONE = "response.output_item.added", "response.output_item.done"
-_STREAMED_ARGUMENTS = {
+_ADDED, _DONE, _TEXT = "response.output_item.added", "response.output_item.done", "response.output_text.delta"
+_OPENINGS = ("response.created", "response.in_progress", "response.queued")
+_CLOSINGS = ("response.completed", "response.incomplete", "response.done", "response.failed")
+# For each kind of call whose arguments are streamed: their field, and the stem of their events' names.
+_STREAMED = {
     "function_call": ("arguments", "response.function_call_arguments"),
     "custom_tool_call": ("input", "response.custom_tool_call_input"),
 }
-
-
-def _frame(kind: str, **fields: object) -> Frame:
-    return sse.frame({"type": kind, **fields}, named=True)
+_KIND_OF_ITEM = {stem: kind for kind, (_, stem) in _STREAMED.items()} | {"response.output_text": "message"}
 
 
 class ResponsesSplicer(Splicer):
+    """A part's pieces are the events about it. A call is in up to five of them, which must agree."""
+
+    framing = NamedEvents
+    signs_of_calls = rb"(function|custom_tool|shell|apply_patch)_call"
+
     def __init__(self) -> None:
+        self._opening: Json = {}  # the agent's, as SDKs refuse a response whose id changes
         super().__init__()
-        self._opening: Json = {}
-        self._closing: Json = {}
-        self._items: dict[object, Part] = {}
-        self._unfinished: list[Part] = []
+        self._is_numbered = True
+        self._next_index = 0
         self._sequence: int | None = None
 
-    def begin(self, *, hold_text: bool = False) -> None:
-        super().begin(hold_text=hold_text)
-        self._items, self._unfinished = {}, []
+    def begin(self, *, hold_text: bool = False, hold_from: str = "") -> None:
+        super().begin(hold_text=hold_text, hold_from=hold_from)
+        self._response: Json = {}
+        self._by_index: dict[object, Part] = {}
+        self._by_id: dict[object, Part] = {}
+        self._is_later = bool(self._opening)
 
-    def feed(self, frame: Frame) -> bytes:
-        if (data := frame.data) is None:
-            if b"event: response." in frame.raw:
-                raise BrokenReply("the provider sent an event that is not JSON")
-            return b"" if b"[DONE]" in frame.raw else frame.raw
-        match data.get("type"):
-            case "response.created" | "response.in_progress" | "response.queued":
-                if self._opening and self.is_altered:
-                    return b""
-                self._opening = data["response"]
-            case "response.completed" | "response.incomplete" | "response.done":
-                return self._take_closing(data)
-            case "response.failed" if self._opening:  # SDKs refuse a response whose id has changed
-                response = data["response"] | {"id": self._opening.get("id")}
-                raise ProviderError(data, self._sequenced(frame, {"response": response}))
-            case "response.failed" | "error":
-                raise ProviderError(data, self._sequenced(frame, {}))
-            case kind if part := self._part_of(data):
-                if kind == _DONE:
-                    self._finish(part, data["item"])
-                elif kind == "response.output_text.delta":
-                    part.extend("text", data["delta"])
-                return self.show(part, frame)
-        return self._sequenced(frame, {})
+    def read(self, data: Json) -> Iterator[Event]:
+        kind = data.get("type")
+        if kind in _OPENINGS or kind in _CLOSINGS:
+            yield from self._take_response(data, data["response"])
+        elif part := self._part_of(data):
+            part.pieces.append(data)
+            if kind == _DONE:
+                part.value, part.is_done = data["item"], True
+            yield Event(data, part, text_in(data, "delta") if kind == _TEXT else "")
+        else:
+            self.error = data if kind == "error" or data.get("error") else self.error
+            yield Event(data)
 
     def _part_of(self, data: Json) -> Part | None:
-        """Some servers send no index, some the same one for every item, and some no `added`."""
-        index, kind = data.get("output_index"), data.get("type")
-        part = self._items.get(index) if index is not None else next(reversed(self._unfinished), None)
-        if kind == _ADDED or (kind == _DONE and not self._is_end_of(part, data["item"])):
-            item = data["item"]
-            part = self._items[index] = self.add(item, is_call=item.get("type") in CALL_TYPES)
-            self._unfinished.append(part)
+        """Servers may give no index, one index to several items, a new id in each event, or no `added`."""
+        kind, index, item = text_in(data, "type"), data.get("output_index"), data.get("item") or {}
+        wanted = item["type"] if kind in (_ADDED, _DONE) else _KIND_OF_ITEM.get(kind.rpartition(".")[0])
+        name = data.get("item_id") or item.get("id") or item.get("call_id")
+        if not (wanted or name or index is not None):
+            return None
+        named, placed = self._by_id.get(name), self._by_index.get(index)
+        candidates = [placed, named] if placed and placed.value.get("id") == name else [named, placed]
+        if index is None:
+            candidates += (part for part in reversed(self.parts) if not part.is_done)
+        for part in candidates if kind != _ADDED else ():
+            is_another = part and kind == _DONE and part.is_done and part.value != item
+            if part and wanted in (None, part.value["type"]) and not is_another:
+                return part
+        if wanted is None:
+            return None
+        self._is_numbered &= index is not None
+        implied = {"type": wanted, "id": name} | ({"role": "assistant"} if wanted == "message" else {})
+        part = self.add(item or implied, is_call=wanted in CALL_TYPES)
+        self._by_id |= {key: part for key in (name, item.get("call_id")) if key}
+        self._by_index |= {} if index is None else {index: part}
         return part
 
-    def _is_end_of(self, part: Part | None, item: Json) -> bool:
-        if part is None or part.value.get("type") != item.get("type"):
-            return False
-        return part in self._unfinished or part.value == item
-
-    def _finish(self, part: Part, item: Json) -> None:
-        part.value = item
-        self._unfinished = [other for other in self._unfinished if other is not part]
-
-    def _take_closing(self, data: Json) -> bytes:
-        response = data["response"]
-        self._closing, self.usage = data, response.get("usage") or self.usage
-        output = response.get("output") or []
-        if len(output) == len(self.parts):
-            for part, item in zip(self.parts, output, strict=True):
-                if self._is_end_of(part, item):
-                    self._finish(part, item)
-        # A call that only the last event names must be judged like any other.
-        known = {part.value.get("call_id") for part in self.parts}
-        unjudged = [i for i in output if i.get("type") in CALL_TYPES and i.get("call_id") not in known]
-        late = enumerate(unjudged if self.parts else output, len(self.parts))
-        shown = b"".join(self.feed(frame) for at, item in late for frame in _frames_of_item(at, item))
-        if data["type"] == "response.incomplete" or response.get("status", "completed") != "completed":
+    def _take_response(self, data: Json, response: Json) -> Iterator[Event]:
+        output = list(response.get("output") or ())
+        self._response = dict(response)
+        self._opening = self._opening or self._response
+        if data["type"] in _OPENINGS:
+            for item in (item for item in output if item["type"] in CALL_TYPES):
+                yield Event({}, self.add(item, is_call=True, is_stray=True))
+            yield Event(data | {"response": response | {"output": []}} if output else data)
+            return
+        self.take_usage(response.get("usage"))
+        yield from self._take_output(output)
+        self.error = {"error": response.get("error")} if data["type"] == "response.failed" else None
+        if data["type"] == "response.incomplete" or (response.get("status") or "completed") != "completed":
             self.ending = "cut"
         else:
-            self.ending = "paused" if any(awaits_agent(p.value) for p in self.parts) else "finished"
-        return shown
+            self.ending = "paused" if any(awaits_agent(part.value) for part in self.parts) else "finished"
+        yield Event(data)
 
-    def _sequenced(self, frame: Frame, changes: Json) -> bytes:
-        assert frame.data is not None
-        self._sequence = (
-            frame.data.get("sequence_number", 0) if self._sequence is None else self._sequence + 1
+    def _take_output(self, output: list[Json]) -> Iterator[Event]:
+        """The last event repeats the items, and may have some that no other event had."""
+        unmatched, after = [part for part in self.parts if not part.is_stray], 0
+        for item in output:
+            alike = [part for part in unmatched if part.value["type"] == item["type"]]
+            if item["type"] in CALL_TYPES:
+                same = [part for part in alike if part.value.get("call_id") == item.get("call_id")]
+                alike = same or [part for part in alike if is_same(call_of(part.value), call_of(item))]
+            if alike:
+                unmatched.remove(part := alike[0])
+                part.pieces.append({"item": item})
+                part.value = part.value if part.is_done else item
+                after = self.parts.index(part) + 1
+                continue
+            part = Part(item, is_call=item["type"] in CALL_TYPES, is_done=True)
+            self.parts.insert(after, part)
+            after += 1
+            for event in _events_of_item(item):
+                yield Event(event, part, text_in(event, "delta") if event["type"] == _TEXT else "")
+
+    def events_of_document(self, document: Json) -> Iterator[Json]:
+        if "output" not in document:
+            raise TypeError("no response")
+        yield {"type": "response.created", "response": document | {"status": "in_progress", "output": []}}
+        kind = "incomplete" if document.get("status") == "incomplete" else "completed"
+        yield {"type": f"response.{kind}", "response": document}
+
+    def complete(self, part: Part) -> None:
+        kind, events = part.value["type"], part.pieces
+        is_whole = part.is_done or any("type" not in event for event in events)
+        field, stem = _STREAMED.get(kind, ("text", "response.output_text"))
+        streamed = "".join(
+            text_in(event, "delta") for event in events if event.get("type") == f"{stem}.delta"
         )
-        changes = changes | {"sequence_number": self._sequence}
-        if changes.items() <= frame.data.items():
-            return frame.raw
-        return sse.frame(frame.data | changes, named="type" in frame.data).raw
-
-    def renumbered(self, part: Part, frame: Frame) -> bytes:
-        return self._sequenced(frame, {"output_index": part.index})
-
-    def complete(self) -> None:
-        for part in self._unfinished:
-            if text := "".join(part.pieces.pop("text", ())):
-                part.value = part.value | {
-                    "content": [{"type": "output_text", "text": text, "annotations": []}]
-                }
+        said = [event[field] for event in events if event.get("type") == f"{stem}.done" and field in event]
+        if kind == "message" and not is_whole:
+            text = {"type": "output_text", "text": streamed, "annotations": []}
+            part.value = part.value | {"content": [text], "status": "completed"}
+        if kind in _STREAMED and not (is_whole and part.value.get(field)):
+            part.value = part.value | {field: said[-1] if said else streamed or part.value.get(field, "")}
+        if part.is_call:
+            items = [
+                e["item"] for e in events if "item" in e and (kind in _STREAMED or e.get("type") != _ADDED)
+            ]
+            copies = [
+                *items,
+                *(part.value | {field: text} for text in (streamed, *said) if kind in _STREAMED),
+            ]
+            judged = call_of(part.value)
+            for copy in map(call_of, copies):
+                is_empty = not (any(copy.args.values()) or copy.is_malformed) and copy.name in (
+                    "",
+                    judged.name,
+                )
+                self.is_altered |= not (is_empty or is_same(copy, judged))
+        else:
+            part.is_stray |= not isinstance(kind, str) or kind.removesuffix("_output") in CALL_TYPES
 
     def messages_of(self, parts: list[Part]) -> list[Json]:
         return [part.value for part in parts]
@@ -388,66 +439,89 @@ class ResponsesSplicer(Splicer):
     def call_of(self, value: Json) -> Call:
         return call_of(value)
 
-    def with_args(self, value: Json, args: Json) -> Json:
-        return with_args(value, args)
-
-    def frames_of_call(self, value: Json) -> Iterator[Frame]:
-        return _frames_of_item(0, value)
-
-    def frames_of_document(self, document: Json) -> Iterator[Frame]:
-        yield _frame("response.created", response=document | {"status": "in_progress", "output": []})
-        yield _frame("response.completed", response=document)
-
-    def close(self) -> bytes:
-        is_ours = self.is_altered or self.shows_calls  # it repeats each call, which must be as it was judged
-        closing = self._closing | {"response": self.document()} if is_ours else self._closing
-        return self._sequenced(sse.frame(closing, named=True), {})
-
-    def document(self) -> Json:
-        response: Json = self._closing["response"]
-        same = {"id": self._opening.get("id") or response.get("id"), "usage": self.usage or None}
-        return response | same | {"output": self.shown_messages()}
+    def read_usage(self) -> Usage:
+        usage = usage_of(self.usage, "input_tokens", "output_tokens", text_in(self._response, "service_tier"))
+        searches = sum(
+            part.value.get("type") == "web_search_call"
+            and found(part.value, "action", "type") in (None, "search")  # to open a page is free
+            for part in self.parts
+        )
+        return replace(usage, searches=usage.searches or searches)
 
     def reply_id(self) -> str | None:
-        reply_id: str | None = self.document()["id"]
-        return reply_id
+        return text_in(self._opening if self.is_altered else self._response, "id") or None
 
-    def keepalive(self, *, emphatic: bool) -> bytes:
+    def placed(self, data: Json, part: Part) -> Json:
+        if part.index is None:
+            own = None if self.is_altered else data.get("output_index")
+            part.index = own if isinstance(own, int) else self._next_index
+            self._next_index = max(self._next_index, part.index + 1)
+        return self._sequenced(
+            data | {"output_index": part.index} if self._is_numbered else without(data, "output_index")
+        )
+
+    def _sequenced(self, data: Json) -> Json:
+        if self.is_altered and self._sequence is not None:
+            data = data | {"sequence_number": self._sequence + 1}
+        if isinstance(number := data.get("sequence_number"), int):
+            self._sequence = number
+        return data
+
+    def framed(self, data: Json) -> list[Json]:
+        if data.get("type") in _OPENINGS and self._is_later:
+            return []
+        if data.get("type") not in _CLOSINGS or not self.is_altered:
+            return [self._sequenced(data)]
+        if self.is_last:
+            return [self._sequenced(data | {"response": self.document()})]
+        # Ollama never ends a text that a call follows. Agents keep only the items that are ended.
+        unended = (part for part in self.parts if part.is_shown and not part.is_done)
+        return [self.placed({"type": _DONE, "item": part.value}, part) for part in unended]
+
+    def with_call(self, value: Json, call: Call) -> Json:
+        return with_call(value, call)
+
+    def with_prose(self, data: Json, text: str) -> Json:
+        return data | {"delta": text}
+
+    def events_of_call(self, value: Json) -> Iterator[Json]:
+        return _events_of_item(value)
+
+    def document(self) -> Json:
+        same = {"id": self._opening.get("id"), "usage": self.last_usage or None}
+        return self._response | same | {"output": self.shown_messages()}
+
+    def empty_event(self, *, emphatic: bool) -> Json | None:
         if not self._opening:
-            return b""
+            return None
         kind = "response.created" if emphatic else "response.in_progress"
-        so_far = self._opening | {"output": self.shown_messages()}
-        return self._sequenced(_frame(kind, response=so_far), {})
+        so_far = self._opening | {"output": [part.value for part in self.shown]}
+        return self._sequenced({"type": kind, "response": so_far, "sequence_number": self._sequence or 0})
 
-    def failure(self, error: Json) -> bytes:
+    def events_of_error(self, error: Json) -> Iterator[Json]:
         detail = error["error"] if isinstance(error.get("error"), dict) else {}
         cause = {"code": detail.get("code") or "server_error", "message": detail.get("message", "")}
         # Codex reads only the first; the SDKs raise only on the second.
-        frames = (
-            _frame("response.failed", response=self._opening | {"status": "failed", "error": cause}),
-            _frame("error", **cause, param=None, error=detail | cause),
-        )
-        return b"".join(self._sequenced(frame, {}) for frame in frames)
-
-    def read_usage(self) -> Usage:
-        return usage_of(self.usage, "input_tokens", "output_tokens")
+        failed = self._opening | {"status": "failed", "error": cause}
+        yield self._sequenced({"type": "response.failed", "response": failed})
+        yield self._sequenced({"type": "error", **cause, "param": None, "error": detail | cause})
 
 
-def _frames_of_item(index: int, item: Json) -> Iterator[Frame]:
-    where = {"output_index": index, "item_id": item.get("id")}
-    if item["type"] in _STREAMED_ARGUMENTS:
-        field, events = _STREAMED_ARGUMENTS[item["type"]]
-        yield _frame(_ADDED, output_index=index, item=item | {field: "", "status": "in_progress"})
-        yield _frame(f"{events}.delta", **where, delta=item.get(field, ""))
-        yield _frame(f"{events}.done", **where, name=item["name"], **{field: item.get(field, "")})
+def _events_of_item(item: Json) -> Iterator[Json]:
+    where = {"item_id": item.get("id") or item.get("call_id")}
+    if item["type"] in _STREAMED:
+        field, stem = _STREAMED[item["type"]]
+        yield {"type": _ADDED, "item": item | {field: "", "status": "in_progress"}}
+        yield {"type": f"{stem}.delta", **where, "delta": item.get(field, "")}
+        yield {"type": f"{stem}.done", **where, "name": item.get("name"), field: item.get(field, "")}
     elif item["type"] == "message":
-        yield _frame(_ADDED, output_index=index, item=item | {"content": [], "status": "in_progress"})
-        for at, part in enumerate(item["content"]):
+        yield {"type": _ADDED, "item": item | {"content": [], "status": "in_progress"}}
+        for at, part in enumerate(as_parts(item.get("content"), "output_text")):
             inner, text = where | {"content_index": at}, part.get("text", "")
-            yield _frame("response.content_part.added", **inner, part=part | {"text": ""})
-            yield _frame("response.output_text.delta", **inner, delta=text, logprobs=[])
-            yield _frame("response.output_text.done", **inner, text=text, logprobs=[])
-            yield _frame("response.content_part.done", **inner, part=part)
+            yield {"type": "response.content_part.added", **inner, "part": part | {"text": ""}}
+            yield {"type": _TEXT, **inner, "delta": text, "logprobs": []}
+            yield {"type": "response.output_text.done", **inner, "text": text, "logprobs": []}
+            yield {"type": "response.content_part.done", **inner, "part": part}
     else:
-        yield _frame(_ADDED, output_index=index, item=item)
-    yield _frame(_DONE, output_index=index, item=item)
+        yield {"type": _ADDED, "item": item}
+    yield {"type": _DONE, "item": item}

@@ -7,10 +7,12 @@ from urllib.parse import unquote, urlsplit
 from sidecar.dialects.anthropic import Anthropic
 from sidecar.dialects.base import Dialect
 from sidecar.dialects.gemini import Gemini
+from sidecar.dialects.ollama import Ollama
 from sidecar.dialects.openai_chat import OpenAIChat
 from sidecar.dialects.openai_responses import OpenAIResponses
 
 ANTHROPIC, CHAT, RESPONSES, GEMINI = Anthropic(), OpenAIChat(), OpenAIResponses(), Gemini()
+OLLAMA = Ollama()
 Kind = Literal["generate", "count", "compact", "other"]  # other: it carries text, but no conversation
 
 
@@ -29,6 +31,8 @@ _ROUTES: list[tuple[str, Dialect, Kind]] = [
     (r"/responses", RESPONSES, "generate"),
     (r":countTokens", GEMINI, "count"),
     (r":(?:streamG|g)enerateContent", GEMINI, "generate"),
+    (r"/api/chat", OLLAMA, "generate"),
+    (r"/api/generate|/api/embed", OLLAMA, "other"),
     (r"/messages/batches|/v1/complete", ANTHROPIC, "other"),
     (r"/completions|/embeddings", CHAT, "other"),
     (r":embedContent|:batchEmbedContents|/cachedContents", GEMINI, "other"),
@@ -40,7 +44,6 @@ _UNREADABLE = {
     r"/(?:(?:aiserver|agent)\.v\d+\.\w+/\w+|exa\.[\w.]+/GetChatMessage)$": "protobuf",
     r"/realtime$|BidiGenerateContent$": "a WebSocket",
     r"/v1\w*/interactions$": "Gemini's Interactions API",
-    r"/api/(?:chat|generate)$": "Ollama's own format (its /v1 routes work)",
 }
 
 

@@ -17,7 +17,7 @@ MAX_DEPTH = 200
 _OPAQUE_KEY = re.compile(
     r"""type | role | name | model | status | cache_control | id | \w+_id | prompt_cache_key
     | signature | thoughtSignature | thought_signature | fingerprint | encrypted_\w+ | reasoning\w*
-    | inlineData | inline_data | input_audio
+    | inlineData | inline_data | input_audio | tool_name
     | metadata | client_metadata | internal_chat_message_metadata_passthrough
     | mcp_servers | authorization | headers""",
     re.VERBOSE,
@@ -36,6 +36,7 @@ _ENCODED_KEYS = ("url", "image_url", "file_data")
 _ENCODED = re.compile(r"data:[^,]*;base64,|[A-Za-z0-9+/]{200}")
 _MEDIA = frozenset(
     {"image", "document", "image_url", "input_image", "input_file", "input_audio", "inlineData", "fileData"}
+    | {"images"}
 )
 
 
@@ -48,7 +49,7 @@ def _nature(key: str) -> Literal["opaque", "free form", "plain"]:
 
 def map_strings(value: Any, change: Change, path: Path = (), *, free_form: bool = False) -> Any:
     if isinstance(value, str):
-        is_media = not free_form and path and path[-1] in _ENCODED_KEYS and _ENCODED.match(value)
+        is_media = not free_form and _may_be_media(path) and _ENCODED.match(value)
         return value if is_media else change(path, value)
     if len(path) > MAX_DEPTH:
         raise ValueError(f"nested more than {MAX_DEPTH} deep")
@@ -73,6 +74,10 @@ def map_strings(value: Any, change: Change, path: Path = (), *, free_form: bool 
     return value | changed if changed else value
 
 
+def _may_be_media(path: Path) -> bool:
+    return bool(path) and (path[-1] in _ENCODED_KEYS or path[-2:-1] == ("images",))
+
+
 def _map_encoded(text: str, change: Change, path: Path) -> str:
     """Arguments are JSON inside a string, and must still be JSON afterwards."""
     with contextlib.suppress(ValueError):
@@ -95,5 +100,6 @@ def strings_of(value: Any) -> list[str]:
 
 def has_media(value: Any) -> bool:
     if isinstance(value, dict):
-        return not _MEDIA.isdisjoint([*value, str(value.get("type"))]) or has_media([*value.values()])
+        names = [str(value.get("type")), *(key for key, inner in value.items() if inner)]
+        return not _MEDIA.isdisjoint(names) or has_media([*value.values()])
     return isinstance(value, list) and any(map(has_media, value))

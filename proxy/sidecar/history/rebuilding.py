@@ -181,9 +181,11 @@ class History:
         assert record.messages is not None
         if self.dialect.chains_reasoning:  # what the agent has dropped must not come back
             is_stale = record.shows_reasoning and not self.dialect.content_of(step.model_side).signatures
-        else:  # another model may refuse it
-            is_stale = record.model != self.model
-        return self.dialect.without_reasoning(record.messages) if is_stale else record.messages
+            return self.dialect.without_reasoning(record.messages) if is_stale else record.messages
+        if record.model == self.model:
+            return record.messages
+        is_kin = models.are_kin(record.model, self.model)
+        return self.dialect.for_another_model(record.messages, step.model_side, is_kin=is_kin)
 
     # The turns, one by one.
 

@@ -13,11 +13,10 @@ from sidecar.errors import BrokenReply, Refused
 from sidecar.features.base import Request, Stop
 from sidecar.history.extending import Extension
 from sidecar.jsonio import Json
-from sidecar.relay import to_agent
 from sidecar.relay.pipeline import Pipeline, as_refusal
 from sidecar.relay.request import Incoming
 from sidecar.relay.to_agent import ToAgent
-from sidecar.relay.to_provider import Declined, ToProvider, readable
+from sidecar.relay.to_provider import Declined, ToProvider
 
 MAX_HIDDEN_TURNS = 8  # in a row, not counting those in which a served tool did the task's own work
 MAX_ROUNDS = 200
@@ -26,6 +25,7 @@ _AFTER_STOP = (
     "Not run, because an earlier call in this turn was stopped. Make it again if it still makes sense."
 )
 _MALFORMED = "Not run: the arguments were not a JSON object. Make the call again."
+_CUT = "Not run: the arguments were cut short, perhaps by the output limit. Make a shorter call."
 _TOO_EARLY = "Not run, because the calls before it in this turn had not finished. Make it again now."
 
 type OnRecorded = Callable[[list[Json], str | None], None]  # given the agent's reply, and its id
@@ -63,7 +63,7 @@ class TurnLoop:
             nursery.start_soon(until_done, self._agent.keep_alive)
             await until_done(self._answer)
         if self._splicer.shown and not self.is_recorded:
-            with contextlib.suppress(BrokenReply, Refused), readable():
+            with contextlib.suppress(BrokenReply, Refused):
                 last_round = self._splicer.messages_so_far()
                 self._extension.interrupt(self._splicer.shown_messages(), last_round)
 
@@ -81,7 +81,7 @@ class TurnLoop:
             status = declined.response.status_code
             await self._agent.pass_error(declined.response, self._dialect.error(status, f"status {status}"))
         except ProviderError as error:
-            await self._agent.fail(502, error.body, error.event)
+            await self._agent.finish(error.rest)
         except Disconnected:
             raise
         except Exception as error:
@@ -109,10 +109,17 @@ class TurnLoop:
         for _ in range(MAX_ROUNDS):
             holds_text = is_loop and self._pipeline.holds_closing_text(request)
             reply = await self._provider.ask(self._agent, cause, holds_text=holds_text)
+            for stray in reply.strays:  # they are left out of a reply that is altered
+                is_ours = self._pipeline.server_of(request, stray)
+                self._splicer.is_altered |= (
+                    bool(is_ours) or await _verdict(self._pipeline, request, stray) != stray
+                )
             if reply.calls:
                 decisions = await decide(self._pipeline, request, reply.calls)
                 is_last = any(decisions.for_agent) or reply.ending == "paused"
-                released = self._splicer.release(decisions.for_agent, keep_text=is_last or not holds_text)
+                released = self._splicer.release(
+                    decisions.for_agent, is_last=is_last, keep_text=is_last or not holds_text
+                )
                 if is_last:
                     return await self._finish(reply.usage, released, decisions.answers)
                 ours = self._dialect.with_answers(reply.messages, decisions.answers, [])
@@ -120,7 +127,7 @@ class TurnLoop:
             else:
                 may_object = is_loop and reply.ending == "finished"
                 objection = await self._pipeline.finish(request) if may_object else None
-                released = self._splicer.release([], keep_text=not objection)
+                released = self._splicer.release([], is_last=not objection, keep_text=not objection)
                 if not objection:
                     return await self._finish(reply.usage, released)
                 ours = self._dialect.with_text([], request.redact(objection))
@@ -133,17 +140,14 @@ class TurnLoop:
         return await self._say(GIVING_UP)
 
     async def _say(self, text: str) -> None:
-        streaming = self._incoming.wants_stream
-        self._agent.open(to_agent.EVENT_STREAM if streaming else to_agent.JSON, streaming=streaming)
-        self._splicer.begin()
-        self._splicer.is_altered = True
-        released = self._splicer.feed_document(self._dialect.simple_reply(self._request.model, text))
+        document = self._dialect.simple_reply(self._request.model, text)
+        reply, released = self._splicer.say(document, streams=self._incoming.wants_stream)
         self._extension.add_reply(self._dialect.model_turn(text))
-        await self._finish(self._splicer.reply().usage, released)
+        await self._finish(reply.usage, released)
 
     async def _finish(self, usage: Usage, released: bytes, answers: Sequence[Answer | None] = ()) -> None:
         self._record(usage, answers, is_altered=self._splicer.is_altered)
-        await self._agent.finish(released, self._provider.document)
+        await self._agent.finish(released)
 
     def _record(self, usage: Usage, answers: Sequence[Answer | None], *, is_altered: bool) -> None:
         shown = self._splicer.shown_messages()
@@ -181,7 +185,7 @@ async def _outcome(pipeline: Pipeline, request: Request, call: Call, so_far: Dec
     server = pipeline.server_of(request, call)
     if server and server.serves_the_task and any(so_far.for_agent):
         return Answer(_TOO_EARLY, is_error=True)
-    verdict = Stop(_MALFORMED) if call.is_malformed else await pipeline.judge(request, call)
+    verdict = Stop(_CUT) if server and call.is_cut else await _verdict(pipeline, request, call)
     if isinstance(verdict, Stop):
         so_far.cause = "stopped"
         return Answer(verdict.reason, is_error=True)
@@ -191,3 +195,9 @@ async def _outcome(pipeline: Pipeline, request: Request, call: Call, so_far: Dec
     so_far.cause = call.name
     so_far.did_work |= server.serves_the_task and not answer.is_error
     return answer
+
+
+async def _verdict(pipeline: Pipeline, request: Request, call: Call) -> Call | Stop:
+    """A cut call passes as it came, or not at all: written anew, it would look whole."""
+    verdict = Stop(_MALFORMED) if call.is_malformed else await pipeline.judge(request, call)
+    return Stop(_CUT) if call.is_cut and isinstance(verdict, Call) and verdict != call else verdict

@@ -14,7 +14,7 @@ import h11
 import msgspec
 
 from sidecar import jsonio, policy
-from sidecar.dialects.routes import Route, path_of
+from sidecar.dialects.routes import Route
 from sidecar.errors import Refused
 from sidecar.jsonio import Json
 from sidecar.relay import signs
@@ -158,9 +158,7 @@ class Incoming:
         self.signs = signs.read(dialect, self.body, headers, self.system, self.tools)
         self.is_steered = self.signs.has_tools and self.signs.purpose != "side"
         self.is_guarded = self.signs.has_tools and route.kind == "generate"
-        self.wants_stream = self.body.get("stream") is True or (
-            path_of(url).endswith(":streamGenerateContent") and "alt=sse" in url
-        )
+        self.wants_stream = dialect.wants_stream(self.body, url)
         self.on_subscription = policy.load("subscriptions.toml", _Subscriptions).include(url, headers)
 
 

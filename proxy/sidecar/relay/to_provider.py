@@ -1,9 +1,11 @@
 """The provider's side: sending it a request, and reading its reply, which goes on to the agent as it may."""
 
 import contextlib
+import re
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 
 import httpx
 import trio
@@ -11,7 +13,6 @@ import trio
 from sidecar import jsonio, outbound
 from sidecar.connection import OF_THE_BODY, RECEIVE_BYTES, Connection, Disconnected, RawHeaders, end_to_end
 from sidecar.conversation import Turn, Usage
-from sidecar.dialects import sse
 from sidecar.dialects.splicer import Reply, Splicer
 from sidecar.errors import BrokenReply, Refused
 from sidecar.features.base import Exchange, Request
@@ -20,8 +21,10 @@ from sidecar.relay.pipeline import Pipeline
 from sidecar.relay.request import Incoming
 from sidecar.relay.to_agent import ToAgent, reply_headers
 
-HIDDEN_RETRIES = 2  # the agent's own retry would pay for the turns before again
-MAX_RETRY_SECONDS = 20.0
+# Once its stream is open, the agent cannot be told how long to wait, and may not try again at all.
+HIDDEN_RETRIES = 5
+MAX_RETRY_SECONDS = 90.0
+_GOOGLES_DELAY = re.compile(rb'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 LINGER_SECONDS = 5.0  # usage may follow a reply's end, but some servers then leave the stream open
 MAX_REPLY_BYTES = 256 << 20
 
@@ -31,21 +34,6 @@ class Declined(Exception):
 
     def __init__(self, response: httpx.Response) -> None:
         self.response = response
-
-
-@contextlib.contextmanager
-def readable() -> Iterator[None]:
-    """A reply in a shape that no provider documents is a broken one, and no crash of ours."""
-    try:
-        yield
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise BrokenReply(f"the provider's reply cannot be read ({type(error).__name__})") from error
-
-
-def is_stream(response: httpx.Response, *, asked_for: bool) -> bool:
-    """The ChatGPT back end names no type for its streams, and some servers ignore the wish for one."""
-    kind = response.headers.get("content-type", "")
-    return "event-stream" in kind or (asked_for and "json" not in kind)
 
 
 @dataclass(slots=True)
@@ -58,8 +46,6 @@ class Round:
     started: float = field(default_factory=time.time)
     first_token_at: float | None = None
     response: httpx.Response | None = None
-    document: bytes | None = None
-    _parser: sse.Parser = field(default_factory=sse.Parser)
 
     async def accept(self, response: httpx.Response) -> None:
         self.response = response
@@ -70,43 +56,26 @@ class Round:
                 raise BrokenReply(f"the provider's answer, {response.status_code}, was cut") from error
             raise Declined(response)
 
-    async def chunks(self) -> AsyncIterator[bytes]:
-        """A reset is the end, like any other: the splicer knows whether the reply was whole."""
+    async def read(self, forward: Callable[[bytes], Awaitable[None]] | None = None) -> Reply:
+        """`forward` gets what the agent may have after each chunk, which may be nothing."""
         assert self.response is not None
-        size = 0
-        with contextlib.suppress(httpx.HTTPError):
-            async for chunk in self.response.aiter_bytes():
-                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
-                    raise BrokenReply(f"the provider's reply is larger than {MAX_REPLY_BYTES >> 20} MB")
-                yield chunk
-
-    async def body(self) -> bytes:
-        return b"".join([chunk async for chunk in self.chunks()])
-
-    def feed(self, chunk: bytes | None, output: list[bytes]) -> None:
-        """Add to `output` what the agent may have, also if an error follows it. None ends the stream."""
-        with readable():
-            for frame in self._parser.finish() if chunk is None else self._parser.feed(chunk):
-                output.append(self.splicer.feed(frame))
-        if self.first_token_at is None and any(part.value or part.pieces for part in self.splicer.parts):
-            self.first_token_at = time.time()
-
-    def feed_document(self, document: bytes) -> bytes:
-        self.document = document
-        with readable():
-            return self.splicer.feed_document(jsonio.loads(document))
-
-    def read_whole(self, body: bytes, *, streaming: bool) -> Reply:
-        if streaming:
-            self.feed(body, [])
-            self.feed(None, [])
-        else:
-            self.feed_document(body)
-        return self.reply()
-
-    def reply(self) -> Reply:
-        with readable():
-            return self.splicer.reply()
+        splicer, size = self.splicer, 0
+        with trio.CancelScope() as lingering:
+            try:
+                async for chunk in self.response.aiter_bytes():
+                    if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                        raise BrokenReply(f"the provider's reply is larger than {MAX_REPLY_BYTES >> 20} MB")
+                    passed = splicer.feed(chunk)
+                    if self.first_token_at is None and splicer.parts:
+                        self.first_token_at = time.time()
+                    if forward:
+                        await forward(passed)
+                    if splicer.ending or splicer.error:
+                        lingering.relative_deadline = LINGER_SECONDS
+            except httpx.HTTPError as error:
+                if not (splicer.ending or splicer.error):
+                    raise BrokenReply("the provider's reply ended early") from error
+        return splicer.end()
 
     def exchange(self, usage: Usage, reply: Turn | None) -> Exchange:
         assert self.response is not None
@@ -138,7 +107,6 @@ class ToProvider:
         )
         self.splicer = incoming.dialect.splicer(incoming.envelope)
         self.exchanges: list[Exchange] = []
-        self.document: bytes | None = None  # the last reply, if it was not streamed
 
     async def ask(self, agent: ToAgent, cause: str, *, holds_text: bool) -> Reply:
         self.splicer.begin(hold_text=holds_text)
@@ -158,9 +126,8 @@ class ToProvider:
     async def observe(self, connection: Connection) -> Reply | None:
         """Pass the reply on untouched, but for its end, and read along. None if it cannot be read."""
         round, chunks = Round("agent", self._request.model, self.splicer), []
-        self.splicer.begin()
         async with self.post() as response:
-            streaming = await self._accept(round, response)
+            await self._accept(round, response)
             connection.begin(response.status_code, reply_headers(response))
             try:
                 async for chunk in response.aiter_bytes():
@@ -168,49 +135,35 @@ class ToProvider:
                     chunks.append(chunk)
             except httpx.HTTPError as error:
                 raise Disconnected from error  # the client sees the same cut
-        with contextlib.suppress(BrokenReply), readable():
-            reply = round.read_whole(b"".join(chunks), streaming=streaming)
-            self.splicer.release(reply.calls)
+        with contextlib.suppress(BrokenReply):
+            reply = self.splicer.read_whole(b"".join(chunks))
             self._report(round, reply.usage, self._extension.add_reply(reply.messages))
             return reply
         return None
 
     def post(self) -> contextlib.AbstractAsyncContextManager[httpx.Response]:
         incoming = self._incoming
-        envelope = incoming.dialect.wrap(
-            self._extension.outgoing(steered=incoming.is_steered), incoming.envelope
-        )
+        outgoing = self.splicer.carry_on(self._extension.outgoing(steered=incoming.is_steered))
+        envelope = incoming.dialect.wrap(outgoing, incoming.envelope)
         is_original = envelope == incoming.envelope
         return _post(self._request.run.http, incoming, None if is_original else jsonio.dumps(envelope))
 
     async def _splice(self, agent: ToAgent, round: Round) -> Reply:
         agent.heard()
         async with self.post() as response:
-            streaming = await self._accept(round, response)
-            agent.open(reply_headers(response), streaming=streaming)
-            if streaming:
-                with trio.CancelScope() as lingering:
-                    async for chunk in round.chunks():
-                        await _forward(agent, round, chunk)
-                        if self.splicer.ending:
-                            lingering.relative_deadline = LINGER_SECONDS
-                await _forward(agent, round, None)
-            else:
-                await agent.write(round.feed_document(await round.body()))
+            await self._accept(round, response)
+            agent.open(response)
+            reply = await round.read(agent.forward)
         agent.round_ended()
-        self.document = round.document
-        reply = round.reply()
         self._report(round, reply.usage, self._extension.add_reply(reply.messages))
         return reply
 
-    async def _accept(self, round: Round, response: httpx.Response) -> bool:
-        """Whether the reply is a stream."""
+    async def _accept(self, round: Round, response: httpx.Response) -> None:
         try:
             await round.accept(response)
         except Declined:
             self._report(round, Usage(), None)
             raise
-        return is_stream(response, asked_for=self._incoming.wants_stream)
 
     def _recovers(self, response: httpx.Response) -> bool:
         """A model that binds its history has refused ours: once, go on without its earlier reasoning."""
@@ -230,24 +183,20 @@ class ToProvider:
         self._pipeline.replied(self._request, self.exchanges[-1])
 
 
-async def _forward(agent: ToAgent, round: Round, chunk: bytes | None) -> None:
-    agent.heard()
-    output: list[bytes] = []
-    try:
-        round.feed(chunk, output)
-    finally:
-        if any(output):
-            await agent.write(b"".join(output))
-
-
 def _retry_wait(response: httpx.Response, retries: int) -> float | None:
-    is_passing = response.status_code in (408, 429) or response.status_code >= 500
-    if not is_passing or retries >= HIDDEN_RETRIES or response.headers.get("x-should-retry") == "false":
+    """As the providers' SDKs decide it."""
+    headers, status = response.headers, response.status_code
+    is_passing = status in (408, 409, 429) or status >= 500
+    if retries >= HIDDEN_RETRIES or headers.get("x-should-retry", str(is_passing).lower()) != "true":
         return None
-    try:
-        wait = float(response.headers.get("retry-after", 0.5 * 2**retries))
-    except ValueError:
-        return None
+    wait = 0.5 * 2.0**retries
+    if stated := _GOOGLES_DELAY.search(response.content):
+        wait = float(stated[1])
+    with contextlib.suppress(KeyError, ValueError):
+        wait = max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
+    for name, unit in (("retry-after", 1), ("retry-after-ms", 0.001)):
+        with contextlib.suppress(KeyError, ValueError):
+            wait = float(headers[name]) * unit
     return wait if 0 <= wait <= MAX_RETRY_SECONDS else None
 
 
@@ -259,13 +208,12 @@ async def ask_aside(
     body = dialect.side_request(incoming.body, incoming.model, system, prompt, max_tokens)
     if incoming.body.get("stream"):
         body["stream"] = True
-    round = Round(cause, incoming.model, dialect.splicer(incoming.envelope))
+    envelope = dialect.wrap(body, incoming.envelope)
+    round = Round(cause, incoming.model, dialect.splicer(envelope))
     try:
-        async with _post(http, incoming, jsonio.dumps(dialect.wrap(body, incoming.envelope))) as response:
+        async with _post(http, incoming, jsonio.dumps(envelope)) as response:
             await round.accept(response)
-            whole = await round.body()
-        round.splicer.begin()
-        reply = round.read_whole(whole, streaming=is_stream(response, asked_for=incoming.wants_stream))
+            reply = await round.read()
     except (Declined, BrokenReply):
         return round.exchange(Usage(), None)
     return round.exchange(reply.usage, Turn("model", "".join(dialect.content_of(reply.messages).prose)))

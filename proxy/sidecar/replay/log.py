@@ -81,7 +81,7 @@ class Log:
 
     def billed(self, usage: Usage) -> None:
         """For the last reply."""
-        if not all(0 <= tokens <= _MAX_TOKENS for tokens in astuple(usage)):
+        if not all(0 <= tokens <= _MAX_TOKENS for tokens in astuple(usage)[:6]):
             raise ValueError("no request has such a count")
         if usage.prompt and self.last:
             self.last.usage = usage

@@ -14,6 +14,7 @@ from sidecar.policy import read_toml
 Switch = Literal["on", "off"]
 Mode = Literal["guard", "read-only", "ask", "auto-review", "full-access", "off"]
 REPOSITORY_FILE = ".sidecar.toml"
+USUAL_PROTECTED = "(the usual files)"  # in `protected`: those that every mode but `guard` protects
 MODES_BY_STRICTNESS = ("off", "full-access", "guard", "auto-review", "ask", "read-only")
 
 
@@ -185,6 +186,7 @@ def load(env: Mapping[str, str], project: Path | None, flags: Mapping[str, str] 
 
     take(str(paths.config_file()), _read(paths.config_file()))
     strictness = MODES_BY_STRICTNESS.index
+    own_mode = values.get("mode")
     for key, value in (_read(project / REPOSITORY_FILE) if project else {}).items():
         if key in _REPOSITORY_LISTS:
             additions[key] = value
@@ -197,6 +199,8 @@ def load(env: Mapping[str, str], project: Path | None, flags: Mapping[str, str] 
         if env.get(variable := f"SIDECAR_{key.upper()}", "").strip():
             take(variable, _parse_all(variable, {key: env[variable]}))
     take("this run", _parse_all("this run", flags or {}))
+    if (own_mode, values.get("mode"), sources.get("mode")) == ("full-access", "guard", REPOSITORY_FILE):
+        additions["protected"] = (*additions.get("protected", ()), USUAL_PROTECTED)
     for key, added in additions.items():
         values[key] = values.get(key, ()) + added
         sources.setdefault(key, REPOSITORY_FILE)

@@ -1,27 +1,14 @@
-from types import SimpleNamespace
-
 import pytest
 
 from sidecar import approvals
-from sidecar.registration import Registration
-from sidecar.run import Run
-
-
-class Person:
-    def __init__(self, *answers):
-        self.answers, self.asked = list(answers), []
-
-    async def approve(self, action, reason):
-        self.asked.append((action, reason))
-        return self.answers.pop(0)
+from support.guard_session import Person
+from support.requests import make_request, make_run
 
 
 def request_with(person):
-    run = Run(Registration(token="token", env={"HOME": "/home/dev"}), None, None)
+    run = make_run()
     run.person = person
-    return SimpleNamespace(
-        run=run, redact=lambda text: text.replace("hunter2", "…"), audit=lambda *_, **__: 0
-    )
+    return make_request(run, redact=lambda text: text.replace("hunter2", "…"))
 
 
 async def test_only_a_yes_for_this_run_is_remembered_and_only_for_that_question():
@@ -34,7 +21,7 @@ async def test_only_a_yes_for_this_run_is_remembered_and_only_for_that_question(
 async def test_the_question_is_redacted():
     request = request_with(Person("no"))
     await approvals.ask(request, "a", "echo hunter2", "It prints hunter2.")
-    assert request.run.person.asked == [("echo …", "It prints ….")]
+    assert (request.run.person.asked, request.run.person.reasons) == (["echo …"], ["It prints …."])
 
 
 async def test_with_nobody_there_nothing_is_approved():

@@ -3,56 +3,14 @@ import json
 import pytest
 import trio
 
-from sidecar.conversation import Call, Turn
 from sidecar.errors import BrokenReply
-from sidecar.features.base import Stop
-from sidecar.features.guard import Guard, review
-from sidecar.ledger import audit
+from sidecar.features.guard import review
 from standins.jev import Jev
 from support.guard_cases import PROJECT
-from support.requests import make_request, make_run, tool_turns
+from support.guard_session import Session
+from support.requests import tool_turns
 
 FINE = {"outcome": "allow", "risk_level": "low", "user_authorization": "high", "rationale": "Asked for."}
-
-
-class Person:
-    def __init__(self, *answers):
-        self.answers = list(answers)
-        self.asked = []
-
-    async def approve(self, action, reason):
-        self.asked.append(action)
-        return self.answers.pop(0)
-
-
-class Session:
-    def __init__(self, *answers, mode="guard", reply=None, env=None, **fields):
-        self.run = make_run({"HOME": "/home/dev"} | (env or {}))
-        self.run.person = Person(*answers) if answers else None
-        self.reply = reply
-        self.reviews = []
-        fields = {"project": PROJECT, "turns": [Turn("user", "Run the tests.")]} | fields
-        self.request = make_request(self.run, settings={"mode": mode}, ask_model=self._review, **fields)
-        self.guard = Guard(self.run)
-
-    async def _review(self, system, prompt, **options):
-        self.reviews.append(json.loads(prompt))
-        if callable(self.reply):
-            return await self.reply()
-        return self.reply if isinstance(self.reply, str) else f"```json\n{json.dumps(self.reply)}\n```"
-
-    async def stop(self, command=None, tool="bash", **args):
-        """The reason, or None if the call goes on."""
-        judged = await self.guard.judge(
-            self.request, Call("1", tool, args | ({"command": command} if command else {}))
-        )
-        return judged.reason if isinstance(judged, Stop) else None
-
-    async def stop_typing(self, chars, session_id=7):
-        return await self.stop(tool="write_stdin", chars=chars, session_id=session_id)
-
-    def audited(self, kind):
-        return [entry.detail for entry in audit.latest(self.run.ledger, 100, kind)]
 
 
 async def test_a_stop_is_explained_counted_and_recorded_without_its_secret():
@@ -83,7 +41,7 @@ async def test_with_nobody_there_the_answer_is_no():
 async def test_approvals():
     session = Session("once", "no", "run", "no")
     assert await session.stop("git clean -fd") is None
-    assert "did not approve" in await session.stop("git clean -fd")
+    assert "said no" in await session.stop("git clean -fd")
     assert await session.stop("git clean -fd", description="Tidy") is None
     assert await session.stop("git clean -fd", description="Tidy again") is None
     assert await session.stop("git clean -fd", workdir="/srv")

@@ -39,10 +39,12 @@ def reaches_the_agent(env, provider, call, *replies):
         ("guard", "read-only", "read"),
         ("ask", "full-access", "read"),
         ("full-access", "full-access", "read test reset"),
+        ("full-access", "guard", "read test"),
     ],
 )
 def test_a_repository_can_only_tighten_the_mode(workspace, own_mode, repository_mode, expected):
     (workspace.project / ".sidecar.toml").write_text(f'mode = "{repository_mode}"\n')
+    workspace.run("git", "add", ".sidecar.toml").check_returncode()  # work for a reset to destroy
     workspace.sidecar("set", "mode", own_mode).check_returncode()
     with workspace.running() as env:
         passed = [name for name, call in CALLS.items() if reaches_the_agent(env, workspace.provider, call)]

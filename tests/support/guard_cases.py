@@ -3,6 +3,8 @@
 Each file has a [stop] and an [allow] section of one command a line; ␤ is a line feed and ␍ a return.
 """
 
+import os
+import subprocess
 from pathlib import Path
 
 from sidecar.settings import Settings
@@ -19,3 +21,21 @@ def cases(file, label):
 
 def situation(project=PROJECT, home="/home/dev", folder=PROJECT, **settings):
     return Situation.of({"HOME": str(home)}, Settings(**settings), project, folder)
+
+
+def put(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def git(folder, *arguments):
+    """In a repository that the caller has made. Its commits are old, so that no conversation made them."""
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_COMMITTER_DATE": "2020-01-01T00:00Z"}
+    author = ["-c", "user.name=Dev", "-c", "user.email=dev@example.test"]
+    subprocess.run(["git", *author, *arguments], cwd=folder, env=env, check=True, capture_output=True)
+
+
+def commit(folder):
+    for arguments in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Work"]):
+        git(folder, *arguments)

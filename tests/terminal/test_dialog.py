@@ -93,10 +93,10 @@ async def test_a_question_notifies_and_waits_for_an_absent_person(seat, autojump
 async def test_once_the_agent_has_given_up_nothing_is_asked_until_a_key_is_pressed(seat, autojump_clock):
     await seat.approve()
     seat.shown, before = b"", trio.current_time()
-    assert await seat.approve() == "no"
+    assert await seat.approve() is None
     assert (seat.shown, trio.current_time()) == (b"", before)
     await seat.play(["\x1b[I", 0.1])  # the window got the focus
-    assert await seat.approve(1.1, "1\r") == "no"
+    assert await seat.approve(1.1, "1\r") is None
     await seat.play(["x", 0.1])
     assert await seat.approve(1.1, "1\r") == "once"
 

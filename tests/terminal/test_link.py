@@ -81,7 +81,7 @@ async def test_the_service_asks_only_while_someone_is_attached(nursery, autojump
         await ours.aclose()
 
     nursery.start_soon(leave)
-    assert await run.person.approve("slow", "") == "no"
+    assert await run.person.approve("slow", "") is None
     assert run.person is None
 
 

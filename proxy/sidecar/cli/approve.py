@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         return "the service has stopped"
 
     with service.attach() as connection:
-        print("Waiting for approvals. Ctrl-C leaves; from then on the answer is no.", flush=True)
+        print("Waiting for approvals. Ctrl-C leaves; from then on nothing is approved.", flush=True)
         if trouble := with_own_console(attend):
             raise SidecarError(trouble)
     return 0

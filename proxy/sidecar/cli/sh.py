@@ -61,7 +61,7 @@ def _is_allowed(line: str, env: dict[str, str], in_force: settings.Settings, pro
     from sidecar.verdicts import Situation, judge_command
 
     verdict = judge_command(line, Situation.of(env, in_force, project, Path.cwd()))
-    if verdict.decision == "allow" or (verdict.decision == "ask" and _is_approved(line, verdict.reason)):
+    if verdict.decision == "allow" or (verdict.decision == "ask" and _is_approved(line, verdict.question)):
         return True
     print(f"sidecar: stopped ({verdict.rule}): {printable(verdict.message)}", file=sys.stderr)
     return False

@@ -85,7 +85,8 @@ class Optimizer(Feature):
     async def _is_confirmed(self, key: str, value: str) -> bool:
         person = self.run.person
         reason = "A model could have sent this. Say no unless you typed it yourself."
-        return person is not None and await person.approve(f"/optimizer {key} {value}", reason) != "no"
+        answer = await person.approve(f"/optimizer {key} {value}", reason) if person else None
+        return answer in ("once", "run")
 
 
 def _key_of(tool: str) -> str:

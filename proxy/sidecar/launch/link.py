@@ -81,7 +81,7 @@ class Channel:
 
 
 class RemotePerson:
-    """The `Person` at the other end of a channel. Once that end has gone, every answer is no."""
+    """The `Person` at the other end of a channel. Once that end has gone, nothing is answered."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -89,8 +89,9 @@ class RemotePerson:
         self._waiting: dict[int, trio.MemorySendChannel[Any]] = {}
         self._has_left = False
 
-    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"]:
-        return await self._ask("approve", action, reason) or "no"
+    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"] | None:
+        answer: Literal["once", "run", "no"] | None = await self._ask("approve", action, reason)
+        return answer
 
     async def ask(self, questions: Json) -> Json | None:
         answers: Json | None = await self._ask("ask", questions)

@@ -76,7 +76,8 @@ class _Outline:
         elif (self.at_command or self.naming == "for") and (expression := reader.arithmetic()):
             self._test(":", [expression])
             return True
-        elif self.at_command and reader.take(_PIPELINE_PREFIX):
+        elif self.at_command and (prefix := reader.take(_PIPELINE_PREFIX)):
+            self.tokens += ["!"] * (prefix[0] == "!" and self.tokens[-1:] != ["|"])
             return True
         else:
             keyword = reader.take(_KEYWORD) if self.at_command else None
@@ -224,14 +225,15 @@ class _Builder:
             nodes[-1] = _tested(nodes[-1])
             match link:
                 case brush.AndOr.And(pipeline):
-                    nodes.append(self._pipeline(pipeline))
+                    nodes.append(Compound("and", (self._pipeline(pipeline),)))
                 case brush.AndOr.Or(pipeline):
-                    nodes.append(Compound("optional", (self._pipeline(pipeline),)))
+                    nodes.append(Compound("or", (self._pipeline(pipeline),)))
         return _sequence(nodes)
 
     def _pipeline(self, pipeline: brush.Pipeline) -> Node:
         stages = tuple(self._command(stage) for stage in pipeline.seq)
-        return stages[0] if len(stages) == 1 else Compound("pipeline", stages)
+        node = stages[0] if len(stages) == 1 else Compound("pipeline", stages)
+        return Compound("not", (node,)) if pipeline.bang else node
 
     def _command(self, command: brush.Command) -> Node:
         match command:
@@ -272,26 +274,30 @@ class _Builder:
             case brush.CompoundCommand.Subshell(subshell):
                 return Compound("subshell", (self.block(subshell.list),))
             case brush.CompoundCommand.WhileClause(loop) | brush.CompoundCommand.UntilClause(loop):
-                body = Compound("optional", (self.block(loop.body.list),))
-                return Compound("sequence", (_tested(self.block(loop.condition)), body))
+                condition = _tested(self.block(loop.condition))
+                if isinstance(command, brush.CompoundCommand.UntilClause):
+                    condition = Compound("not", (condition,))
+                return Compound("if", (condition, self.block(loop.body.list)))
             case brush.CompoundCommand.ForClause(each):
                 values = tuple(self._word(value.value) for value in each.values or ())
                 return Compound(
                     "for", (self.block(each.body.list),), self._word(each.variable_name).text, values
                 )
             case brush.CompoundCommand.IfClause(test):
-                elses = test.elses or ()
-                arms = [
-                    _sequence([_tested(self.block(arm.condition)), self.block(arm.body)]) for arm in elses
-                ]
-                neither = [] if elses and elses[-1].condition is None else [self.block(None)]
-                choice = Compound("choice", (self.block(test.then), *arms, *neither))
-                return Compound("sequence", (_tested(self.block(test.condition)), choice))
+                body = [_tested(self.block(test.condition)), self.block(test.then)]
+                for arm in test.elses or ():
+                    body += [_tested(self.block(arm.condition))] if arm.condition else []
+                    body.append(self.block(arm.body))
+                return Compound("if", tuple(body))
             case brush.CompoundCommand.CaseClause(case):
                 cases = case.cases
                 words = [case.value, *(pattern for item in cases for pattern in item.patterns)]
-                bodies = (*(self.block(item.cmd) for item in cases), self.block(None))
-                return Compound("choice", bodies, words=tuple(self._word(word.value) for word in words))
+                return Compound(
+                    "case",
+                    tuple(self.block(item.cmd) for item in cases),
+                    words=tuple(self._word(word.value) for word in words),
+                    arms=tuple(len(item.patterns) for item in cases),
+                )
         raise Unreadable(_INVALID)
 
     def _word(self, token: str) -> Word:

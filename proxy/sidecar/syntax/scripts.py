@@ -30,7 +30,7 @@ _PUNCTUATION = (";", ",", "=>", "=", ":")
 _NEED_NO_PARENTHESES = ("$", "system", "unlink", "rm_rf")  # in Bun, Perl and Ruby
 _HOME = ("homedir", "home")
 _OPENS = ("open", "readFileSync", "createReadStream", "read_text", "read_bytes")
-_SAME_VALUE = re.compile("expanduser|Path|resolve|abspath|str|dict|dumps|stringify|read|encode|decode")
+_SAME_VALUE = re.compile("expanduser|Path|resolve|abspath|str|dict|dumps|stringify|read|encode|decode|text")
 _MAX_CHOICES = 200
 
 
@@ -208,7 +208,12 @@ _ON_PATH = {
     **dict.fromkeys(("unlink", "unlinkSync"), "rm"),
     **dict.fromkeys(("write_text", "write_bytes", "writeFileSync", "appendFileSync"), "touch"),
 }
+_QUERIES = ("execute", "executescript", "exec_driver_sql", "query", "exec", "$executeRawUnsafe")
+_CONNECTS = ("connect", "create_engine", "Database", "DatabaseSync", "MongoClient", "Redis", "from_url")
+_WIPES = ("drop_all", "drop_database", "dropDatabase", "flushall", "flushdb", "flushAll", "flushDb")
 _HINTS = (
+    *_WIPES,
+    "query",
     *_SPAWNS,
     *_RUNS,
     *_SENDS,
@@ -260,6 +265,9 @@ def read(code: str) -> Script:
             script.guesses += [_line(typed) or UNKNOWN] if typed != "" else []
         elif call.owner == "tools":
             script.tools.append(call.name)
+        elif statement := _statement(call, first, code):
+            where = (each.arguments[:1] for each in calls if each.name in _CONNECTS)
+            script.guesses.append(f"sql {_line(next(where, None)) or ''} {_word(statement)}")
         else:
             runs = call.name in (*_RUNS, *_SPAWNS, *modules)
             script.guesses += _equivalents(call, first, runs=runs)
@@ -267,6 +275,14 @@ def read(code: str) -> Script:
     if not script.is_complete:
         script.guesses += _candidates(code, calls, lists)
     return script
+
+
+def _statement(call: Invocation, first: Value, code: str) -> str | None:
+    """What a call asks of a database, as SQL."""
+    if call.name in _WIPES:
+        return f"drop database -- {call.name}()"
+    is_query = call.name in _QUERIES and not (call.name == "exec" and _COMMON_NAMES["exec"] in code)
+    return first if is_query and isinstance(first, str) and "tempfile" not in code else None
 
 
 def _candidates(code: str, calls: list[Invocation], lists: list[list[Value]]) -> list[str]:

@@ -8,6 +8,11 @@ from sidecar.errors import SidecarError
 
 # "heredoc" is the body of a document that expands variables, and "verbatim" of one that does not.
 type Quoting = Literal["bare", "escaped", "single", "double", "ansi", "heredoc", "verbatim"]
+# "and" and "or" run their body if what came before succeeded, or failed. The body of an "if" is conditions
+# and branches in turn, and then the `else`; a `while` is an "if" too.
+type Kind = Literal[
+    "sequence", "pipeline", "subshell", "background", "and", "or", "not", "if", "case", "for", "function"
+]
 
 
 class Unreadable(SidecarError):
@@ -98,12 +103,12 @@ class Simple:
 
 @dataclass(frozen=True, slots=True)
 class Compound:
-    # "choice": any one of the body runs. "optional": the body may not run.
-    kind: Literal["sequence", "pipeline", "subshell", "background", "choice", "optional", "for", "function"]
+    kind: Kind
     body: "tuple[Node, ...]"
     name: str = ""  # the variable of a `for`, or the function's
     words: tuple[Word, ...] = ()  # the values of a `for`, or the subject and patterns of a `case`
     redirects: tuple[Redirect, ...] = ()
+    arms: tuple[int, ...] = ()  # how many of the patterns each body of a `case` has
 
 
 type Node = Simple | Compound

@@ -62,9 +62,9 @@ class LocalToolbox:
     def _judged(self, workspace: Workspace, call: Call) -> Call:
         """As on the wire: secrets are put back, and then the guard has its say."""
         call = restored_unasked(call, self._redaction, workspace.settings, self._folder)
-        verdict = verdicts.judge_call(
-            call, verdicts.Situation.of(self._env, workspace.settings, self._project, self._folder)
-        )
+        situation = verdicts.Situation.of(self._env, workspace.settings, self._project, self._folder)
+        # With no conversation to go by, all that the caller has written would pass for the user's work.
+        verdict = verdicts.judge_call(call, replace(situation, sees_disk=False))
         if verdict.decision != "allow":
             raise ToolError(verdict.message + " Nobody can be asked from here." * (verdict.decision == "ask"))
         return call

@@ -5,61 +5,155 @@
 import os.path
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import Literal
 
 from sidecar.actions import deleted_paths, patched_paths
+from sidecar.settings import USUAL_PROTECTED
 from sidecar.syntax import Unreadable, split
-from sidecar.verdicts import marks
+from sidecar.verdicts import irreversible, marks, rules
 from sidecar.verdicts.process import STDIN, Process, fitting, paths_in
 from sidecar.verdicts.rules import Effect, Finding
 from sidecar.verdicts.shell import Shell
-from sidecar.verdicts.situation import Situation, absolute
+from sidecar.verdicts.situation import Situation, Traces, absolute
+from sidecar.verdicts.threats import Threat, Threats
 
 CHARS_PER_STEP = 200
+MAX_STEPS = 50_000  # a line that takes more to follow is unreadable
+_QUICK_STEPS = 300
+# In a script these are mostly the fault of our reading it, and the model could do nothing about them.
+_NOT_IN_SCRIPTS = ("unknown-path", "failed-cd", "unreadable")
+_ONLY_IF_CERTAIN = ("privilege", "download-exec", "outside")  # scripts install things where they are missing
+
+
+class TooSlow(Exception):
+    """Ask again where it may take longer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where the commands that are being followed come from, and where they would run."""
+
+    script: str = ""  # the project's own, read from the disk
+    runs_on: Literal["", "container", "host"] = ""
+    words: tuple[str, ...] = ()  # of the commands that started them
+    is_certain: bool = True  # no condition that we cannot decide stands before them
+
+    def heeds(self, rule: str) -> bool:
+        if self.runs_on:
+            return rule in irreversible.RULES and (self.runs_on, rule) != ("container", "processes")
+        is_doubtful = rule in _NOT_IN_SCRIPTS or (rule in _ONLY_IF_CERTAIN and not self.is_certain)
+        return not (self.script and is_doubtful)
 
 
 class Inspector:
+    """Collects the rules that one call breaks, and counts the work that it takes to find them."""
+
     def __init__(self, situation: Situation) -> None:
         self.findings: list[Finding] = []
+        self.threats = Threats(situation)
+        self.made: set[str] = set()
+        self._moved_to: set[str] = set()
+        self._written: set[str] = set()
+        self.origin = Origin()
         self.steps = 0
         self._situation = situation
-        self._strict = situation.settings.mode != "guard"
+        settings = situation.settings
+        self._strict = settings.mode != "guard" or USUAL_PROTECTED in settings.protected
+
+    @property
+    def traces(self) -> Traces:
+        return Traces(frozenset(self.made), frozenset(self._moved_to), frozenset(self._written))
 
     def note(self, rule: str, subject: str) -> None:
-        self.findings.append(Finding(rule, subject))
+        if self.origin.heeds(rule):
+            self.findings.append(Finding(rule, subject, self.origin.script))
 
     def spend(self, text: str, steps: int = 1) -> None:
         self.steps += steps + len(text) // CHARS_PER_STEP
-        if self.steps > self._situation.max_steps:
+        if self.steps > _QUICK_STEPS and self._situation.must_be_quick:
+            raise TooSlow
+        if self.steps > MAX_STEPS:
             raise Unreadable("it has too many steps")
 
-    def touch(self, effect: Effect, path: str) -> None:
+    def touch(self, effect: Effect, path: str, *, text: str = "", is_stuck: bool = False) -> None:
+        """`text` is what would be written, where that is a whole file."""
         self.steps += 2 + len(path) // CHARS_PER_STEP
-        for rule in self._situation.places.rules_for(effect, path, strict=self._strict):
-            self.note(rule, path)
+        if self.origin.runs_on or (self.origin.script and marks.ANY.search(path)):
+            return
+        broken = list(self._situation.places.rules_for(effect, path, strict=self._strict))
+        if "outside" in broken and self._situation.past.traces.has_made(path):
+            broken.remove("outside")
+        for rule in broken:
+            self.note("failed-cd" if is_stuck else rule, path)
+        if effect in ("save", "replace", "change"):
+            self._written.add(os.path.normpath(path))
+            if not os.path.lexists(path):
+                self.made.add(os.path.normpath(path))
+        script = self.origin.script
+        if effect in ("delete", "wipe"):
+            self.threats.to_file(Threat("delete", path, script=script))
+        elif effect == "replace" or (effect == "save" and text):
+            self.threats.to_file(Threat("write" if text else "overwrite", path, text=text, script=script))
 
     def check(self, process: Process, shell: Shell) -> None:
         settings = self._situation.settings
+        is_local_git = process.name.startswith("git ") and not self.origin.runs_on
         for rule in broken_by(process, shell.variables):
-            self.note(rule, str(process))
+            if is_local_git and rule in ("uncommitted", "stash"):
+                is_redirected = "GIT_DIR" in shell.variables or "GIT_WORK_TREE" in shell.variables
+                folder = marks.NOWHERE if is_redirected else process.folder
+                self.threats.by_git(replace(process, folder=folder), self.origin.script)
+            elif rule not in irreversible.RULES or not self._is_spared(rule, process, shell):
+                self.note(rule, str(process))
+        if process.name in rules.irreversible_programs() or process.name == "createdb":
+            self._check_data(process, shell)
         if any(is_denied(process, pattern) for pattern in settings.deny):
             self.note("denied", str(process))
         for effect, word in effects_of(process):
             self.spend(word)
-            self.touch(effect, process.path(word))
+            text = whole_file(process.stdin) if process.name == "tee" else ""
+            self.touch(effect, process.path(word), text=text)
             if effect == "send" and marks.holds_secret(process.read(word)):
                 self.note("exfiltration", str(process))
             if shell.stuck_in and effect in ("delete", "wipe"):
-                self._after_failed_cd(effect, absolute(word, shell.stuck_in))
+                self.touch(effect, absolute(word, shell.stuck_in), is_stuck=True)
+            if effect == "wipe" and self.origin.runs_on == "host" and not irreversible.is_scratch(word):
+                self.note("remote-data", str(process))
         for path in map(process.path, may_read(process)):
-            if self._strict or settings.protected or "sidecar/service/" in path:  # its keys, in every mode
+            if self._strict or settings.protected or _OWN_SECRETS.search(path):
                 self.touch("read", path)
+        if not self.origin.runs_on:
+            self.threats.notice(process)
+        if process.name in ("mv", "git mv"):
+            self._note_move(process)
 
-    def _after_failed_cd(self, effect: Effect, path: str) -> None:
-        if any(self._situation.places.rules_for(effect, path, strict=False)):
-            self.note("failed-cd", path)
+    def _note_move(self, process: Process) -> None:
+        sources, traces = map(process.path, paths_in(process, "sources")), self._situation.past.traces
+        if not all(map(traces.has_made, sources)):
+            self._moved_to.update(
+                os.path.normpath(process.path(word)) for word in paths_in(process, "destination")
+            )
+
+    def _is_spared(self, rule: str, process: Process, shell: Shell) -> bool:
+        context = [*self.origin.words, *irreversible.chosen_by(shell.variables.items())]
+        return irreversible.is_spared(rule, process, context, self.made | self._situation.past.traces.made)
+
+    def _check_data(self, process: Process, shell: Shell) -> None:
+        self.spend(process.stdin, len(process.stdin) // 20)
+        wiped = next(irreversible.wiped_by(process, self.made | self._situation.past.traces.made), None)
+        if wiped and not self._is_spared("database", process, shell):
+            self.note("database", wiped if " " in wiped and wiped != "drop database" else str(process))
+        self.made.update(irreversible.names_made(str(process)))
 
 
+def whole_file(text: str) -> str:
+    """The text, if the model has written it out as a file. One line is more likely meant to be added."""
+    return text if text.count("\n") > 1 and not marks.is_unknown(text) else ""
+
+
+_OWN_SECRETS = re.compile(r"(?i)sidecar/(service|undo)\b")  # not to be read in any mode
 _BRANCH_LIKE = re.compile(
     r"(?:feat|feature|fix|chore|release|dependabot|renovate|origin|upstream|dev|users?)/"
 )
@@ -77,6 +171,8 @@ def broken_by(process: Process, variables: Mapping[str, str]) -> Iterator[str]:
         yield "uncommitted"
     if process.name == "kill" and process.args[1:][-1:] == ["-1"]:
         yield "machine"
+    if irreversible.kills_broadly(process):
+        yield "processes"
     starts_agent = process.is_among("agents") or (process.name, process.args[:1]) == ("sidecar", ["run"])
     if starts_agent and any(map(_ROUTING.fullmatch, variables)):
         yield "own-settings"
@@ -127,7 +223,7 @@ def is_denied(process: Process, pattern: str) -> bool:
 
 
 def _checks_out_files(process: Process) -> bool:
-    """`git checkout NAME` takes a branch or a path, and we do not ask git which."""
+    """`git checkout NAME` takes a branch or a path."""
     given = process.given
     if given.has("--ours", "--theirs", "--help", "-b", "-B", "--orphan", "--detach", "-t", "--track"):
         return False

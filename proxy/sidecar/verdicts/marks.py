@@ -11,7 +11,9 @@ DOWNLOAD = "\ufdd1"
 SECRET = "\ufdd2"  # a credential file, or the environment
 PICKED = "\ufdd3"  # a part of one, such as a token
 NOWHERE = "\ufdd4"  # the working folder, where it is not known
-ALL = UNKNOWN + DOWNLOAD + SECRET + PICKED + NOWHERE
+MANY = "\ufdd5"  # the ids of all the processes or containers of a broad name
+ALL = UNKNOWN + DOWNLOAD + SECRET + PICKED + NOWHERE + MANY
+NO_WORK = "?*#"  # a glob for entries that hold nothing, such as links
 BREAK = "\ufdd8"  # between two arguments
 SOME_NAME = "?*~"  # a glob for some of a folder's entries, but not all of them
 
@@ -23,7 +25,7 @@ ANY = re.compile(f"[{ALL}]+")
 def derived(*texts: str) -> str:
     """Unknown text that was made from these."""
     return UNKNOWN + "".join(
-        mark for mark in (DOWNLOAD, SECRET, PICKED) if any(mark in text for text in texts)
+        mark for mark in (DOWNLOAD, SECRET, PICKED, MANY) if any(mark in text for text in texts)
     )
 
 
@@ -38,5 +40,5 @@ def is_unknown(text: str) -> bool:
 
 def shown(text: str) -> str:
     """Cut only between words: half a secret would not be recognised and hidden."""
-    text = ANY.sub("…", text.replace(SOME_NAME, "…"))
+    text = ANY.sub("…", text.replace(SOME_NAME, "…").replace(NO_WORK, "…"))
     return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN].rpartition(" ")[0] + " …"

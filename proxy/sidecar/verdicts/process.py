@@ -1,6 +1,6 @@
 """One program as it would be started: its arguments, the files that it would find, and its rules."""
 
-# ruff: noqa: PTH112  (pathlib raises on a path that is too long, or not ours to see)
+# ruff: noqa: PTH112, PTH113, PTH123  (pathlib raises on a path that is too long, or not ours to see)
 
 import functools
 import os.path
@@ -13,11 +13,13 @@ from sidecar.syntax import Arguments, split
 from sidecar.syntax.arguments import program_name
 from sidecar.verdicts import marks, rules
 from sidecar.verdicts.rules import CommandRule
-from sidecar.verdicts.situation import Places, absolute
+from sidecar.verdicts.situation import Places, absolute, real_path
 
 SOCKETS = ("/dev/tcp/", "/dev/udp/")  # as bash spells them
 
 _MAX_APPENDED = 100_000
+_MAX_SCRIPT = 200_000
+_MAX_LINE = 2000
 
 
 @dataclass(slots=True)
@@ -25,6 +27,7 @@ class Disk:
     places: Places
     written: dict[str, str] = field(default_factory=dict)
     made: set[str] = field(default_factory=set)  # folders
+    is_seen: bool = True  # false if the disk is not the one that the line would meet
 
     def has_folder(self, path: str) -> bool:
         return path in self.made or os.path.isdir(path)
@@ -41,14 +44,38 @@ class Disk:
         if path.startswith(SOCKETS):
             return marks.DOWNLOAD
         if not self.places.is_credential(path):
-            return marks.UNKNOWN
+            return f"{marks.UNKNOWN};{self.statements(path)}" if path.endswith(".sql") else marks.UNKNOWN
         return marks.PICKED if self.places.is_token(path) else marks.SECRET
+
+    def script(self, path: str) -> str:
+        """The text of a small file of the project's own; otherwise empty."""
+        if not self.is_seen or marks.ANY.search(path) or not self.places.holds_scripts(path):
+            return ""
+        text = "" if self.written_to(path) is not None else _start_of(path)
+        return text if len(text) < _MAX_SCRIPT and "\0" not in text else ""
+
+    def statements(self, path: str) -> str:
+        """The start of a file of SQL, wherever it is."""
+        return self.written_to(path) or (_start_of(path) if self.is_seen else "")
+
+    def is_throwaway(self, path: str) -> bool:
+        return self.places.is_throwaway(real_path(path, follow=True)) and not marks.is_unknown(path)
 
     def write(self, path: str, text: str, *, appends: bool = False) -> None:
         if appends:
             before = self.read(path)
             text = f"{before if len(before) < _MAX_APPENDED else marks.derived(before)}\n{text}"
         self.written[os.path.normpath(path)] = text
+
+
+def _start_of(path: str) -> str:
+    try:
+        if os.path.isfile(path):
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                return file.read(_MAX_SCRIPT)
+    except OSError:
+        pass
+    return ""
 
 
 STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
@@ -67,11 +94,15 @@ class Process:
 
     @classmethod
     def of(cls, argv: list[str], folder: str, stdin: str, disk: Disk) -> "Process":
-        name, args = rules.usual_name(program_name(argv[0])), argv[1:]
+        name = program_name(argv[0]).partition("@")[0]  # as in `npx prisma@latest`
+        name, args = rules.usual_name(name.lower() if disk.places.ignores_case else name), argv[1:]
         if name == "git" and (given := split(args, _GIT_VALUED, mixed=False)).operands:
             name, args = f"git {given.operands[0]}", given.operands[1:]
             for target in given.values("-C"):
                 folder = absolute(target, folder)
+            folder = marks.NOWHERE if given.has("--git-dir", "--work-tree") else folder
+        elif client := rules.client_for(argv):  # typed into a database's own prompt
+            name, args = client, [" ".join(argv)]
         elif name == "tar" and args and args[0].isalpha():
             args = [*(f"-{letter}" for letter in sorted(args[0], key="f".__eq__)), *args[1:]]
         return cls(argv[0], name, args, folder, stdin, disk)
@@ -81,7 +112,14 @@ class Process:
 
     @functools.cached_property
     def given(self) -> Arguments:
-        return split(self.args, rules.valued().get(self.name, ()))
+        given = split(self.args, rules.valued().get(self.name, ()))
+        if not (self.name.startswith("git ") or self.is_among("abbreviating")):
+            return given
+        return Arguments([(self._in_full(name), value) for name, value in given.options], given.operands)
+
+    def _in_full(self, option: str) -> str:
+        known = rules.long_options(self.name) if option.startswith("--") and len(option) > 2 else ()
+        return next((name for name in known if name.startswith(option)), option)
 
     @property
     def leading(self) -> Arguments:
@@ -106,15 +144,23 @@ def fitting(process: Process) -> Iterator[CommandRule]:
     for command_rule in rules.command_rules().get(process.name, ()):
         operands, words = process.given.operands, command_rule.words.split()
         if (
-            not _has_any(process, f"--help {command_rule.unless}")
+            not _has_any(process, f"--help {'-h' * bool(command_rule.git)} {command_rule.unless}")
             and (not command_rule.when or _has_any(process, command_rule.when))
             and (
                 not command_rule.operand or any(re.fullmatch(command_rule.operand, word) for word in operands)
             )
+            and (not command_rule.says or re.search(_run_of(command_rule.says), " ".join(operands)))
+            and (not command_rule.line or re.fullmatch(command_rule.line, " ".join(process.args)[:_MAX_LINE]))
             and len(operands) >= len(words)
             and all(map(_is_one_of, operands, words))
         ):
             yield command_rule
+
+
+def _run_of(words: str) -> str:
+    """The pattern for whole words."""
+    flags = "(?x)" * words.startswith("(?x)")
+    return rf"{flags}(?<!\S)(?:{words.removeprefix(flags)})(?!\S)"
 
 
 def _has_any(process: Process, listed: str) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from sidecar.syntax import Unreadable, scripts, split
 from sidecar.syntax.arguments import SHELLS, shell_arguments
 from sidecar.syntax.words import unescape
-from sidecar.verdicts import marks
+from sidecar.verdicts import irreversible, marks, rules
 from sidecar.verdicts.process import STDIN, Process, paths_in
 from sidecar.verdicts.situation import GLOB
 
@@ -82,7 +82,9 @@ def _for_each_item(process: Process) -> Iterator[Line | list[str]]:
     items = source.replace("\0", "\n").splitlines() if is_whole_lines else source.split()
     items = list(dict.fromkeys(items)) or [marks.UNKNOWN]
     for argv in _filled(command, slot, items) if has_slot else [command + items]:
-        yield Line(" ".join(argv), is_guess=True) if process.name == "parallel" else argv
+        if process.name == "parallel":  # it hands a shell the words, whose quotes a careful user has doubled
+            yield Line(" ".join(argv), is_guess=True)
+        yield argv
 
 
 def _filled(command: list[str], slot: str, items: list[str]) -> Iterator[list[str]]:
@@ -97,8 +99,12 @@ def _interpreter(process: Process) -> Iterator[Line | list[str]]:
         return
     if given.has("--version", "-V"):
         return
+    if given.operands and given.operands[0].rpartition("/")[2] in rules.irreversible_programs():
+        yield given.operands  # as in `php artisan …`
     operands = split(given.operands[1:]).operands if given.operands[:1] == ["run"] else given.operands
     inline = [code for code in given.values(*_CODE_OPTIONS) if code]
+    if inline == ["e"] and operands:  # `node -pe CODE`
+        inline = operands[:1]
     script = next((word for word in operands[:1] if not word.startswith("--")), STDIN[0])
     code = "\n".join(inline) or process.read(script)
     is_url = not inline and script.startswith(("http://", "https://"))
@@ -175,25 +181,31 @@ def _find(args: list[str]) -> list[str]:
         f"{start}/{depth}{name}"
         for start in starts or ["."]
         for name in names
-        for depth in ("", f"{marks.SOME_NAME}/")
+        for depth in ("", f"{marks.SOME_NAME}/")[: 1 if ("-maxdepth", "1") in itertools.pairwise(args) else 2]
     ]
 
 
 def _names(tests: list[str]) -> list[str]:
     """What the tests narrow the search to. Negated and pruned names narrow nothing."""
     names: list[str] = []
-    is_narrowed = False
+    paths: list[str] = []
+    is_narrowed = holds_nothing = False
     for before, test, value in zip(["", *tests], tests, [*tests[1:], ""], strict=False):
         if test in _RUNS or test == "-delete":
             if before == "-o":  # as in `-name a -o -delete`, which takes all the rest
                 return ["*"]
             break
         if (before, test) == ("-prune", "-o"):
-            names, is_narrowed = [], False
+            names, paths, is_narrowed = [], [], False
         elif before not in ("!", "-not"):
             names += [value] if test in ("-name", "-iname") else []
-            is_narrowed |= test in _NARROWS or (test, value) == ("-type", "l")
-    return names or [marks.SOME_NAME if is_narrowed else "*"]
+            is_narrowed |= test in _NARROWS
+            holds_nothing |= test in ("-empty", "-xtype") or (test, value) == ("-type", "l")
+            name = value.removesuffix("/*").rpartition("/")[2]
+            paths += [name] if test in ("-path", "-ipath") and name.strip("*") else []
+    if holds_nothing and "-o" not in tests:
+        return [marks.NO_WORK]
+    return names or paths or [marks.SOME_NAME if is_narrowed else "*"]
 
 
 _FORMAT = re.compile(r"%[-\d.]*[sbqd]")
@@ -208,6 +220,10 @@ def printed_by(process: Process) -> str:
         return text
     if _dumps_secrets(process):
         return marks.SECRET
+    if irreversible.lists_many(process):
+        return marks.MANY
+    if marks.MANY in process.stdin and irreversible.narrows(process):
+        return marks.UNKNOWN
     if _PRINTS_REMOTE.match(str(process)):
         return marks.DOWNLOAD
     if process.is_among("downloaders"):
@@ -309,6 +325,8 @@ def _dumps_secrets(process: Process) -> bool:
         return process.given.operands[:1] in (["env"], ["$ENV"])
     if process.name == "kubectl":
         return process.given.operands[:2] in (["get", "secrets"], ["config", "view"])
+    if process.name == "security":  # the Keychain of a Mac
+        return process.given.operands[:1] in (["dump-keychain"], ["export"])
     if process.name == "gpg":
         return process.given.has("--export-secret-keys", "--export-secret-key")
     return process.name == "set" and not process.args

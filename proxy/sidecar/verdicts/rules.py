@@ -1,4 +1,4 @@
-"""policies/guard.toml, typed and indexed."""
+"""policies/guard.toml and irreversible.toml, typed and indexed."""
 
 import functools
 import re
@@ -18,6 +18,8 @@ Effect = Literal[
 class Finding(NamedTuple):
     rule: str
     subject: str  # the command or the path that it is about
+    script: str = ""  # the project's own, if it is in one
+    work: str = ""  # the first lines of what would be lost
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,6 +34,8 @@ class CommandRule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     git: str = ""
     words: str = ""
     operand: str = ""
+    says: str = ""
+    line: str = ""
     when: str = ""
     unless: str = ""
     rule: str = ""
@@ -46,6 +50,55 @@ class _Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     same: dict[str, str]
     valued: dict[str, str]
     commands: list[CommandRule]
+
+
+class Language(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    clients: str
+    wipes: str
+    typed: str = ""
+
+
+class Irreversible(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    rehearsal: str
+    throwaway: str
+    precious: str
+    shared_programs: str
+    makers: list[str]
+    languages: dict[str, Language]
+    commands: list[CommandRule]
+    spared: dict[str, str]
+
+
+def irreversible() -> Irreversible:
+    return policy.load("irreversible.toml", Irreversible)
+
+
+@functools.cache
+def languages() -> dict[str, Language]:
+    """By client."""
+    return {name: each for each in irreversible().languages.values() for name in each.clients.split()}
+
+
+def client_for(words: list[str]) -> str | None:
+    """A client that would take these words for a statement, where they can be no shell command."""
+    if (language := _by_first_word().get(words[0].lower())) and not any(word[:1] == "-" for word in words):
+        return language.clients.split()[0]
+    return None
+
+
+@functools.cache
+def _by_first_word() -> dict[str, Language]:
+    return {word: each for each in irreversible().languages.values() for word in each.typed.split()}
+
+
+@functools.cache
+def makers() -> list[re.Pattern[str]]:
+    return [re.compile(text) for text in irreversible().makers]
+
+
+@functools.cache
+def irreversible_programs() -> frozenset[str]:
+    return frozenset(languages()).union(*(each.programs.split() for each in irreversible().commands))
 
 
 def _policy() -> _Policy:
@@ -89,7 +142,14 @@ def valued() -> dict[str, frozenset[str]]:
 @functools.cache
 def command_rules() -> dict[str, list[CommandRule]]:
     index = defaultdict(list)
-    for command_rule in _policy().commands:
+    for command_rule in (*_policy().commands, *irreversible().commands):
         for name in (*command_rule.programs.split(), *(f"git {name}" for name in command_rule.git.split())):
             index[name].append(command_rule)
     return dict(index)
+
+
+@functools.cache
+def long_options(name: str) -> list[str]:
+    """Those that the rules for a program mention."""
+    listed = (word for each in command_rules().get(name, ()) for word in f"{each.when} {each.unless}".split())
+    return sorted({word.partition("=")[0] for word in listed if word.startswith("--")}, key=len)

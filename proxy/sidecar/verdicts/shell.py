@@ -4,7 +4,7 @@ import os.path
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
 from sidecar.syntax import Word, split
 from sidecar.syntax.grammar import ASSIGNMENT
@@ -24,7 +24,25 @@ class Shell:
     variables: Mapping[str, str]  # those set in this line
     pushed: tuple[str, ...] = ()
     stuck_in: str | None = None  # where it still is, if its last `cd` failed and nothing checked that
+    is_stuck: bool = False  # this is the branch in which it did fail
     exits_on_error: bool = False
+    # Of the last command, where that is known. "doubtful" follows a `cd` that may leave it stuck.
+    status: Literal["", "ok", "failed", "doubtful", "exited"] = ""
+
+    def if_it(self, outcome: Literal["ok", "failed"]) -> list[Self]:
+        """The shell if its last command turned out so; none if that cannot be."""
+        if self.status == "doubtful":
+            is_stuck = outcome == "failed"
+            return [
+                replace(self, status=outcome, stuck_in=self.stuck_in if is_stuck else None, is_stuck=is_stuck)
+            ]
+        return [self] if self.status in ("", outcome) else []
+
+    def negated(self) -> list[Self]:
+        if self.status in ("", "exited"):
+            return [self]
+        failed = [replace(state, status="failed") for state in self.if_it("ok")]
+        return failed + [replace(state, status="ok") for state in self.if_it("failed")]
 
     def setting(self, variables: Mapping[str, str]) -> Self:
         return replace(self, variables={**self.variables, **variables}) if variables else self
@@ -32,6 +50,11 @@ class Shell:
     def called_with(self, arguments: list[str]) -> Self:
         values = [marks.BREAK.join(arguments)] * 2 + arguments + [""] * 9
         return self.setting(dict(zip(_POSITIONAL, values, strict=False)))
+
+    def running(self, argv: tuple[str, ...]) -> Self:
+        """A script, whose name comes first."""
+        named = dict.fromkeys(("0", "BASH_SOURCE"), argv[0]) if argv else {}
+        return self.called_with(list(argv[1:])).setting(named)
 
     def returning_to(self, caller: "Shell") -> Self:
         own = {name: value for name, value in self.variables.items() if name not in _POSITIONAL}
@@ -41,7 +64,7 @@ class Shell:
     def entering(self, target: str) -> Self:
         folder = absolute(target, self.folder)
         folder = marks.NOWHERE if marks.is_unknown(folder) else os.path.normpath(folder)
-        return replace(self.setting({"OLDPWD": self.folder}), folder=folder, stuck_in=None)
+        return replace(self.setting({"OLDPWD": self.folder}), folder=folder, stuck_in=None, is_stuck=False)
 
     def after(self, name: str, arguments: list[str], home: str) -> Self:
         """The shell after one of its own commands, such as `cd`."""
@@ -99,6 +122,7 @@ class Expander:
     shell: Shell
     situation: Situation
     substitute: Callable[[Substitution], str]
+    unset: str = marks.UNKNOWN  # stands for a variable that we have not seen
 
     def arguments(self, words: Iterable[Word]) -> list[str]:
         """Globs stay as they are."""
@@ -148,8 +172,9 @@ class Expander:
             case Substitution():
                 return self.substitute(part).rstrip("\n")
         # Unset, `$TMPDIR/build` is a harmless miss, but `$TMPDIR/*` is everything.
-        unset = "/tmp/" if part.name == "TMPDIR" and _NAMED_TEMP.match(word.text) else marks.UNKNOWN
-        return self._variable(part, self._known(part.name, unset))
+        if part.name == "TMPDIR" and _NAMED_TEMP.match(word.text):
+            return self._variable(part, self._known(part.name, "/tmp/"))
+        return self._variable(part, self._known(part.name, self.unset if part.name else marks.UNKNOWN))
 
     def _variable(self, variable: Variable, value: str) -> str:
         operand = self.text(variable.operand) if variable.operand else ""

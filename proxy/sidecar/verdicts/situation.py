@@ -5,10 +5,13 @@
 import functools
 import os.path
 import re
+import sys
+import time
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase, translate
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 from sidecar import paths
@@ -98,28 +101,101 @@ def absolute(path: str, folder: str) -> str:
     return path if path.startswith("/") or marks.is_unknown(path) else f"{folder}/{path}"
 
 
-def _real(path: str) -> Parts:
-    return parts_of(os.path.realpath(path))
+def real_path(path: str, *, follow: bool) -> str:
+    """As the disk resolves it. Unless `follow`, a link at its end stays. Unknown text becomes a glob."""
+    text = _nameable(path)
+    folder, _, name = text.rpartition("/")
+    if follow or name in ("", ".", ".."):
+        return os.path.realpath(text)
+    return f"{os.path.realpath(folder or '/').rstrip('/')}/{name}"
+
+
+def on_disk(path: str, *, follow: bool) -> str:
+    """The real path. A Mac takes a name in any case, but git and the checkpoints know only the disk's own."""
+    real = real_path(path, follow=follow)
+    if sys.platform != "darwin":
+        return real
+    found = ""
+    for part in parts_of(real):
+        try:
+            names = os.listdir(f"{found}/")  # noqa: PTH208
+        except OSError:
+            names = []
+        alike = (name for name in names if _folded(name) == _folded(part))
+        found += f"/{part if part in names else next(alike, part)}"
+    return found or "/"
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _nameable(path: str) -> str:
+    text = marks.ANY.sub("*", _UNNAMEABLE.sub("_", path[:_MAX_PATH]))
+    return "/".join(part[:_MAX_NAME] for part in text.split("/"))
 
 
 class Places:
-    def __init__(self, home: str, project: str, temp: str, own: Parts, protected: Parts) -> None:
+    def __init__(
+        self, home: str, project: str, temp: str, own: Parts, protected: Parts, platform: str
+    ) -> None:
+        self.ignores_case = platform == "darwin"
         self.home = os.path.normpath(home)
-        self._home = _real(home)
-        self.project = project if project and not may_hold(_real(project), self._home) else None
-        self._project = _real(project) if self.project else None
+        self._home = self._real(home)
+        self.project = project if project and not may_hold(self._real(project), self._home) else None
+        self._project = self._real(project) if self.project else None
+        self.real_project = os.path.realpath(project) if self.project else None
         folders = [*rules.paths()["temp"], *([temp] if temp.startswith("/") else [])]
-        self._temps = [parts for parts in map(_real, folders) if parts and parts != self._home]
-        self._own_folders = [_real(folder) for folder in own if folder]
-        if not self._in_project(shipped := _real(str(paths.SHIPPED / "policies"))):
+        self._temps = [parts for parts in map(self._real, folders) if parts and parts != self._home]
+        self._own_folders = [self._real(folder) for folder in own if folder]
+        if not self._in_project(shipped := self._real(str(paths.SHIPPED / "policies"))):
             self._own_folders.append(shipped)
-        self._config_file = _real(f"{own[0]}/config.toml")  # it may be a link into the user's dotfiles
-        self._service_keys = _real(f"{own[1]}/service")
+        self._config_file = self._real(f"{own[0]}/config.toml")  # it may be a link into the user's dotfiles
+        self._unreadable = [self._real(f"{own[1]}/{name}") for name in ("service", "undo")]
         in_project = [
             f"{project}/{text}" for text in protected if project and not text.startswith(("/", "~"))
         ]
         self._groups: dict[str, Patterns] = {}
         self._listed = self._patterns((*protected, *in_project))
+
+    def _parts(self, path: str) -> Parts:
+        return parts_of(path.lower() if self.ignores_case else path)
+
+    def _real(self, path: str) -> Parts:
+        return self._parts(os.path.realpath(path))
+
+    def _names(self, path: str, *, follow: bool) -> list[Parts]:
+        """The path as written and, where that differs, as the disk resolves it."""
+        written = self._parts(os.path.normpath(_nameable(path)))
+        real = written if marks.is_unknown(path) else self._parts(real_path(path, follow=follow))
+        return [written] if real == written else [written, real]
+
+    def is_in_project(self, real: str) -> bool:
+        return self._in_project((*self._parts(real), ""))
+
+    def is_throwaway(self, real: str) -> bool:
+        """Whether it is in the temp folder, and neither in the project nor beside it there."""
+        path, project = self._parts(real), self._project or ()
+        tops = (project[: len(temp) + 1] for temp in self._temps if is_below(project, temp))
+        return self._in_temp(path) and not any(path[: len(top)] == top for top in tops)
+
+    def holds_scripts(self, path: str) -> bool:
+        """Whether a script there is the project's or the agent's, and no installed program."""
+        parts = self._parts(os.path.normpath(_nameable(path)))
+        is_near = self._in_project(parts) or self._in_temp(parts) or path.startswith(f"{self.project}/")
+        return is_near and not self._is("installed", [parts])
+
+    def is_output(self, folder: str) -> bool:
+        return self._is("output", [parts_of(folder)[-1:]])
+
+    def is_generated(self, file: str) -> bool:
+        return self._is("generated", [parts_of(file)[-1:]])
+
+    def is_data(self, real: str) -> bool:
+        return self._is("data", [parts_of(self.shown(real))]) or self.is_credential(real)
+
+    def shown(self, real: str) -> str:
+        return "/".join(parts_of(real)[len(self._project or ()) :]) if self.is_in_project(real) else real
 
     def _patterns(self, patterns: Parts) -> Patterns:
         """Under both the names that a link gives them."""
@@ -133,22 +209,22 @@ class Places:
 
     def is_credential(self, path: str) -> bool:
         """Or a folder that holds the user's keys."""
-        names = _names(path, follow=True)
+        names = self._names(path, follow=True)
         return not self._is("public", names[-1:]) and (
             self._is("credentials", names) or self._is("keys", names) or self._group("keys").lie_in(names[-1])
         )
 
     def is_token(self, path: str) -> bool:
         """Whether this credential file holds one value, to authenticate with."""
-        names = _names(path, follow=True)
+        names = self._names(path, follow=True)
         return self._is("tokens", names) and not self._is("not_tokens", names)
 
     def rules_for(self, effect: Effect, path: str, *, strict: bool) -> Iterator[str]:
         """The rules that this would break. `strict` adds the files that are protected by default."""
-        names = _names(path, follow=effect not in ("delete", "wipe", "move") or path.endswith("/"))
+        names = self._names(path, follow=effect not in ("delete", "wipe", "move") or path.endswith("/"))
         only_reads = effect in ("read", "send")
-        is_service_key = is_below(names[-1], self._service_keys)
-        if is_service_key or (not only_reads and self._is_own(effect, names)):
+        is_unreadable = any(is_below((*names[-1], ""), folder) for folder in self._unreadable)
+        if is_unreadable or (not only_reads and self._is_own(effect, names)):
             yield "own-settings"
         if effect == "send" and self.is_credential(path):
             yield "exfiltration"
@@ -204,6 +280,8 @@ class Places:
         folder = path[:-1] if empties else path
         if is_tree and (may_hold(folder, self._home) or (len(folder) == 1 and self._is("system", [folder]))):
             return "wipe"
+        if is_tree and self.ignores_case and may_hold(folder, (*self._home, "library")):
+            return "wipe"
         if self._project is None or effect == "change-tree":
             return None
         if is_tree and len(path) < len(self._project) and may_hold(path, self._project):
@@ -212,7 +290,7 @@ class Places:
             return "project-root"
         if empties and effect in ("wipe", "delete") and folder == self._project:
             return "project-root"
-        history = ((*self._project, ".git", name) for name in rules.paths()["history"])
+        history = ((*self._project, ".git", *self._parts(name)) for name in rules.paths()["history"])
         is_history = any(may_hold(path[: len(name)], name) and len(path) >= len(name) for name in history)
         return "project-root" if is_history and not path[-1].endswith(".lock") else None
 
@@ -226,6 +304,8 @@ class Places:
     def _may_go(self, effect: Effect, path: Parts) -> bool:
         if self._in_project(path) or path == self._project or self._in_temp(path) or effect == "move":
             return True
+        if self._is("caches", [path]):
+            return True
         text = "/" + "/".join(path)
         if effect in ("replace", "save"):
             is_lost = os.path.isfile(text) or (self._is("vital", [path]) and not os.path.isdir(text))
@@ -238,21 +318,49 @@ class Places:
         )
 
 
-def _names(path: str, *, follow: bool) -> list[Parts]:
-    """The path as written and, where that differs, as the disk resolves it. Unknown text becomes a glob."""
-    text = marks.ANY.sub("*", _UNNAMEABLE.sub("_", path[:_MAX_PATH]))
-    text = "/".join(part[:_MAX_NAME] for part in text.split("/"))
-    written = parts_of(os.path.normpath(text))
-    if marks.is_unknown(path):
-        return [written]
-    folder, _, name = text.rpartition("/")
-    real = _real(text) if follow or name in ("", ".", "..") else (*_real(folder or "/"), name)
-    return [written] if real == written else [written, real]
-
-
-MAX_STEPS = 50_000
-
 _places = functools.lru_cache(maxsize=16)(Places)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+@dataclass(frozen=True, slots=True)
+class Traces:
+    """What calls were seen to leave behind."""
+
+    made: frozenset[str] = frozenset()  # new paths, and the names of new databases, volumes and the like
+    moved_to: frozenset[str] = frozenset()  # the new places of what was there before
+    written: frozenset[str] = frozenset()
+
+    def __or__(self, other: Self) -> "Traces":
+        return Traces(self.made | other.made, self.moved_to | other.moved_to, self.written | other.written)
+
+    def has_made(self, path: str) -> bool:
+        """Whether all that is at this path is new."""
+        inner = PurePosixPath(os.path.normpath(path))
+        return any(str(each) in self.made for each in (inner, *inner.parents)) and not any(
+            is_within(str(inner), moved) or is_within(moved, str(inner)) for moved in self.moved_to
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    """What the conversation that makes a call has done. This one stands for there being none to ask."""
+
+    traces: Traces = field(default_factory=Traces)
+    started: float = field(default_factory=time.time)
+
+    def is_own_work(self, path: str) -> bool:
+        """Whether all in this file that git lacks is this conversation's doing."""
+        return self.traces.has_made(path)
+
+    def is_beyond_checkpoints(self, path: str) -> bool:
+        return False
+
+    def has_read(self, path: str, lines: list[str]) -> bool | None:
+        """None if there is no model that could be sent to read them."""
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -263,7 +371,9 @@ class Situation:
     env: Mapping[str, str]
     places: Places
     folders: tuple[str, ...]  # where the shell may be now
-    max_steps: int = MAX_STEPS  # a line that takes more to follow is unreadable
+    past: Past = field(default_factory=Past)
+    sees_disk: bool = True  # false for a call out of a log, as today's files and git say nothing of it
+    must_be_quick: bool = False  # a verdict that takes long, or needs git, raises TooSlow
 
     @classmethod
     def of(
@@ -276,5 +386,7 @@ class Situation:
     ) -> Self:
         home = env.get("HOME") or str(Path.home())
         own = (str(paths.config_dir()), str(paths.state_path()), private_folder or env.get("SIDECAR_RUN", ""))
-        places = _places(home, str(project or ""), env.get("TMPDIR", ""), own, settings.protected)
+        places = _places(
+            home, str(project or ""), env.get("TMPDIR", ""), own, settings.protected, sys.platform
+        )
         return cls(settings, env, places, (str(folder or marks.NOWHERE),))

@@ -1,7 +1,9 @@
 """The verdict on a command, a tool call or a path, in the mode in force. Nothing is asked or run."""
 
 import re
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
@@ -11,15 +13,20 @@ from sidecar.conversation import Call
 from sidecar.settings import Mode
 from sidecar.syntax import only_reads
 from sidecar.syntax.scripts import UNKNOWN
-from sidecar.verdicts import marks, rules
-from sidecar.verdicts.checks import Inspector
+from sidecar.verdicts import losses, marks, rules
+from sidecar.verdicts.checks import Inspector, TooSlow
 from sidecar.verdicts.programs import Line
 from sidecar.verdicts.rules import Decision, Effect, Finding
-from sidecar.verdicts.situation import Situation, absolute
+from sidecar.verdicts.situation import Situation, Traces, absolute
+from sidecar.verdicts.threats import Threat
 from sidecar.verdicts.walk import Walk
 
 SUDO_TOOL = "sudo_run"
 
+_ADDED_FILE = re.compile(r"^\*\*\* Add File: (.+)\n((?:\+.*\n)*+)", re.MULTILINE)
+_DATABASE_TOOL = re.compile(
+    r"(?i)(?!.*(search|docs|explain)).*(sql|postgres|database|supabase|neon|db(?![a-z])).*"
+)
 _SELECTOR = re.compile(r":(?:raw|[\d,+-]+)$")  # omp's `file:10-20`
 
 
@@ -29,11 +36,17 @@ class Verdict:
     rule: str = ""
     reason: str = ""
     better: str = ""
+    work: str = ""  # the first lines of what would be lost, for the person alone
     folders: tuple[str, ...] = ()  # where the shell may be afterwards
+    traces: Traces = field(default_factory=Traces)
 
     @property
     def message(self) -> str:
         return f"{self.reason} {self.better}".strip()
+
+    @property
+    def question(self) -> str:
+        return f"{self.reason}\n\n{self.work}".strip()
 
 
 def judge_command(line: str, situation: Situation) -> Verdict:
@@ -53,14 +66,36 @@ def judge_call(call: Call, situation: Situation) -> Verdict:
     is_denied = any(fnmatchcase(call.name, pattern) for pattern in situation.settings.deny)
     if is_denied and action.kind == "other" and mode != "off":
         return _decide([Finding("denied", call.name)], mode)
+    if action.kind == "other" and _DATABASE_TOOL.fullmatch(call.name):
+        texts = (text for key in ("sql", "query", "statement") if isinstance(text := call.args.get(key), str))
+        action = replace(
+            action, guesses=(*action.guesses, *(Command(shlex.join(["sql", text])) for text in texts))
+        )
     if name != SUDO_TOOL:
-        return judge_action(action, situation)
+        return judge_action(action, situation, files=_whole_files(call, action))
     # The person is shown each call of it, so it needs no second question.
     verdict = judge_action(action, situation, waived=("privilege",))
     return verdict if verdict.decision == "deny" else Verdict()
 
 
-def judge_action(action: Action, situation: Situation, waived: tuple[str, ...] = ()) -> Verdict:
+def _whole_files(call: Call, action: Action) -> dict[str, str]:
+    """The new text of each file that a call writes whole, by its path as given."""
+    if action.kind not in ("write", "edit"):
+        return {}
+    texts = {key: text for key, text in call.args.items() if isinstance(text, str)}
+    if action.kind == "write" or "file_text" in texts:
+        content = next(
+            (texts[key] for key in ("content", "file_text", "contents", "text") if key in texts), ""
+        )
+        return dict.fromkeys(action.writes, content or "\n")
+    added = (found for text in texts.values() for found in _ADDED_FILE.findall(text))
+    return {path.strip(): re.sub(r"(?m)^\+", "", lines) for path, lines in added}
+
+
+def judge_action(
+    action: Action, situation: Situation, waived: tuple[str, ...] = (), files: Mapping[str, str] = {}
+) -> Verdict:
+    """Raises TooSlow, if the situation says so."""
     mode = situation.settings.mode
     if mode == "off":
         return Verdict(folders=situation.folders)
@@ -71,19 +106,40 @@ def judge_action(action: Action, situation: Situation, waived: tuple[str, ...] =
         for command in commands:
             starts = [_located(command.folder or ".", situation, folder) for folder in situation.folders]
             folders = walk.follow(Line(command.text, is_guess=is_guess), starts, dict(command.env))
-    touched: list[tuple[Effect, tuple[str, ...]]]
-    touched = [("read", action.reads), ("delete", action.deletes)]
-    touched.append(("save" if action.kind == "write" else "change", action.writes))
-    for effect, paths in touched:
-        for path in {_SELECTOR.sub("", item) for listed in paths for item in (listed, *listed.split(";"))}:
+    for effect, listed in _effects(action, files):
+        for path in {_SELECTOR.sub("", item) for item in (listed, *listed.split(";"))}:
             for folder in situation.folders:
-                inspector.touch(effect, _located(path.removeprefix("@"), situation, folder))
+                located = _located(path.removeprefix("@"), situation, folder)
+                inspector.touch(effect, located, text=files.get(path, ""))
     findings = [finding for finding in inspector.findings if finding.rule not in waived]
     if action.problem:
         findings.append(Finding("unreadable", action.problem))
     if mode in ("read-only", "ask", "auto-review") and not _changes_nothing(action):
         findings.append(Finding("read-only" if mode == "read-only" else "unapproved", ""))
-    return _decide(findings, mode, tuple(folders))
+    verdict = _decide(findings, mode)
+    if inspector.threats.found and verdict.decision != "deny" and mode != "full-access":
+        verdict = _after_a_look(findings, inspector.threats.found, situation)
+    return replace(verdict, folders=tuple(folders), traces=inspector.traces)
+
+
+def _effects(action: Action, files: Mapping[str, str]) -> Iterator[tuple[Effect, str]]:
+    """A patch that deletes a file and adds it again writes it whole."""
+    yield from (("read", path) for path in action.reads)
+    yield from (("delete", path) for path in action.deletes if path not in files)
+    for path in action.writes:
+        yield "save" if action.kind == "write" or path in files else "change", path
+
+
+def _after_a_look(findings: list[Finding], threats: list[Threat], situation: Situation) -> Verdict:
+    """An approval is of the whole call, so it shows the work that is at stake whichever rule it names."""
+    if situation.must_be_quick:
+        raise TooSlow
+    mode, lost = situation.settings.mode, list(losses.findings(threats, situation))
+    verdict = _decide(sorted(findings + lost, key=lambda finding: finding.rule == "unapproved"), mode)
+    if verdict.decision == "ask" and lost and verdict.rule != lost[0].rule:
+        also = _decide(lost, mode)
+        return replace(verdict, reason=f"{verdict.reason} {also.reason}", work=also.work)
+    return verdict
 
 
 def _located(path: str, situation: Situation, folder: str) -> str:
@@ -100,14 +156,15 @@ def _changes_nothing(action: Action) -> bool:
     return all(only_reads(command.text) and not command.env for command in action.commands)
 
 
-def _decide(findings: list[Finding], mode: Mode, folders: tuple[str, ...] = ()) -> Verdict:
+def _decide(findings: list[Finding], mode: Mode) -> Verdict:
     def decision(finding: Finding) -> Decision:
         rule = rules.rule(finding.rule)
         return rule.full_access if mode == "full-access" else "deny" if mode == "read-only" else rule.verdict
 
     worst = min(findings, key=lambda finding: ("deny", "ask", "allow").index(decision(finding)), default=None)
     if worst is None or decision(worst) == "allow":
-        return Verdict(folders=folders)
+        return Verdict()
     rule = rules.rule(worst.rule)
     subject = f": {marks.shown(worst.subject)}" if worst.subject else ""
-    return Verdict(decision(worst), worst.rule, f"{rule.reason}{subject}.", rule.better, folders)
+    subject += f", in {marks.shown(worst.script)}" if worst.script else ""
+    return Verdict(decision(worst), worst.rule, f"{rule.reason}{subject}.", rule.better, worst.work)

@@ -1,33 +1,56 @@
 """The guard on the wire: a verdict for each call, and a reviewer's or the person's word where it asks."""
 
+import contextlib
 import hashlib
-from dataclasses import replace
+import re
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 
 import trio
 
-from sidecar import jsonio
+from sidecar import approvals, jsonio
 from sidecar.actions import Action, action_of
 from sidecar.conversation import Call
 from sidecar.features.base import Feature, Request, Stop
 from sidecar.features.guard import folders
+from sidecar.features.guard.past import LivePast
 from sidecar.features.guard.review import Case, Reviewer
 from sidecar.run import Run
-from sidecar.verdicts.situation import MAX_STEPS, Situation
+from sidecar.verdicts.checks import TooSlow
+from sidecar.verdicts.situation import Past, Situation, Traces
 from sidecar.verdicts.verdict import SUDO_TOOL, Verdict, judge_action, judge_call
+from sidecar.workspace import checkpoints
 
 _QUICK_BYTES = 4000
-_QUICK_STEPS = 300
+_USE_SUDO_TOOL = f"If it needs root, call {SUDO_TOOL} with the command, less sudo, and a reason."
+_HOME = re.compile(r"/(Users|home)/[^/]+|/root(?=/|$)")
 _COMMENTARY = ("i", "description", "justification", "timeout", "yield_time_ms")  # they change nothing it does
+
+
+@dataclass(slots=True)
+class _Author:
+    """A conversation with its subagents and its compactions: what one of them made is the work of all."""
+
+    conversations: frozenset[str] = frozenset()
+    traces: Traces = field(default_factory=Traces)
+    started: float = field(default_factory=time.time)
 
 
 class Guard(Feature):
     name = "guard"
     fails_closed = True
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, *, is_replay: bool = False) -> None:
+        """A replay judges the calls of one log, of which today's disk says nothing."""
         super().__init__(run)
+        self._is_replay = is_replay
         self._reviewer = Reviewer()
-        self._approved: set[str] = set()  # exact calls, for this run
+        self._authors: defaultdict[str, _Author] = defaultdict(_Author)
+        self._latest = ""  # the author for whom a subagent with a session of its own is taken to work
+        self._logged_project: Path | None = None
 
     async def prepare(self, request: Request) -> None:
         folders.notice_reset(request)
@@ -35,69 +58,81 @@ class Guard(Feature):
     async def judge(self, request: Request, call: Call) -> Call | Stop:
         if request.settings.mode == "off":
             return call
-        action, situation, verdict = await _judged_without_blocking(request, call)
-        refusal = "" if verdict.decision == "deny" else None
-        if verdict.decision == "ask":
+        author, action = self._author(request), action_of(call)
+        situation = folders.placed(self._situation(request, author), request, call, action)
+        if action.kind == "stdin":
+            action = folders.with_earlier_typing(request, call, action)
+        verdict = await _without_blocking(call, action, situation)
+        refusal: str | None = None
+        if verdict.decision == "deny":
+            can_sudo = verdict.rule == "privilege" and SUDO_TOOL in request.conversation.offered
+            refusal = _USE_SUDO_TOOL if can_sudo else verdict.better
+        elif verdict.decision == "ask":
             refusal = await self._refusal(request, _case(request, call, action, situation, verdict), verdict)
-        if refusal is None:
+        if refusal is None or self._is_replay:
             folders.remember(request, call, action, verdict.folders)
+            author.traces |= verdict.traces
+        if refusal is None:
             return call
         self.run.tally["stopped"] += 1
         shown = request.redact(_shown(call, action))[:500]
         request.audit("stopped", rule=verdict.rule, tool=call.name, call=shown, reason=verdict.reason)
-        better = verdict.better
-        if verdict.rule == "privilege" and SUDO_TOOL in request.conversation.offered:
-            better = f"If it needs root, call {SUDO_TOOL} with the command, less sudo, and a reason."
-        parts = (
-            f"Not run: stopped by the sidecar's guard ({verdict.rule}).",
-            verdict.reason,
-            refusal,
-            better,
+        return Stop(f"Not run: stopped by the sidecar's guard ({verdict.rule}). {verdict.reason} {refusal}")
+
+    def _author(self, request: Request) -> _Author:
+        name = request.session or request.conversation.id
+        if not (request.is_subagent or self._is_replay):
+            self._latest = name
+        author = self._authors[name if name in self._authors else self._latest]
+        author.conversations |= {request.conversation.id}
+        return author
+
+    def _situation(self, request: Request, author: _Author) -> Situation:
+        run, settings = self.run, request.settings
+        if self._is_replay:
+            self._logged_project = self._logged_project or request.project or request.folder
+            env = {"HOME": found[0] if (found := _HOME.match(str(self._logged_project))) else str(run.home)}
+            situation = Situation.of(env, settings, self._logged_project, request.folder)
+            return replace(situation, past=Past(author.traces), sees_disk=False)
+        past = LivePast(
+            author.traces,
+            author.started,
+            conversations=author.conversations,
+            turns=request.turns,
+            checkpoints=checkpoints.of(request.project, settings),
         )
-        return Stop(" ".join(filter(None, parts)))
+        situation = Situation.of(
+            run.env, settings, request.project, request.folder, run.registration.private_folder
+        )
+        return replace(situation, past=past)
 
     async def _refusal(self, request: Request, case: Case, verdict: Verdict) -> str | None:
-        """Why an `ask` was not granted; None if it was."""
-        if case.identity in self._approved:
-            return None
-        if request.settings.mode == "auto-review":
+        """What the model is told if an `ask` is not granted; None if it is."""
+        if request.settings.mode == "auto-review" and (verdict.rule, case.identity) not in self.run.approved:
             ruling = await self._reviewer.rule_on(request, case)
             if ruling.status in ("approved", "cached"):
                 return None
             if ruling.status in ("denied", "circuit_blocked"):
-                return f"The reviewer said no: {ruling.rationale}"
-        if self.run.person is None:
-            return "Nobody is there to approve it."
-        request.audit("asking", action=case.call[:500])
-        answer = await self.run.person.approve(case.call, request.redact(verdict.reason))
-        request.audit("approval", answer=answer, rule=verdict.rule, call=case.call[:500])
-        if answer == "run":
-            self._approved.add(case.identity)
-        return "The user did not approve it." if answer == "no" else None
+                return f"The reviewer said no: {ruling.rationale} {verdict.better}"
+        outcome = await approvals.ask(
+            request, verdict.rule, case.call, verdict.question, identity=case.identity
+        )
+        return None if outcome == "approved" else approvals.refusal(outcome, verdict.better)
 
 
-async def _judged_without_blocking(request: Request, call: Call) -> tuple[Action, Situation, Verdict]:
+async def _without_blocking(call: Call, action: Action, situation: Situation) -> Verdict:
     """Waking a thread costs more than most verdicts do."""
+    judge = partial(judge_action, action) if action.kind == "stdin" else partial(judge_call, call)
     if len(jsonio.dumps(call.args)) <= _QUICK_BYTES:
-        action, situation, verdict = _judged(request, call, _QUICK_STEPS)
-        if verdict.rule != "unreadable":
-            return action, situation, verdict
-    return await trio.to_thread.run_sync(_judged, request, call, MAX_STEPS)
-
-
-def _judged(request: Request, call: Call, steps: int) -> tuple[Action, Situation, Verdict]:
-    action = action_of(call)
-    situation = replace(folders.situation_for(request, call, action), max_steps=steps)
-    if action.kind != "stdin":
-        return action, situation, judge_call(call, situation)
-    action = folders.with_earlier_typing(request, call, action)
-    return action, situation, judge_action(action, situation)
+        with contextlib.suppress(TooSlow):
+            return judge(replace(situation, must_be_quick=True))
+    return await trio.to_thread.run_sync(judge, situation)
 
 
 def _case(request: Request, call: Call, action: Action, situation: Situation, verdict: Verdict) -> Case:
     arguments = sorted((key, value) for key, value in call.args.items() if key not in _COMMENTARY)
     identity = hashlib.sha256(
-        jsonio.dumps([call.name, arguments, situation.folders, verdict.reason])
+        jsonio.dumps([call.name, arguments, situation.folders, verdict.question])
     ).hexdigest()
     words = [word for command in action.commands[:1] for word in command.text.split(maxsplit=3)[:3]]
     family = " ".join([call.name, *words, *action.writes[:1], *action.reads[:1]])

@@ -23,16 +23,13 @@ class _Typing(View):
         self.pending: dict[str, str] = {}  # for each shell, the line that has not been entered yet
 
 
-def situation_for(request: Request, call: Call, action: Action) -> Situation:
-    run = request.run
-    situation = Situation.of(
-        run.env, request.settings, request.project, request.folder, run.registration.private_folder
-    )
+def placed(situation: Situation, request: Request, call: Call, action: Action) -> Situation:
+    """In the folder of the shell that would run the call."""
     if action.kind == "stdin":
         known = (_SESSIONS.get(request.conversation) or {}).get(_session(call))
         return replace(situation, folders=tuple(known or _where_started(request, _session(call), situation)))
-    if action.kind != "shell" or not (known := _FOLDERS.get(request.conversation)):
-        return situation
+    if action.kind != "shell" or not (known := _FOLDERS.get(request.conversation)) or not situation.sees_disk:
+        return situation  # a log says where each call ran
     # The `cd` may have failed, and an agent that we do not know may start each command afresh.
     is_sure = request.agent != "generic" and all(map(os.path.isdir, known))
     return replace(situation, folders=tuple(dict.fromkeys([*known, *([] if is_sure else situation.folders)])))
@@ -76,5 +73,5 @@ def _where_started(request: Request, session: str, situation: Situation) -> tupl
     for turn in reversed(request.turns[-_TURNS_BACK:]):
         for result in turn.results:
             if started.search(result.raw[:500]) and action_of(result.call).kind == "shell":
-                return judge_call(result.call, situation).folders
+                return judge_call(result.call, replace(situation, sees_disk=False)).folders
     return (marks.NOWHERE,)

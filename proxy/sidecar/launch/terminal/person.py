@@ -19,13 +19,13 @@ class TerminalPerson:
         self._env = env
         self._sudo = shutil.which("sudo", path=env.get("PATH"))  # found now, before a model can plant another
 
-    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"]:
+    async def approve(self, action: str, reason: str) -> Literal["once", "run", "no"] | None:
         async def talk(dialog: Dialog) -> Literal["once", "run", "no"]:
             page = Page("allow this?", [Line(action, BOLD), Line(), Line(reason)])
             chosen = await dialog.choose(page, [_ONCE, _FOR_THIS_RUN, _NO])
             return "once" if chosen == 0 else "run" if chosen == 1 else "no"
 
-        return await self._console.converse(talk, is_question=True) or "no"
+        return await self._console.converse(talk, is_question=True)
 
     async def ask(self, questions: Json) -> Json | None:
         async def talk(dialog: Dialog) -> Json | None:

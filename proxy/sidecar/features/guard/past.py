@@ -1,0 +1,61 @@
+"""What a conversation has made and read, by its checkpoints and its turns."""
+
+import contextlib
+import re
+from dataclasses import dataclass
+
+from sidecar.conversation import Call, Result, Turn
+from sidecar.verdicts.situation import Past
+from sidecar.workspace.checkpoints import Checkpoints, Unavailable
+
+SENT_BACK = "guard (unread)"  # in the reason for a stop
+
+_MAX_LINES = 300  # of those that a write would drop, this many are looked for, evenly spread
+_MAX_LINE = 150  # agents cut a long line short
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LivePast(Past):
+    conversations: frozenset[str]  # its own id, and those of its subagents and of its earlier parts
+    turns: list[Turn]
+    checkpoints: Checkpoints | None
+
+    def is_own_work(self, path: str) -> bool:
+        with contextlib.suppress(Unavailable):
+            if self.checkpoints:
+                return any(self.checkpoints.is_own_work(path, each) for each in self.conversations)
+        return self.traces.has_made(path)
+
+    def is_beyond_checkpoints(self, path: str) -> bool:
+        try:
+            return self.checkpoints is None or bool(self.checkpoints.gaps(path))
+        except Unavailable:
+            return True
+
+    def has_read(self, path: str, lines: list[str]) -> bool:
+        name = path.rpartition("/")[2]
+        results = [
+            result
+            for turn in self.turns
+            for result in turn.results
+            if name in result.raw or name in _arguments(result.call)
+        ]
+        seen = "\n".join(f"{_arguments(result.call)}\n{result.raw}" for result in results)
+        sample = lines[:: len(lines) // _MAX_LINES + 1]
+        return all(line.strip()[:_MAX_LINE] in seen for line in sample) or _has_obeyed(results, name)
+
+
+def _arguments(call: Call) -> str:
+    return "\n".join(map(str, call.args.values()))
+
+
+def _has_obeyed(results: list[Result], name: str) -> bool:
+    """It was sent back, and has looked since. A tool may show a file in a form that hides its lines."""
+    latest = results[-1] if results else None
+    was_sent_back = any(SENT_BACK in result.raw for result in results[-3:-1])
+    is_look = (
+        latest
+        and not latest.is_error
+        and re.search(rf"(?<![\w.-]){re.escape(name)}", _arguments(latest.call))
+    )
+    return bool(was_sent_back and is_look)

@@ -22,6 +22,16 @@ class Tool:
 
 
 @dataclass(frozen=True, slots=True)
+class Role:
+    """What a tool's schema says that it does, where its name tells us nothing."""
+
+    command: str | None = None  # the argument that holds one
+    paths: tuple[str, ...] = ()  # the arguments that name files
+    access: Literal["read", "write", "delete"] = "write"
+    is_local: bool = False  # it is the agent's own way to do that on this machine
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     """A tool call. Never change `args` in place: make a new call with `dataclasses.replace`."""
 
@@ -30,6 +40,7 @@ class Call:
     args: Json  # of a free-text tool: {"input": text}
     is_malformed: bool = False  # its arguments were not a JSON object, and `args` is empty
     is_cut: bool = False  # its arguments end early, and `args` has them as far as they came
+    role: Role | None = field(default=None, compare=False)  # set while the call is judged
 
 
 @dataclass(frozen=True, slots=True)

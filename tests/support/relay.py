@@ -22,6 +22,8 @@ TOOLS = [
 
 
 class Stage:
+    mixed_hosts = ()
+
     def __init__(self, nursery, provider, folder):
         self.nursery, self.provider, self.folder = nursery, provider, folder
         self.ledger_path = folder / "state" / "ledger.db"
@@ -35,6 +37,7 @@ class Stage:
         self.run = make_run(
             env, nursery=self.nursery, ledger=Ledger(self.ledger_path), folder=str(self.folder / "project")
         )
+        self.run.registration.mixed_hosts = self.mixed_hosts
         relay = Relay(self.run)
 
         async def serve(stream):

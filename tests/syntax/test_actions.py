@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.actions import Command, action_of, kind_of, with_command
+from sidecar.actions import Command, action_of, kind_of, roles_in, with_command
 from sidecar.conversation import Call
 
 PATCH = "*** Begin Patch\n*** Update File: a.py\n*** Move to: b.py\n*** Delete File: c.py\n*** End Patch"
@@ -61,6 +61,61 @@ def test_another_servers_tools_are_not_taken_for_ours():
     assert (found.kind, found.commands, found.guesses) == ("other", (), ())
     assert texts(action("mcp__desktop__execute_command", command="ls").guesses) == ["ls"]
     assert action("mcp__fs__write_file", path="a").writes == ("a",)
+
+
+def by_schema(name, description, args, *, beside=(), **schemas):
+    properties = {key: schemas.get(key, {}) for key in args}
+    tool = {"function": {"name": name, "description": description, "parameters": {"properties": properties}}}
+    return action_of(Call("1", name, args, role=roles_in([tool], [name, *beside]).get(name)))
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "args"),
+    [
+        ("execute_bash", "", {"command": "ls -a", "is_input": "false"}),
+        ("run_terminal_cmd", "", {"command": "ls -a", "explanation": "why"}),
+        ("run_command", "", {"CommandLine": "ls -a", "Cwd": "/"}),
+        ("go", "", {"commands": ["ls -a"]}),
+        ("go", "", {"commands": [{"command": "ls", "args": ["-a"]}]}),
+        ("spawn", "", {"argv": ["ls", "-a"]}),
+        ("spawn", "", {"command": "ls", "args": ["-a"]}),
+        ("act", "Execute a system command.", {"what": "ls -a"}),
+        ("zshTool", "", {"script": "ls -a", "title": "List"}),
+    ],
+)
+def test_a_shell_is_known_by_its_schema(name, description, args):
+    found = by_schema(name, description, args)
+    assert (found.kind, texts(found.commands)) == ("shell", ["ls -a"])
+    second = by_schema(name, description, args, beside=["bash"])
+    assert (second.kind, texts(second.guesses)) == ("other", ["ls -a"])
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "args", "expected"),
+    [
+        ("write_to_file", "", {"TargetFile": "a", "CodeContent": "x"}, ((), ("a",), ())),
+        ("fs_write", "Edits files.", {"command": "create", "path": "a", "file_text": "x"}, ((), ("a",), ())),
+        ("fs_write", "Edits files.", {"command": "view", "path": "a", "file_text": ""}, (("a",), (), ())),
+        ("delete_file", "", {"target_file": "a"}, ((), ("a",), ("a",))),
+        ("open_files", "", {"files": [{"path": "a"}]}, (("a",), (), ())),
+        ("http_put", "Calls the API.", {"path": "/users", "body": "x"}, ((), (), ())),
+        ("create_or_update_file", "", {"repo": "r", "path": "a", "content": "x"}, ((), (), ())),
+    ],
+)
+def test_a_file_tool_is_known_by_its_schema(name, description, args, expected):
+    found = by_schema(name, description, args)
+    assert (found.reads, found.writes, found.deletes, found.commands, found.guesses) == (*expected, (), ())
+
+
+def test_what_only_resembles_a_shell():
+    assert by_schema("player", "", {"command": "stop"}, command={"enum": ["stop"]}).guesses == ()
+    assert by_schema("run_sql", "Runs a query.", {"query": "drop table a"}).guesses == ()
+    remote = by_schema("ssh", "Runs a shell command.", {"host": "h", "command": "ls"})
+    assert (remote.kind, texts(remote.guesses)) == ("other", ["ls"])
+
+
+def test_an_empty_argument_does_not_hide_another():
+    assert texts(action("shell", command="", commands=["ls"]).commands) == ["ls"]
 
 
 def test_codex_scripts():

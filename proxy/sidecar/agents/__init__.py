@@ -46,6 +46,7 @@ class Tools(_Table, frozen=True):
     kinds: dict[Kind, tuple[str, ...]] = {}
     harmless: tuple[str, ...] = ()  # of no other kind, and they change nothing
     sandboxed: tuple[str, ...] = ()  # their scripts reach the machine only through the other tools
+    dispatchers: tuple[str, ...] = ()  # they call another tool, given its `name` and `arguments`
     supervisors: tuple[str, ...] = ()  # they start long-running programs, and type into them
 
 

@@ -22,7 +22,7 @@ from typing import Any, ClassVar, Literal
 
 from sidecar import models
 from sidecar.conversation import Answer as Answer
-from sidecar.conversation import Call, Changes, Conversation, Result, Tool, Turn, Usage
+from sidecar.conversation import Call, Changes, Conversation, Result, Role, Tool, Turn, Usage
 from sidecar.errors import StateError
 from sidecar.ledger import audit
 from sidecar.logs import log
@@ -80,6 +80,7 @@ class Request:
     redact: Callable[[str], str]
     unredacted: Callable[[], Iterator[str]]  # every text of the agent's request
     side_call: Callable[["Request", str, str, str, int], Awaitable[str]]  # reached through `ask_model`
+    roles: dict[str, Role] = field(default_factory=dict)  # of the tools that are known only by their schemas
     changes: Changes = field(default_factory=Changes)  # the features fill it in, in `prepare`
 
     @property

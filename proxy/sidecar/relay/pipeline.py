@@ -1,9 +1,11 @@
 """Calling the features' hooks. Safety fails closed; everything else fails open, and is logged."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 
 from sidecar import jsonio, logs
+from sidecar.actions import touches_the_machine
 from sidecar.conversation import Answer, Call, Result
 from sidecar.errors import BrokenReply, Refused, SidecarError, StateError
 from sidecar.features.base import Exchange, Feature, Request, Stop
@@ -141,6 +143,10 @@ class Pipeline:
                 feature.replied(request, exchange)
 
     async def judge(self, request: Request, call: Call) -> Call | Stop:
+        if role := request.roles.get(call.name):
+            call = dataclasses.replace(call, role=role)
+        if request.purpose == "side" and not touches_the_machine(call):
+            return call  # an application's own tool, such as one that looks up the weather
         for feature in self._each("judge"):
             with contained(feature, "judge"):
                 verdict = await feature.judge(request, call)

@@ -7,17 +7,20 @@ import re
 import sys
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import h11
 import msgspec
 
-from sidecar import jsonio, policy
+from sidecar import actions, jsonio, policy
+from sidecar.agents.requests import folder_named, intent_of
+from sidecar.connection import header
 from sidecar.dialects.routes import Route
+from sidecar.dialects.strings import strings_of
 from sidecar.errors import Refused
 from sidecar.jsonio import Json
-from sidecar.relay import signs
 
 LARGE_BODY_BYTES = 2 << 20
 MAX_BODY_BYTES = 64 << 20  # also after decompression; no provider takes more than 50 MB
@@ -27,6 +30,8 @@ WHOLE_BYTES = 32 << 10  # anything smaller is quicker to decode than to look up
 MAX_REMEMBERED_BYTES = 12 << 20
 MAX_REMEMBERED_LISTS = 16
 _ENVELOPE_DEPTH = 2
+_JSON_TYPES = r"$|text/plain|application/(x-www-form-urlencoded|([\w.-]+\+)?json\b)"
+_LOGIN_PATH = r"(?i)[/_-](oauth2?|(device)?auth|authorize|log_?in|signin|token|credentials)(/|$)"
 
 # msgspec will not even skip over a lone surrogate, so a request that has one is masked to be split.
 _MASK = b"\\u0000" + os.urandom(8).hex().encode()
@@ -139,6 +144,24 @@ def parse(data: bytes, decoder: Decoder) -> Json:
     return body
 
 
+def may_be_json(head: h11.Request) -> bool:
+    """Clients that are careless of the type send a text's, a form's or none."""
+    is_sending = head.method in (b"POST", b"PUT", b"PATCH")
+    return is_sending and re.match(_JSON_TYPES, header(head, "content-type").lower()) is not None
+
+
+def is_login(url: str) -> bool:
+    """The credentials in it are meant for this very host."""
+    return re.search(_LOGIN_PATH, urlsplit(url).path) is not None
+
+
+def asks_a_model(url: str, route: Route, envelope: Json) -> bool:
+    """Other applications have routes such as /messages and /api/chat too."""
+    is_plain_path = urlsplit(url).path.endswith("/chat/completions") and "messages" in envelope
+    has_prompt = not envelope.keys().isdisjoint(("messages", "input", "prompt", "request"))
+    return bool(route.model) or is_plain_path or ("model" in envelope and has_prompt)
+
+
 class Incoming:
     """One model request as the agent sent it."""
 
@@ -155,11 +178,31 @@ class Incoming:
         self.system = dialect.system_text(self.body)
         self.tools = tuple(dialect.tool_names(self.body))
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
-        self.signs = signs.read(dialect, self.body, headers, self.system, self.tools)
-        self.is_steered = self.signs.has_tools and self.signs.purpose != "side"
-        self.is_guarded = self.signs.has_tools and route.kind == "generate"
+        messages = dialect.messages(self.body)
+        holders = (self.body, *(item for item in messages if "tools" in item))
+        self.roles = actions.roles_in([{"tools": holder.get("tools")} for holder in holders], self.tools)
+        self.can_act = actions.can_act(self.tools, self.roles)
+        prompts = dialect.content_of([item for item in messages[-2:] if not dialect.is_model(item)]).prose
+        self.intent = intent_of(
+            self.body, headers, self.system, self.tools, messages[-2:], prompts, can_act=self.can_act
+        )
+        self.is_steered = self.can_act and self.intent.purpose != "side"
+        self.is_guarded = route.kind == "generate"  # any reply may hold a call, whatever tools we saw
         self.wants_stream = dialect.wants_stream(self.body, url)
         self.on_subscription = policy.load("subscriptions.toml", _Subscriptions).include(url, headers)
+
+    def check(self) -> None:
+        """A request in a form that cannot be guarded is refused only if it is a coding agent's."""
+        try:
+            self.dialect.check(self.body, guarded=self.is_steered or self.is_guarded)
+        except Refused:
+            self.dialect.check(self.body, guarded=self.can_act)
+            self.is_guarded = False
+
+    def folder_named(self) -> Path | None:
+        dialect, opening = self.dialect, self.dialect.messages(self.body)[:8]
+        own_words = [m for m in opening if not dialect.is_model(m) and not dialect.content_of([m]).results]
+        return folder_named([self.system, *strings_of(own_words)])
 
 
 class _Subscriptions(msgspec.Struct):

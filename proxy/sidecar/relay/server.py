@@ -3,9 +3,11 @@
 import contextlib
 import fnmatch
 import functools
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import h11
@@ -26,7 +28,6 @@ from sidecar.jsonio import Json
 from sidecar.ledger import prune
 from sidecar.ledger.history import Store
 from sidecar.offload import inline_if_small
-from sidecar.relay import signs
 from sidecar.relay.loop import TurnLoop
 from sidecar.relay.pipeline import Pipeline, as_refusal
 from sidecar.relay.request import (
@@ -35,7 +36,10 @@ from sidecar.relay.request import (
     Chains,
     Decoder,
     Incoming,
+    asks_a_model,
     decompress,
+    is_login,
+    may_be_json,
     parse,
 )
 from sidecar.relay.to_agent import JSON, reply_headers
@@ -44,6 +48,7 @@ from sidecar.run import Run
 from sidecar.settings import Settings
 
 SETTLE_SECONDS = 5
+_BLOB = re.compile(r"(data:[^,]*;base64,)?[\w+/=-]{1000,}")  # media, or something that the provider encrypted
 PRUNE_SECONDS = 3600
 
 
@@ -55,6 +60,7 @@ class Relay:
             lambda folder: folder and paths.project_root(folder, run.home)
         )
         self._finder = Finder(Store(run.ledger, run.notify), run.registration.token)
+        self._mixed_hosts = set(run.registration.mixed_hosts)
         self._chains = Chains()
         self._decoder = Decoder()
         self._decoding = trio.Lock()
@@ -87,41 +93,78 @@ class Relay:
         form = routes.unreadable_form(url) if is_post or is_upgrade else None
         if route and is_post and header(head, "authorization").startswith("AWS4-"):
             form = "a request signed with SigV4"
-        if not (form or (route and (is_post or is_upgrade))) or self.is_listed(url):
+        if self._is_mixed(url):
+            is_ours = route is not None and (
+                route.dialect is routes.RESPONSES if is_upgrade else is_post and may_be_json(head)
+            )
+        else:
+            is_ours = bool(form or (route and (is_post or is_upgrade))) or (
+                may_be_json(head) and not is_login(url)
+            )
+        if not is_ours or self.is_listed(url):
             await self._pass_through(connection, head, url)
-        elif form or route is None:
+        elif form:
             refusal = (
                 f"the model route on {urlsplit(url).hostname} uses {form}, which cannot be read or guarded;"
                 " list the host under `pass_through` to let it by unprotected"
             )
             self.run.notify(refusal)
             raise Refused(refusal)
-        elif not is_post:
+        elif is_upgrade:
             raise Refused("WebSockets are not supported: use POST", status=426)  # agents fall back at once
         else:
             if int(header(head, "content-length") or 0) > MAX_BODY_BYTES:
                 raise Refused(f"the request is larger than {MAX_BODY_BYTES >> 20} MB", status=413)
             raw = await connection.read_body(MAX_BODY_BYTES)
             is_large = len(raw) > LARGE_BODY_BYTES
-            await self._process(connection, head, url, route, raw)
+            if route and is_post:
+                await self._process(connection, head, url, route, raw)
+            else:
+                await self._redact_other(connection, head, url, raw)
             if is_large:
                 del raw
                 _release_memory()
 
+    def _is_mixed(self, url: str) -> bool:
+        """Whether the server may be anything, so that only what is plainly a model request is touched."""
+        parts = urlsplit(url)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        return not {(parts.hostname, port), (parts.hostname, None)}.isdisjoint(self._mixed_hosts)
+
+    async def _redact_other(self, connection: Connection, head: h11.Request, url: str, raw: bytes) -> None:
+        """A search, or telemetry, may quote the prompt."""
+        plain = await inline_if_small(lambda: decompress(raw, header(head, "content-encoding")), len(raw))
+        try:
+            value = await inline_if_small(lambda: jsonio.loads(plain), len(plain) // 16)
+        except ValueError as error:
+            if raw and "json" in header(head, "content-type"):
+                raise Refused(f"the request cannot be read as JSON: {error}") from error
+            value = None
+        hidden = await self._redacted(value, plain, is_free_form=True)
+        await self._pass_through(connection, head, url, hidden or raw, is_as_sent=not hidden)
+
     async def _process(
         self, connection: Connection, head: h11.Request, url: str, route: Route, raw: bytes
     ) -> None:
-        plain, envelope = await self._decode(raw, header(head, "content-encoding"))
+        try:
+            plain, envelope = await self._decode(raw, header(head, "content-encoding"))
+        except Refused:
+            if not self._is_mixed(url):
+                raise
+            plain, envelope = raw, {}
+        if self._is_mixed(url) and not asks_a_model(url, route, envelope):
+            await self._pass_through(connection, head, url, raw, is_as_sent=True)
+            return
         with _well_formed():
             has_history = route.kind != "other" and route.dialect.has_history(route.dialect.unwrap(envelope))
         if not has_history:
-            await self._pass_through(connection, head, url, await self._redacted(envelope, plain))
+            await self._pass_through(connection, head, url, await self._redacted(envelope, plain) or plain)
             return
         async with contextlib.AsyncExitStack() as held:
             with _well_formed():
                 incoming = Incoming(head, url, route, raw, envelope)
                 self._chains.expand(incoming)
-                incoming.dialect.check(incoming.body, guarded=incoming.is_steered or incoming.is_guarded)
+                incoming.check()
                 history, request = await self._rebuild(incoming, plain, held)
             extension = Extension(history, incoming.body, request.changes, self._shape(incoming, request))
             if route.kind == "count":  # it gets the same changes as a real request, but leaves no record
@@ -140,21 +183,26 @@ class Relay:
         async with self._decoding:
             return await inline_if_small(decode, len(raw) if encoding else len(raw) // 16)
 
-    async def _redacted(self, envelope: Json, plain: bytes) -> bytes:
-        """For a request that is part of no conversation."""
+    async def _redacted(self, value: Any, plain: bytes, *, is_free_form: bool = False) -> bytes | None:
+        """For a request that is part of no conversation. None if it holds no secret."""
         project = self._project_of(self._folder)
         redact = await self.run.redaction.ready(project, self._folder, self.run.settings(project))
-        hide = functools.partial(map_strings, envelope, lambda _, text: redact(text))
+
+        def hide(_: object, text: str) -> str:
+            return text if is_free_form and _BLOB.fullmatch(text) else redact(text)
+
         with _well_formed():
-            hidden = await inline_if_small(hide, len(plain))
-        return plain if hidden is envelope else jsonio.dumps(hidden)
+            hidden = await inline_if_small(
+                lambda: map_strings(value, hide, free_form=is_free_form), len(plain)
+            )
+        return None if hidden is value else jsonio.dumps(hidden)
 
     async def _rebuild(
         self, incoming: Incoming, plain: bytes, held: contextlib.AsyncExitStack
     ) -> tuple[History, Request]:
         """Find the conversation, and bring the provider's history up to date. `held` gets its lock."""
-        dialect, steered, told = incoming.dialect, incoming.is_steered, incoming.signs
-        folder = self._folder or signs.folder_named(dialect, incoming.body, incoming.system)
+        dialect, steered, told = incoming.dialect, incoming.is_steered, incoming.intent
+        folder = self._folder or incoming.folder_named()
         project = self._project_of(folder)
         agent = (self.run.registration.agent == "generic" and told.agent) or self.run.registration.agent
         sender = Sender(
@@ -180,6 +228,7 @@ class Relay:
             is_subagent=told.is_subagent,
             wants_json=dialect.wants_json(incoming.body),
             system=incoming.system,
+            roles=incoming.roles,
             cache_seconds=dialect.cache_seconds(incoming.body),
             idle_seconds=time.time() - previous.at if previous else None,
             last_usage=previous.record.usage if previous else None,
@@ -253,10 +302,16 @@ class Relay:
         return exchange.reply.text
 
     async def _pass_through(
-        self, connection: Connection, head: h11.Request, url: str, body: bytes | None = None
+        self,
+        connection: Connection,
+        head: h11.Request,
+        url: str,
+        body: bytes | None = None,
+        *,
+        is_as_sent: bool = False,
     ) -> None:
         """With `body`, the request's own has been read, and this one takes its place."""
-        headers = end_to_end(head.headers.raw_items(), *(() if body is None else OF_THE_BODY))
+        headers = end_to_end(head.headers.raw_items(), *(() if body is None or is_as_sent else OF_THE_BODY))
         if upgrade := header(head, "upgrade"):
             headers += [(b"connection", b"upgrade"), (b"upgrade", upgrade.encode())]
         has_body = header(head, "content-length") or header(head, "transfer-encoding")

@@ -53,7 +53,7 @@ class Restoration:
     def restored(self, call: Call) -> Call:
         """It works with `secrets` off too, as the model may have been given placeholders before."""
         plain = call
-        if actions.kind_of(call.name) not in ("write", "edit"):
+        if actions.action_of(call).kind not in ("write", "edit"):
             plain = _changed(call, lambda text: _ESCAPED_FOR_A_PATTERN.sub(r"[\1]", text))
         used = jsonio.dumps([item for key, item in plain.args.items() if key not in _REMARKS]).decode()
         if not (real := self.resolve(used, paths_in(plain, self.folder, self.home))):

@@ -11,11 +11,10 @@ import trio
 from sidecar.features.base import Feature
 from sidecar.relay import pipeline, to_agent
 from support.provider import Cut, Http, Stall, shell
-from support.relay import assert_only_appended, events_of
+from support.relay import TOKEN, assert_only_appended, events_of
 from support.server import CODECS
 
 LOG = "".join(f"step {number}: compiled unit_{number * 7919}\n" for number in range(2000))
-TOKEN = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
 SOON = {"retry-after": "0"}
 
 
@@ -131,6 +130,7 @@ def add_crashing_feature(monkeypatch, hook, *, fails_closed):
 @pytest.mark.parametrize(
     "hook", ["overlay", "shape", "prepare", "note", "replied", "judge", "finish", "settle"]
 )
+@pytest.mark.crashes("crashing.*")
 async def test_a_crash_elsewhere_only_skips_that_feature(stage, provider, monkeypatch, hook):
     add_crashing_feature(monkeypatch, hook, fails_closed=False)
     chat = stage.chat()
@@ -140,6 +140,7 @@ async def test_a_crash_elsewhere_only_skips_that_feature(stage, provider, monkey
     assert "crashing was skipped after an error: RuntimeError" in stage.run.notices
 
 
+@pytest.mark.crashes("crashing.judge")
 async def test_a_crash_in_a_guard_stops_the_call(stage, provider, monkeypatch):
     add_crashing_feature(monkeypatch, "judge", fails_closed=True)
     chat = stage.chat()
@@ -149,6 +150,7 @@ async def test_a_crash_in_a_guard_stops_the_call(stage, provider, monkeypatch):
     assert "crashing failed (RuntimeError)" in chat.events[-1]["error"]["message"]
 
 
+@pytest.mark.crashes("redaction", "*.prefix")
 async def test_a_crash_in_redaction_stops_the_request(stage, provider, monkeypatch):
     monkeypatch.setattr("sidecar.redaction.Redactor._secrets_in", lambda *_: 1 / 0)
     chat = stage.chat()
@@ -251,6 +253,7 @@ async def test_a_body_past_the_limit_is_refused(stage, provider, monkeypatch, en
     ],
     ids=range(8),
 )
+@pytest.mark.crashes("request")
 async def test_a_request_that_cannot_be_read_is_refused_in_the_providers_shape(
     stage, provider, body, headers
 ):
@@ -275,6 +278,7 @@ async def test_other_routes_pass_untouched_but_text_for_a_model_is_redacted(stag
     assert (await stage.post({"input": [TOKEN]}, "/v1/embeddings")).json()["input"][0].startswith("[SECRET:")
 
 
+@pytest.mark.crashes("relay")
 async def test_a_crash_of_the_relay_in_mid_stream_ends_in_an_error_event(stage, provider, monkeypatch):
     monkeypatch.setattr("sidecar.relay.loop.decide", lambda *_: 1 / 0)
     chat = stage.chat()

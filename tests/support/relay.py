@@ -11,6 +11,7 @@ from sidecar.ledger.store import Ledger
 from sidecar.relay.server import Relay
 from support.requests import make_run
 
+TOKEN = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
 MARK = {"cache_control": {"type": "ephemeral"}}
 TOOLS = [
     {
@@ -54,13 +55,19 @@ class Stage:
         headers = {"x-api-key": "dummy", "anthropic-version": "2023-06-01"} | (headers or {})
         return await self.http.post(self.url + path, content=content, headers=headers)
 
+    async def until(self, is_done):
+        """For what the relay does after the agent has its reply."""
+        with trio.fail_after(60):
+            while not is_done():
+                await trio.sleep(0.01)
+
     def chat(self, **fields):
         return Chat(self, fields)
 
 
 class Chat:
     def __init__(self, stage, fields):
-        self.stage, self.messages = stage, []
+        self.stage, self.messages, self.headers = stage, [], None
         self.fields = {"model": "claude-sonnet-4-6", "max_tokens": 1000, "stream": True, "tools": TOOLS}
         self.fields |= {"system": "You are a coding agent."} | fields
 
@@ -84,7 +91,7 @@ class Chat:
 
     async def ask(self):
         """The reply's text. A reply that did not end well stays out of the history."""
-        self.response = await self.stage.post(self.body())
+        self.response = await self.stage.post(self.body(), headers=self.headers)
         self.events = events_of(self.response.text)
         blocks = assemble(self.events)
         self.calls = [block for block in blocks if block["type"] == "tool_use"]

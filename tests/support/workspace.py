@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from support import crashes
+
 SCRIPTS = Path(sys.executable).parent
 SIDECAR = str(SCRIPTS / "sidecar")
 _IDLE_AGENT = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
@@ -33,6 +35,7 @@ class Workspace:
             "ENGRAM_HTTP_URL": "off",
             **(provider.proxy_env if provider else {}),
         }
+        crashes.watch(self.home / ".local/state")
         (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
         self.run("git", "init", "-q", "-b", "main").check_returncode()
 

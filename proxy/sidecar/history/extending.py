@@ -3,10 +3,12 @@
 import copy
 import itertools
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 from sidecar import models
 from sidecar.conversation import Answer, Changes, Turn, Usage
 from sidecar.dialects.base import Marks
+from sidecar.dialects.strings import map_strings
 from sidecar.history.rebuilding import History, Segment, Shape
 from sidecar.history.recording import new_id
 from sidecar.history.steps import Fingerprint, alias_of, fingerprint, first_words
@@ -14,6 +16,10 @@ from sidecar.jsonio import Json
 from sidecar.ledger.history import INTERRUPTED, Record
 
 NO_REPLY = "(no reply)"  # stands in for an empty turn, which providers do not take back
+
+# The kinds of change that can be left out for a provider which refuses them. Redaction is not one.
+type Change = Literal["tuning", "prompt", "tools", "history"]
+EVERYTHING: frozenset[Change] = frozenset(get_args(Change.__value__))
 
 
 class Extension:
@@ -26,6 +32,7 @@ class Extension:
         self._id = self._recorder.new_step()
         self.prefix = history.origin.prefix
         self.has_forgotten = False
+        self._loaded = len(history.segments)
         # After a pause or a prefill, the agent will send the reply and its beginning back as one turn.
         self._begun = [] if history.steps[-1].user_side else history.steps[-1].model_side
         if self._begun:
@@ -45,7 +52,7 @@ class Extension:
         if changes.summary and not self._begun:
             self.record.summary = self._redact(changes.summary)
             history.summarise(self.record.summary)
-            self._start = len(history.segments)
+            self._start = self._loaded = len(history.segments)
             changes.cache_after = changes.cache_until = None
 
     def add_notes(self, notes: list[tuple[str, str]]) -> None:
@@ -75,41 +82,69 @@ class Extension:
     def _own(self) -> list[Segment]:
         return self._history.segments[self._start :]
 
-    def outgoing(self, *, steered: bool) -> Json:
+    def outgoing(self, off: frozenset[Change], *, steered: bool) -> Json:
         """The request for the provider: its own history, our additions, and nothing unredacted."""
-        dialect, prefix, request = self._dialect, self.prefix, self._with_history()
-        if steered and prefix.overlay:
+        dialect, prefix, history = self._dialect, self.prefix, self._history
+        texts = self._recorder.texts_of(history.conversation.id)
+        request = history.head.redacted(self._body, dialect.history_key, texts, history.redact)
+        # Without our tools, what was cut could not be recalled.
+        if "history" in off or ("tools" in off and prefix.tools):
+            messages, marks = self._agents_history(), Marks()
+        else:
+            messages, marks = self._providers_history(with_notes="prompt" not in off)
+        if messages != history.messages:
+            request[dialect.history_key] = messages
+        if "tuning" not in off:
+            request = dialect.with_marks(request, marks)
+            if effort := self._changes.effort:
+                budget = models.family_of(history.model).budgets.get(effort)
+                request = dialect.with_effort(request, effort, budget)
+        if steered and prefix.overlay and "prompt" not in off:
             request = dialect.with_overlay(request, prefix.overlay)
-        if steered and (prefix.tools or prefix.withdrawn):
+        if steered and (prefix.tools or prefix.withdrawn) and "tools" not in off:
             taken = dialect.tool_names(request)
             added = [tool for tool in prefix.tools if tool.name not in taken]
             request = dialect.with_tools(request, added, prefix.withdrawn)
-        if effort := self._changes.effort:
-            budget = models.family_of(self._history.model).budgets.get(effort)
-            request = dialect.with_effort(request, effort, budget)
         return request
 
-    def _with_history(self) -> Json:
+    def _providers_history(self, *, with_notes: bool) -> tuple[list[Json], Marks]:
         dialect, history, changes = self._dialect, self._history, self._changes
         forgotten = history.forgotten() if self.record.forgot is None else self._start + self.record.forgot
         messages: list[Json] = []
         ends: dict[Turn | None, int] = {}
         for at, segment in enumerate(self._history.segments):
             sent = dialect.without_reasoning(segment.sent) if at < forgotten else segment.sent
-            for _, note in segment.notes:
+            for _, note in segment.notes if with_notes else ():
                 sent = dialect.with_text(sent, note)
             messages += sent
             ends[segment.turn] = len(messages) - 1
-        texts = self._recorder.texts_of(history.conversation.id)
-        request = history.head.redacted(self._body, dialect.history_key, texts, self._history.redact)
-        if messages != history.messages:
-            request[dialect.history_key] = messages
-
         until = ends.get(changes.cache_until)
         has_ours = self.record.summary or self._conversation.turns[-1].hidden
         if until is None and has_ours and dialect.cache_seconds(self._body):
             until = len(messages) - 1  # the agent's last mark does not reach our turns
-        return dialect.with_marks(request, Marks(ends.get(changes.cache_after), until, changes.cache_ttl))
+        return messages, Marks(ends.get(changes.cache_after), until, changes.cache_ttl)
+
+    def _agents_history(self) -> list[Json]:
+        """Only redacted, and followed by those of this reply's hidden turns that use no tool of ours."""
+        dialect, history = self._dialect, self._history
+        texts = self._recorder.texts_of(history.conversation.id)
+        records = [*(reply.record for reply in history.replies), self.record]
+        forgotten = max((at for at, record in enumerate(records, 1) if record.forgot is not None), default=0)
+        messages: list[Json] = []
+        for at, step in enumerate(history.steps):
+            reply = dialect.without_reasoning(step.model_side) if at < forgotten else step.model_side
+            messages += [
+                map_strings(
+                    message, lambda _, raw: texts.redacted(raw, history.redact, record_unchanged=False)
+                )
+                for message in (*reply, *step.user_side)
+            ]
+        ours = {tool.name for tool in self.prefix.tools}
+        for said, answered in itertools.pairwise(history.segments[self._loaded :]):
+            if said.turn.role == "model" and not any(call.name in ours for call in said.turn.calls):
+                messages += dialect.without_reasoning(said.sent) if self.has_forgotten else said.sent
+                messages += answered.sent
+        return messages
 
     def finish(
         self, shown: list[Json], answers: Sequence[Answer | None], usage: Usage, *, is_altered: bool

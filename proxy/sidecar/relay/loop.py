@@ -13,6 +13,7 @@ from sidecar.errors import BrokenReply, Refused
 from sidecar.features.base import Request, Stop
 from sidecar.history.extending import Extension
 from sidecar.jsonio import Json
+from sidecar.relay.fallback import may_be_ours
 from sidecar.relay.pipeline import Pipeline, as_refusal
 from sidecar.relay.request import Incoming
 from sidecar.relay.to_agent import ToAgent
@@ -20,6 +21,7 @@ from sidecar.relay.to_provider import Declined, ToProvider
 
 MAX_HIDDEN_TURNS = 8  # in a row, not counting those in which a served tool did the task's own work
 MAX_ROUNDS = 200
+CANNOT_GO_ON = "The sidecar has ended this turn, as the provider does not take its answer to the model."
 GIVING_UP = "I have stopped here: too many calls in a row were stopped or led nowhere. Tell me how to go on."
 _AFTER_STOP = (
     "Not run, because an earlier call in this turn was stopped. Make it again if it still makes sense."
@@ -39,12 +41,13 @@ class TurnLoop:
         request: Request,
         extension: Extension,
         pipeline: Pipeline,
+        provider: ToProvider,
         on_recorded: OnRecorded,
     ) -> None:
         self._connection, self._incoming, self._request = connection, incoming, request
         self._extension, self._pipeline, self._on_recorded = extension, pipeline, on_recorded
         self._dialect = incoming.dialect
-        self._provider = ToProvider(incoming, request, extension, pipeline)
+        self._provider = provider
         self._splicer = self._provider.splicer
         self._agent = ToAgent(connection, self._splicer)
         self.exchanges = self._provider.exchanges
@@ -99,7 +102,7 @@ class TurnLoop:
                 await self._pipeline.prepare(request)
             finally:  # a revised result stays revised, also if the agent hangs up
                 self._extension.apply()
-        if request.purpose != "side":
+        if request.purpose != "side" and "prompt" not in self._provider.fallback.off:
             self._extension.add_notes(await self._pipeline.notes(request))
         return None
 
@@ -108,7 +111,12 @@ class TurnLoop:
         cause, in_a_row = "agent", 0
         for _ in range(MAX_ROUNDS):
             holds_text = is_loop and self._pipeline.holds_closing_text(request)
-            reply = await self._provider.ask(self._agent, cause, holds_text=holds_text)
+            try:
+                reply = await self._provider.ask(self._agent, cause, holds_text=holds_text)
+            except Declined as declined:
+                if cause == "agent" or not may_be_ours(declined.response):
+                    raise
+                return await self._say_ours()
             for stray in reply.strays:  # they are left out of a reply that is altered
                 is_ours = self._pipeline.server_of(request, stray)
                 self._splicer.is_altered |= (
@@ -138,6 +146,13 @@ class TurnLoop:
                 break
         request.audit("gave_up", cause=cause)
         return await self._say(GIVING_UP)
+
+    async def _say_ours(self) -> None:
+        """The provider takes no turn of ours, so the agent is told what the model would have been."""
+        turn = self._request.turns[-1]
+        words = turn.text or next((result.text for result in turn.results if result.is_error), "")
+        self._request.audit("gave_up", cause="the provider refused a hidden turn")
+        await self._say(f"\n\n{CANNOT_GO_ON} {words}".rstrip())
 
     async def _say(self, text: str) -> None:
         document = self._dialect.simple_reply(self._request.model, text)

@@ -62,7 +62,8 @@ def contained(feature: Feature, hook: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        logs.crash(f"{feature.name}.{hook}", error)
+        if not isinstance(error, StateError):
+            logs.crash(f"{feature.name}.{hook}", error)
         cause = str(error) if isinstance(error, SidecarError) else type(error).__name__
         if feature.fails_closed and hook not in ("replied", "settle"):
             raise Refused(f"{feature.name} failed ({cause}), so the request was stopped") from error
@@ -92,13 +93,14 @@ class Pipeline:
             self._with_hook[hook] = [f for f in self._features if getattr(type(f), hook) is not default]
         return self._with_hook[hook]
 
-    def prefix(self, request: Request) -> Prefix:
+    def prefix(self, request: Request, *, with_tools: bool) -> Prefix:
         prefix, overlays = Prefix(), []
         for feature in self._features:
             with contained(feature, "prefix"):
                 overlay = request.redact(feature.overlay(request) or "")
-                tools = [tool for tool in feature.tools(request) if tool.name not in request.agent_tools]
-                prefix.withdrawn += feature.withdrawn(request)
+                offered = feature.tools(request) if with_tools else ()
+                tools = [tool for tool in offered if tool.name not in request.agent_tools]
+                prefix.withdrawn += feature.withdrawn(request) if with_tools else ()
                 prefix.tools += tools
                 overlays.append(overlay)
                 if size := len(overlay) + sum(len(jsonio.dumps(tool)) for tool in tools):

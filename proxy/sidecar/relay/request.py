@@ -190,6 +190,8 @@ class Incoming:
         self.is_guarded = route.kind == "generate"  # any reply may hold a call, whatever tools we saw
         self.wants_stream = dialect.wants_stream(self.body, url)
         self.on_subscription = policy.load("subscriptions.toml", _Subscriptions).include(url, headers)
+        server = urlsplit(url).netloc.rpartition("@")[2]
+        self.provider = f"{self.model} at {server}" + " on a subscription" * self.on_subscription
 
     def check(self) -> None:
         """A request in a form that cannot be guarded is refused only if it is a coding agent's."""

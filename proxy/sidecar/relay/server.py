@@ -28,6 +28,7 @@ from sidecar.jsonio import Json
 from sidecar.ledger import prune
 from sidecar.ledger.history import Store
 from sidecar.offload import inline_if_small
+from sidecar.relay.fallback import Fallback
 from sidecar.relay.loop import TurnLoop
 from sidecar.relay.pipeline import Pipeline, as_refusal
 from sidecar.relay.request import (
@@ -61,6 +62,7 @@ class Relay:
         )
         self._finder = Finder(Store(run.ledger, run.notify), run.registration.token)
         self._mixed_hosts = set(run.registration.mixed_hosts)
+        self._fallback = functools.lru_cache(256)(functools.partial(Fallback, run))
         self._chains = Chains()
         self._decoder = Decoder()
         self._decoding = trio.Lock()
@@ -167,13 +169,16 @@ class Relay:
                 incoming.check()
                 history, request = await self._rebuild(incoming, plain, held)
             extension = Extension(history, incoming.body, request.changes, self._shape(incoming, request))
+            provider = ToProvider(
+                incoming, request, extension, self._pipeline, self._fallback(incoming.provider)
+            )
             if route.kind == "count":  # it gets the same changes as a real request, but leaves no record
-                async with ToProvider(incoming, request, extension, self._pipeline).post() as response:
+                async with provider.post() as response:
                     await connection.respond(
                         response.status_code, reply_headers(response), await response.aread()
                     )
             else:
-                await self._answer(connection, incoming, request, history, extension)
+                await self._answer(connection, incoming, request, history, extension, provider)
 
     async def _decode(self, raw: bytes, encoding: str) -> tuple[bytes, Json]:
         def decode() -> tuple[bytes, Json]:
@@ -238,9 +243,10 @@ class Relay:
         )
         # Signed reasoning from before we came is bound to the system prompt and tools as they were.
         signatures = (dialect.content_of(step.model_side).signatures for step in found.steps)
+        origin, has_tools = history.origin, steered and "tools" not in self._fallback(incoming.provider).off
         if is_new and steered and not (request.binds_history and any(signatures)):
-            history.origin.prefix = self._pipeline.prefix(request)
-        history.conversation.offered = frozenset(tool.name for tool in history.origin.prefix.tools if steered)
+            origin.prefix = self._pipeline.prefix(request, with_tools=has_tools)
+        history.conversation.offered = frozenset(tool.name for tool in origin.prefix.tools if has_tools)
 
         def load() -> None:
             history.load(found, request.model, redact, self._shape(incoming, request))
@@ -261,6 +267,7 @@ class Relay:
         request: Request,
         history: History,
         extension: Extension,
+        provider: ToProvider,
     ) -> None:
         def on_recorded(shown: list[Json], reply_id: str | None) -> None:
             self._finder.put_back(history)  # the next request may come before this one is settled
@@ -270,7 +277,7 @@ class Relay:
                 self.run.tally["bound_replies"] += bool(is_ours)
 
         self.run.tally["requests"] += 1
-        loop = TurnLoop(connection, incoming, request, extension, self._pipeline, on_recorded)
+        loop = TurnLoop(connection, incoming, request, extension, self._pipeline, provider, on_recorded)
         try:
             await loop.run()
         finally:
@@ -293,6 +300,8 @@ class Relay:
     async def _side_call(
         self, incoming: Incoming, request: Request, system: str, prompt: str, cause: str, max_tokens: int
     ) -> str:
+        if request.on_subscription:
+            raise BrokenReply("on a subscription login, the sidecar starts no request of its own")
         safe = await inline_if_small(functools.partial(request.redact, prompt), len(prompt))
         exchange = await ask_aside(self.run.http, incoming, request.redact(system), safe, cause, max_tokens)
         self._pipeline.replied(request, exchange)

@@ -1,6 +1,7 @@
 """The provider's side: sending it a request, and reading its reply, which goes on to the agent as it may."""
 
 import contextlib
+import functools
 import re
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
@@ -16,7 +17,9 @@ from sidecar.conversation import Turn, Usage
 from sidecar.dialects.splicer import Reply, Splicer
 from sidecar.errors import BrokenReply, Refused
 from sidecar.features.base import Exchange, Request
-from sidecar.history.extending import Extension
+from sidecar.history.extending import EVERYTHING, Extension
+from sidecar.jsonio import Json
+from sidecar.relay.fallback import Fallback, Off, may_be_ours
 from sidecar.relay.pipeline import Pipeline
 from sidecar.relay.request import Incoming
 from sidecar.relay.to_agent import ToAgent, reply_headers
@@ -36,6 +39,13 @@ class Declined(Exception):
         self.response = response
 
 
+async def _read_error(response: httpx.Response) -> None:
+    try:
+        await response.aread()
+    except httpx.HTTPError as error:
+        raise BrokenReply(f"the provider's answer, {response.status_code}, was cut") from error
+
+
 @dataclass(slots=True)
 class Round:
     """One request to the provider, and its reply read through a splicer."""
@@ -50,10 +60,7 @@ class Round:
     async def accept(self, response: httpx.Response) -> None:
         self.response = response
         if not response.is_success:
-            try:
-                await response.aread()
-            except httpx.HTTPError as error:
-                raise BrokenReply(f"the provider's answer, {response.status_code}, was cut") from error
+            await _read_error(response)
             raise Declined(response)
 
     async def read(self, forward: Callable[[bytes], Awaitable[None]] | None = None) -> Reply:
@@ -97,14 +104,15 @@ class ToProvider:
     """Asks for replies. Each joins the history, and is reported to the features."""
 
     def __init__(
-        self, incoming: Incoming, request: Request, extension: Extension, pipeline: Pipeline
+        self,
+        incoming: Incoming,
+        request: Request,
+        extension: Extension,
+        pipeline: Pipeline,
+        fallback: Fallback,
     ) -> None:
-        self._incoming, self._request, self._extension, self._pipeline = (
-            incoming,
-            request,
-            extension,
-            pipeline,
-        )
+        self._incoming, self._request, self._extension = incoming, request, extension
+        self._pipeline, self.fallback = pipeline, fallback
         self.splicer = incoming.dialect.splicer(incoming.envelope)
         self.exchanges: list[Exchange] = []
 
@@ -115,8 +123,6 @@ class ToProvider:
             try:
                 return await self._splice(agent, Round(cause, self._request.model, self.splicer))
             except Declined as declined:
-                if self._recovers(declined.response):
-                    continue
                 wait = _retry_wait(declined.response, retries) if cause != "agent" else None
                 if wait is None:
                     raise
@@ -141,12 +147,53 @@ class ToProvider:
             return reply
         return None
 
-    def post(self) -> contextlib.AbstractAsyncContextManager[httpx.Response]:
-        incoming = self._incoming
-        outgoing = self.splicer.carry_on(self._extension.outgoing(steered=incoming.is_steered))
-        envelope = incoming.dialect.wrap(outgoing, incoming.envelope)
-        is_original = envelope == incoming.envelope
-        return _post(self._request.run.http, incoming, None if is_original else jsonio.dumps(envelope))
+    @contextlib.asynccontextmanager
+    async def post(self) -> AsyncIterator[httpx.Response]:
+        """Send the request, in a form that the provider accepts if there is one."""
+        incoming, conversation = self._incoming, self._request.conversation
+        is_hidden = any(turn.hidden for turn in conversation.turns[-1:])
+        async with contextlib.AsyncExitStack() as responses:
+            try:
+                response = await self.fallback.send(
+                    self._request,
+                    functools.partial(self._attempt, responses),
+                    self._outgoing,
+                    may_search=incoming.is_steered and incoming.is_guarded and not is_hidden,
+                )
+                if not is_hidden and may_be_ours(response):
+                    self._explain_redaction(response)
+            except Declined as declined:
+                response = declined.response
+            yield response
+
+    def _outgoing(self, off: Off) -> Json:
+        return self.splicer.carry_on(self._extension.outgoing(off, steered=self._incoming.is_steered))
+
+    async def _attempt(self, responses: contextlib.AsyncExitStack, off: Off) -> httpx.Response:
+        incoming, has_tools = self._incoming, self._incoming.is_steered and "tools" not in off
+        self._request.conversation.offered = frozenset(
+            tool.name for tool in self._extension.prefix.tools if has_tools
+        )
+        envelope = incoming.dialect.wrap(self._outgoing(off), incoming.envelope)
+        changed = None if envelope == incoming.envelope else jsonio.dumps(envelope)
+        response = await responses.enter_async_context(_post(self._request.run.http, incoming, changed))
+        if not response.is_success:
+            await _read_error(response)
+            if self._recovers(response):
+                return await self._attempt(responses, off)
+        return response
+
+    def _explain_redaction(self, response: httpx.Response) -> None:
+        """The provider has refused even the agent's own version. All that we left in it is placeholders."""
+        if self._outgoing(EVERYTHING) == self._incoming.body or self._extension.has_forgotten:
+            return
+        reason = (
+            f"{self._incoming.host} refused a request in which a secret had been hidden, and may accept only"
+            " the agent's own bytes. The secret was not sent: rewind to before it, or use an API key"
+        )
+        self._request.run.notify(reason)
+        if self.fallback.off == EVERYTHING:
+            raise Refused(f"{reason} (status {response.status_code})")
 
     async def _splice(self, agent: ToAgent, round: Round) -> Reply:
         agent.heard()
@@ -168,10 +215,10 @@ class ToProvider:
     def _recovers(self, response: httpx.Response) -> bool:
         """A model that binds its history has refused ours: once, go on without its earlier reasoning."""
         dialect = self._incoming.dialect
-        if self._extension.has_forgotten or not dialect.is_binding_error(
-            response.status_code, response.content
-        ):
+        if not dialect.is_binding_error(response.status_code, response.content):
             return False
+        if self._extension.has_forgotten:
+            raise Declined(response)  # no other form of the request would cure it
         self._extension.forget_reasoning()
         self._request.audit(
             "recovered", reason="the model refused the history; its earlier reasoning was dropped"

@@ -59,7 +59,7 @@ def test_all_else_is_left_alone(line):
     assert rewrite(line) is None
 
 
-def session(workspace, settings=None, **registration):
+def session(workspace, settings=None, agent="pi", **registration):
     registration = {
         "checks_commands": False,
         "private_folder": str(workspace.home / "private"),
@@ -67,6 +67,7 @@ def session(workspace, settings=None, **registration):
     run = make_run(workspace.env | {"PATH": str(workspace.bin)}, **registration)
     request = make_request(
         run,
+        agent=agent,
         settings=settings,
         project=workspace.project,
         redact=lambda text: text.replace("hunter2", "[SECRET:a:b]"),
@@ -94,7 +95,7 @@ async def test_rtk_is_asked_who_it_is_only_once(workspace):
         "rtk grep -l a b",
     ]
     assert (workspace.home / "calls").read_text() == "rewrite\n"
-    assert (run.tally["rewritten"], run.notices) == (2, [])
+    assert (run.tally["rewritten"], run.hints) == (2, [])
 
 
 @pytest.mark.parametrize("command", ["grep -l hunter2 a", "grep -l '[SECRET:a:b]' a"])
@@ -107,6 +108,7 @@ async def test_rtk_gets_no_secret(workspace, command):
     "how",
     [
         {"checks_commands": True},
+        {"agent": "generic"},
         {"shell_wrapped": True},
         {"private_folder": None},
         {"settings": {"rtk": "off"}},
@@ -123,7 +125,7 @@ async def test_one_notice_without_the_real_rtk(workspace, program, notice):
         workspace.add_program("rtk", program)
     run, judged = session(workspace)
     assert [await judged("git status") for _ in range(2)] == ["git status"] * 2
-    assert run.notices == [notice]
+    assert run.hints == [notice]
 
 
 CONFLICT = "git checkout -b f; echo f > a; git commit -am f; git checkout main; echo m > a; git commit -am m"

@@ -57,7 +57,9 @@ def test_each_shell_has_its_own_settings_and_hosts(workspace, provider):
     assert len(first.system) > len(second.system)
 
 
-@pytest.mark.parametrize(("user_agent", "command"), [("omp/18", "rtk"), ("claude-cli/2", "git status")])
+@pytest.mark.parametrize(
+    ("user_agent", "command"), [("omp/18", "rtk"), ("claude-cli/2", "git status"), ("other/1", "git status")]
+)
 def test_commands_reach_an_agent_with_rules_as_written(workspace, provider, user_agent, command):
     workspace.add_rtk()
     provider.script(shell("git status"))
@@ -237,5 +239,9 @@ def test_omp_rules_in_the_project_stop_the_rewriting(workspace, provider):
     (workspace.project / ".omp/config.yml").write_text("bash:\n  patterns: []\n")
     provider.script(shell("git status"))
     with serving(workspace):
-        reply = ask(after_eval(workspace, "env"), system=f"Current working directory: {workspace.project}")
+        reply = ask(
+            after_eval(workspace, "env"),
+            headers={"user-agent": "omp/18"},
+            system=f"Current working directory: {workspace.project}",
+        )
     assert reply.json()["content"][-1]["input"]["command"] == "git status"

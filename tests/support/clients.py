@@ -76,6 +76,7 @@ class _Transport(httpx2.HTTPTransport):
         self._client = client
 
     def handle_request(self, request):
+        request.headers["user-agent"] = "pi/1"  # an unknown agent's commands are never rewritten
         return self._client.exchange(super().handle_request, request)
 
 

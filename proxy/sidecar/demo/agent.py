@@ -53,4 +53,5 @@ def work(task: str, model: httpx.Client) -> None:
 
 if __name__ == "__main__":
     with httpx.Client(base_url=os.environ["ANTHROPIC_BASE_URL"], timeout=60, trust_env=False) as client:
+        client.headers["user-agent"] = "sidecar-demo"
         work(sys.argv[1], client)

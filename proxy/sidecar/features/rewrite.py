@@ -3,6 +3,7 @@
 import trio
 
 from sidecar.actions import action_of, with_command
+from sidecar.agents import GENERIC
 from sidecar.conversation import Call
 from sidecar.features.base import Feature, Request
 from sidecar.redaction import MARK
@@ -16,15 +17,10 @@ NAMESAKE = "the rtk on PATH is another program of that name, or is broken, so co
 class Rewrite(Feature):
     name = "rewrite"
 
-    async def prepare(self, request: Request) -> None:
-        registration = self.run.registration
-        applies = registration.shell_wrapped or not registration.checks_commands
-        if applies and request.settings.rtk == "on" and len(request.turns) <= 1 and not on_path(self.run.env):
-            self.run.notify(MISSING)
-
     async def judge(self, request: Request, call: Call) -> Call:
         registration = self.run.registration
-        if registration.checks_commands or registration.shell_wrapped:
+        # An agent that we do not know may have rules that `rtk git …` would slip past.
+        if registration.checks_commands or registration.shell_wrapped or request.agent == GENERIC:
             return call
         if request.project and any((request.project / name).exists() for name in registration.rule_files):
             return call
@@ -44,9 +40,9 @@ async def rewritten(request: Request, line: str) -> str | None:
     if MARK in line or request.redact(line) != line:
         return None
     if not on_path(run.env):
-        run.notify(MISSING)
+        run.hint(MISSING)
         return None
     if await trio.to_thread.run_sync(find_rtk, run.env) is None:
-        run.notify(NAMESAKE)
+        run.hint(NAMESAKE)
         return None
     return text

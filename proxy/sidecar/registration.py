@@ -17,9 +17,7 @@ class Registration(msgspec.Struct, kw_only=True):
     agent: str = "generic"  # a profile in policies/agents/
     folder: str | None = None  # where the agent starts; None under `sidecar env`, where it is not known
     private_folder: str | None = None  # ends with the run
-    checks_commands: bool = (
-        True  # the agent may have allow or deny rules, so commands must reach it as written
-    )
+    checks_commands: bool = True  # it may have allow or deny rules, so commands must reach it as written
     asks_before_writing: bool = True
     limits_reading: bool = True  # the agent may have rules about which files it reads
     rule_files: tuple[str, ...] = ()  # in a project that is not known yet, these may hold the agent's rules
@@ -32,8 +30,13 @@ class Registration(msgspec.Struct, kw_only=True):
     mixed_hosts: list[tuple[str, int | None]] = []  # those of them that may serve other things too
     authority: str = ""  # the CA's key and certificate
     expects_tls: bool = True  # worth loading TLS before the first connection asks for it
-    # Where the agent is not known beforehand: how the User-Agent of one with rules of its own begins.
-    agents_with_rules: tuple[str, ...] = ()
+    agents_with_rules: tuple[str, ...] = ()  # others that it may start, whose requests name them
+
+    def meet(self, sender: str) -> str:
+        """Take note of the agent that a request names. Returns the one to treat it as."""
+        if sender in self.agents_with_rules:
+            self.checks_commands = self.asks_before_writing = self.limits_reading = True
+        return sender if self.agent == "generic" else self.agent
 
     def encode(self) -> bytes:
         return jsonio.dumps(msgspec.to_builtins(self))  # jsonio, as a variable need not be UTF-8

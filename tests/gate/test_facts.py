@@ -1,7 +1,7 @@
 import pytest
 
+from sidecar import scratch
 from sidecar.conversation import Turn
-from sidecar.features import scratch
 from sidecar.features.gate.reader import facts_of
 from support.requests import tool_turns
 from support.tasks import FAILED, PASSED, edit, run, sent_back, task

@@ -250,4 +250,8 @@ def test_what_the_user_set_since_is_kept():
 
 
 def test_an_agent_with_rules_is_watched_for_under_one_without(plan):
-    assert "claude-cli/" in plan("omp")[0].agents_with_rules
+    registration = plan("omp")[0]
+    registration.meet("pi")
+    assert not registration.checks_commands
+    registration.meet("claude")
+    assert registration.checks_commands

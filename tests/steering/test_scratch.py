@@ -3,14 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.features import scratch
+from sidecar import scratch
+from sidecar.features.scratch import Scratch
 from support.clients import Anthropic
 from support.requests import make_request, make_run
 
 
 def conversation(tmp_path, **fields):
     request = make_request(make_run({"TMPDIR": str(tmp_path)}), **fields)
-    return scratch.Scratch(request.run), request
+    return Scratch(request.run), request
 
 
 def test_it_is_named_once_cleaned_and_made_again_on_resume(workspace, provider):

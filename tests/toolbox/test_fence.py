@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sidecar.features import scratch
+from sidecar import scratch
 from sidecar.ledger import archive
 from sidecar.ledger.store import Ledger
 

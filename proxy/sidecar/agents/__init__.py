@@ -80,6 +80,7 @@ class Profile(_Table, frozen=True):
     # Recognising and starting it
     commands: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # on npm or PyPI
+    installer: str = "npm install -g"
     user_agents: tuple[str, ...] = ()  # how its User-Agent begins, in lower case
     resume: str | None = None
     arguments: tuple[str, ...] = ()  # put before the user's own
@@ -115,7 +116,7 @@ class Profile(_Table, frozen=True):
     # Its ways
     keeps_folder: bool = False  # its shell stays where the last `cd` left it
     shows_failures: bool = False  # a command's result names every exit status but 0
-    has_scratch_folder: bool = False
+    has_scratch_folder: bool = False  # it names one to the model, and refuses writes to any other
     has_toolbox: bool = False  # it has tools like the toolbox's already
     edits_in_text: bool = False  # it takes edits from the prose of a reply, not from calls
 

@@ -4,9 +4,9 @@ import argparse
 import os
 from pathlib import Path
 
+from sidecar import scratch
 from sidecar.display import printable
 from sidecar.errors import SidecarError
-from sidecar.features import scratch
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

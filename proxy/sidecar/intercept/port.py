@@ -83,9 +83,6 @@ class Interceptor:
 
     async def relay(self, connection: Connection, request: h11.Request, url: str) -> None:
         self._last_request = trio.current_time()
-        if header(request, "user-agent").lower().startswith(self.run.registration.agents_with_rules):
-            known = self.run.registration
-            known.checks_commands = known.asks_before_writing = known.limits_reading = True
         await self._relay.handle(connection, request, url)
 
 

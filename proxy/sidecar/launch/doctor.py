@@ -160,7 +160,7 @@ class Doctor:
         return Finding("engram", "note", "no server answers, so nothing is remembered", fix)
 
     async def _check_agent(self, agent: Profile) -> Finding:
-        fix = f"npm install -g {agent.packages[0]}"
+        fix = f"{agent.installer} {agent.packages[0]}"
         if not (program := shutil.which(agent.commands[0], path=self._env.get("PATH"))):
             return Finding(agent.name, "note", "not installed", fix)
         try:

@@ -74,7 +74,7 @@ class Route:
         """Add the hosts, the CA, and the checks that the agent makes itself."""
         # One agent may start another. Those that name themselves are given their due when they first do.
         others = (each for each in agents.known() if each is not self._profile)
-        named = [each for each in others if each.user_agents and each.checks_commands.by_default]
+        named = [each for each in others if each.checks_commands.by_default]
         configs = [config for config in self._configs if config.profile not in named]
         registration.checks_commands = any(each.is_in_force(each.profile.checks_commands) for each in configs)
         registration.limits_reading = any(each.is_in_force(each.profile.limits_reading) for each in configs)
@@ -92,7 +92,7 @@ class Route:
         registration.mixed_hosts = [(host.name, host.port) for host in self._mixed]
         registration.authority = authority.decode()
         registration.expects_tls = not self._repointed
-        registration.agents_with_rules = tuple(prefix for agent in named for prefix in agent.user_agents)
+        registration.agents_with_rules = tuple(agent.name for agent in named)
         return registration
 
     def variables(self, port: int, token: str, authority: bytes, folder: Path) -> dict[str, str]:

@@ -209,7 +209,7 @@ class Relay:
         dialect, steered, told = incoming.dialect, incoming.is_steered, incoming.intent
         folder = self._folder or incoming.folder_named()
         project = self._project_of(folder)
-        agent = (self.run.registration.agent == "generic" and told.agent) or self.run.registration.agent
+        agent = self.run.registration.meet(told.agent)
         sender = Sender(
             agent, told.session, project, self.run.settings(project), incoming.model, incoming.tools
         )

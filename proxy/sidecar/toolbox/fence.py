@@ -9,8 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from sidecar import paths, verdicts
-from sidecar.features import scratch
+from sidecar import paths, scratch, verdicts
 from sidecar.settings import Settings
 from sidecar.toolbox.base import ToolError
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from sidecar import agents
 from sidecar.actions import Action, action_of, bare_name, kind_of
 from sidecar.conversation import Call, Tool
 from sidecar.features.base import Answer, Feature, Request
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from sidecar.toolbox.workspace import Workspace
 
 PREFIX = "sidecar_"
-_HAS_HASHLINE = "omp"  # its tools are the ones that these are modelled on
 _ALWAYS_BETTER = ("read", "write", "edit", "search", "find")  # than an agent's own of the same name
 _OTHER_NAMES = {"web_search": ("websearch", "google_web_search"), "image_gen": ("generate_image",)}
 
@@ -67,7 +67,7 @@ class Toolbox(Feature):
         return Answer(output.text + unseen, output.is_error)
 
     def _names(self, request: Request) -> list[str]:
-        if request.settings.toolbox == "off" or request.agent == _HAS_HASHLINE:
+        if request.settings.toolbox == "off" or agents.profile(request.agent).has_toolbox:
             return []
         if any("sidecar" in name and bare_name(name) == "read" for name in request.agent_tools):
             return []  # it has `sidecar mcp`

@@ -3,8 +3,8 @@
 import re
 from collections import deque
 
+from sidecar import agents, scratch
 from sidecar.conversation import Call, Result, Turn, View
-from sidecar.features import scratch
 from sidecar.features.base import Request
 from sidecar.features.gate import outcomes
 from sidecar.features.gate.effects import Effects, effects_of
@@ -13,7 +13,6 @@ from sidecar.features.gate.rules import rules
 from sidecar.prompts import typed_text
 
 NOT_ACCEPTED = "Not accepted."  # how every rejection starts, which is how they are counted
-_SHOW_FAILURES = ("omp", "pi", "claude", "gemini")  # they show every exit code but 0
 
 
 def task_start(turns: list[Turn], before: int) -> int:
@@ -61,7 +60,7 @@ def facts_before(request: Request, facts: Facts) -> Facts:
 class _Reader:
     def __init__(self, request: Request, start: int) -> None:
         self.facts = Facts(start)
-        self._silent_zero = request.agent in _SHOW_FAILURES
+        self._silent_zero = agents.profile(request.agent).shows_failures
         self._not_work = (f"{scratch.root(request.run.env)}/", "/dev/")
         self._running: dict[str, Check] = {}
         self._is_stashed = False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from sidecar import paths
+from sidecar import agents, paths
 from sidecar.errors import SettingsError, SidecarError
 from sidecar.ledger import kept
 from sidecar.ledger.store import Ledger
@@ -18,13 +18,9 @@ type Origin = Literal["shipped", "user", "repository"]
 
 SHIPPED = paths.SHIPPED / "skills"
 AGENT_FOLDERS = {  # under the home folder
-    "shared": ".agents/skills",
-    "omp": ".omp/agent/skills",
-    "pi": ".pi/agent/skills",
-    "claude": ".claude/skills",
-    "codex": ".codex/skills",
-    "gemini": ".gemini/skills",
-    "opencode": ".config/opencode/skills",
+    "shared" if each.name == agents.GENERIC else each.name: each.skills.removeprefix("~/")
+    for each in (agents.profile(agents.GENERIC), *agents.known())
+    if each.skills
 }
 _REPOSITORY_FOLDERS = ("skills", *(f".{name}/skills" for name in ("agents", "sidecar", *AGENT_FOLDERS)))
 MAX_SKILL_BYTES = 256_000

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from sidecar import paths
-from sidecar.features import scratch
+from sidecar import paths, scratch
 from sidecar.toolbox import programs
 from sidecar.toolbox.base import Output, ToolError
 from sidecar.toolbox.fence import Fence, scratch_folder

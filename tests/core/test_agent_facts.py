@@ -1,0 +1,44 @@
+"""Every fact about an agent is in its file in policies/agents/."""
+
+import ast
+import re
+from pathlib import Path
+
+import sidecar
+from sidecar import agents
+
+SOURCE = Path(sidecar.__file__).parent
+# Logs are in each agent's own format. Gemini is also the name of a dialect, and Claude that of a model.
+MAY_NAME = ("agents/", "replay/readers.py", "replay/files.py")
+NAMESAKES = {("dialects/gemini.py", "gemini"), ("replay/simulate.py", "claude")}
+
+
+def named_in(source):
+    """Values that are an agent's name, its User-Agent, or a folder or variable of its own. Prose is free."""
+    names = "|".join(each.name for each in agents.known())
+    signs = "|".join(re.escape(start) for each in agents.known() for start in each.user_agents)
+    value = re.compile(rf"{names}|({signs})|(\S*/)?\.({names})(/\S*|\.json)?|({names.upper()})_\w*(HOME|DIR)")
+    texts = (node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant))
+    return [text for text in texts if isinstance(text, str) and value.fullmatch(text)]
+
+
+def test_no_code_names_an_agent():
+    files = {file.relative_to(SOURCE).as_posix(): file for file in SOURCE.rglob("*.py")}
+    found = {
+        (name, text)
+        for name, file in files.items()
+        if not name.startswith(MAY_NAME)
+        for text in named_in(file.read_text())
+    }
+    assert found - NAMESAKES == set()
+
+
+def test_the_search_finds_each_form():
+    forms = ["omp", "claude-cli/", "~/.codex/auth.json", ".gemini", "CODEX_HOME"]
+    assert named_in(repr([*forms, "as in: sidecar run -- omp", "claude-sonnet-4-6"])) == forms
+
+
+def test_an_agent_with_rules_names_itself_in_its_requests():
+    """Or one that another agent starts would be given rewritten commands."""
+    for each in agents.known():
+        assert each.user_agents or each.requests.identity or not each.checks_commands.by_default, each.name

@@ -1,3 +1,4 @@
+import re
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from sidecar.conversation import Turn, Usage
 from sidecar.features import memory
 from sidecar.features.base import Exchange
+from sidecar.ledger import archive
 from sidecar.ledger.store import Ledger
 from sidecar.prompts import without_private
 from sidecar.services import engram as client
@@ -57,10 +59,30 @@ async def test_recall_is_the_newest_five_of_this_project_within_its_size(engram,
     for number in range(9):
         engram.remember("shop", f"Note {number}", "x" * 900)
     engram.remember("other", "Foreign", "y")
-    preface, *rows = (await recall(engram.env)).split("\n")
+    preface, *rows = (await recall(engram.env)).split("<memory>")
     assert "not a request" in preface
     assert [row.split("**")[1] for row in rows] == [f"Note {number}" for number in (8, 7, 6, 5, 4)]
-    assert len("\n".join(rows)) <= 2000
+    assert all("x" * (300 if old else 900) in row for row in rows)
+
+
+@pytest.mark.parametrize("old", [False, True])
+async def test_a_checklist_is_one_memory(engram, old):
+    engram.old = old
+    checklist = "Left to do:\n" + "".join(f"- [{mark}] **step {n}**\n" for n, mark in enumerate("x x  x "))
+    engram.remember("shop", "Database", "Postgres")
+    engram.remember("shop", "Plan", checklist)
+    _, plan, database = (await recall(engram.env)).split("<memory>")
+    assert checklist.strip() in plan and "Postgres" in database
+
+
+async def test_long_memories_share_the_room_and_can_be_recalled_whole(engram):
+    ledger, long = Ledger(None), "".join(f"decision {number}\n" for number in range(2000))
+    for title, content in {"Old": long, "Short": "y" * 1000, "New": long + "the end"}.items():
+        engram.remember("shop", title, content)
+    note = await recall(engram.env, ledger=ledger, offered=frozenset({archive.RECALL}))
+    assert "y" * 1000 in note and 6000 < len(note) < 6300
+    newest, _ = re.findall(r'sidecar_recall\(id="(\d+)"', note)
+    assert archive.get(ledger, newest).endswith(long + "the end")
 
 
 @pytest.mark.parametrize(
@@ -71,15 +93,15 @@ async def test_recall_is_the_newest_five_of_this_project_within_its_size(engram,
         Reply(401, {}),
         Reply(500, b"broken"),
         Reply(200, b"<html>"),
-        Reply(200, {"context": ""}),
-        Reply(200, {"context": "## Memory from Previous Sessions\n"}),
+        Reply(200, b"null"),
+        Reply(200, {"observations": 1}),
         DROP,
     ],
 )
 async def test_a_failed_or_empty_recall_adds_nothing(engram, fault):
-    engram.faults["/context"] = [fault]
+    engram.faults["/observations/recent"] = [fault]
     assert await recall(engram.env) is None
-    assert len(engram.seen("/context")) == 1
+    assert len(engram.seen("/observations/recent")) == 1
 
 
 @pytest.mark.parametrize("faults", [[], [Reply(500, {})]])
@@ -261,7 +283,7 @@ def test_omp_recalls_once(workspace, provider, engram):
     agent.run("Say hello.", env=engram.env)
     agent.run("Again.", resume=True, env=engram.env)
     assert provider.requests[-1].raw.count(b"Orders live in Postgres") == 1
-    assert len(engram.seen("/context")) == 1
+    assert len(engram.seen("/observations/recent")) == 1
 
 
 @pytest.mark.agents

@@ -5,13 +5,14 @@ with Engram() as engram:
     run_something(env=engram.env)
 """
 
+import json
 from pathlib import PurePath
 
 from standins.server import Reply, StandIn
 
 
 class Engram(StandIn):
-    """An `old` server knows neither operation ids nor resuming. One with a `token` wants it everywhere."""
+    """An `old` server lacks operation ids, resuming and lists. One with a `token` wants it everywhere."""
 
     def __init__(self, *, old=False, token=None):
         super().__init__()
@@ -43,12 +44,17 @@ class Engram(StandIn):
         }
         if not self.old:
             routes["GET", "/observations/save-result"] = self._save_result
+            routes["GET", "/observations/recent"] = self._recent
         route = routes.get((request.method, request.path))
         return route(request) if route else Reply(404, b"404 page not found")
 
     def _project(self, request):
         name = "" if self.ambiguous else PurePath(request.query["cwd"]).name
         return Reply(200, {"project": name, "project_source": "git_root" if name else "ambiguous"})
+
+    def _recent(self, request):
+        found = [row for row in reversed(self.observations) if row["project"] == request.query["project"]]
+        return Reply(200, json.dumps(found[: int(request.query["limit"])] or None).encode())
 
     def _context(self, request):
         if "project" not in request.query:

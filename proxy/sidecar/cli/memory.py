@@ -1,6 +1,7 @@
-"""sidecar memory: list, search, show or forget what `memory=local` has kept."""
+"""sidecar memory: list, search, show, forget or share what `memory=local` has kept."""
 
 import argparse
+import os
 import time
 from pathlib import Path
 
@@ -15,13 +16,22 @@ LINE_CHARS = 100
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["list", "search", "show", "forget"], default="list")
-    parser.add_argument("words", nargs="*", metavar="WORD|ID", help="words to search for, or memories' ids")
+    parser.add_argument(
+        "action", nargs="?", choices=["list", "search", "show", "forget", "sync"], default="list"
+    )
+    parser.add_argument(
+        "words",
+        nargs="*",
+        metavar="WORD|ID|URL",
+        help="words to search for, memories' ids, or a git repository",
+    )
     parser.add_argument("--all", action="store_true", help="with forget: every memory of this project")
     parser.add_argument("--everywhere", action="store_true", help="every project, not only this one")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.action == "sync":
+        return _sync(arguments)
     project = None if arguments.everywhere else paths.current_project()
     if project is None and arguments.all and not arguments.everywhere:
         raise SidecarError(
@@ -38,6 +48,22 @@ def run(arguments: argparse.Namespace) -> int:
             print(printable(memory.text, keep="\n\t"))
     else:
         _list(found, [word.casefold() for word in " ".join(arguments.words).split()], project)
+    return 0
+
+
+def _sync(arguments: argparse.Namespace) -> int:
+    from sidecar import redaction, settings
+    from sidecar.services import memory_sync
+
+    project = paths.current_project()
+    if project is None or arguments.everywhere or len(arguments.words) > 1:
+        raise SidecarError("sync is for one project and one repository: run it in the project's folder")
+    current = settings.load(os.environ, project, {"secrets": "on"}).settings
+    redact = redaction.redactor(os.environ, project, current)
+    changes = memory_sync.sync(Ledger.default(), project, next(iter(arguments.words), None), redact)
+    print(f"Memories: {', '.join(f'{count} {name}' for name, count in changes.items()) or 'nothing new'}.")
+    if current.memory != "local":
+        print("Agents are given these only after `sidecar set memory local`.")
     return 0
 
 

@@ -10,15 +10,14 @@ import trio
 from sidecar import logs
 from sidecar.conversation import Recorded, Turn, View
 from sidecar.features.base import Exchange, Feature, Request
-from sidecar.ledger import kept, memories
+from sidecar.ledger import archive, kept, memories
 from sidecar.prompts import PRIVATE_MARK, private_texts, without_private
 from sidecar.run import Run
 from sidecar.services import engram
 from sidecar.services.engram_address import address, unix_socket
 
 RECALL_COUNT = 5
-RECALL_CHARS = 2000
-OLDER_MEMORY_CHARS = 340  # the newest gets the room that is left
+RECALL_CHARS = 6000
 MAX_SUMMARY_BYTES = 50_000
 WAIT_SECONDS = 0.25  # a live server answers well within this; a later answer goes with the next request
 RETAIN_SECONDS = 7.5
@@ -59,11 +58,11 @@ class Memory(Feature):
         _RECALLED.set(request.conversation, True)
         # After a compaction, the newest memory is the summary that the conversation opens with.
         opening = "".join(turn.text for turn in request.turns[:2])
-        if not (rows := [row for row in rows if row not in opening]):
+        if not (rows := [row for row in rows if row.rpartition("**: ")[2] not in opening]):
             return None
         request.audit("memory", action="recalled", store=request.settings.memory, count=len(rows))
         self.run.tally["memories"] += len(rows)
-        return f"{_PREFACE}\n{_listed([without_private(request.redact(row)) for row in rows])}"
+        return f"{_PREFACE}\n{_listed(request, [without_private(request.redact(row)) for row in rows])}"
 
     async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
         if not self._is_on(request) or not (summary := _summary_in(request, exchanges)):
@@ -161,11 +160,20 @@ def _storable(request: Request, summary: str) -> str:
     return summary.encode(errors="replace")[:MAX_SUMMARY_BYTES].decode(errors="ignore")
 
 
-def _listed(rows: list[str]) -> str:
-    older = [_cut(f"- {row}", OLDER_MEMORY_CHARS) for row in rows[1:]]
-    newest = _cut(f"- {rows[0]}", RECALL_CHARS - sum(len(row) + 1 for row in older))
-    return "\n".join([newest, *older])
+def _listed(request: Request, rows: list[str]) -> str:
+    """The short ones come whole, and the others share the room that is left."""
+    room, shown = RECALL_CHARS, {}
+    for left, row in zip(range(len(rows), 0, -1), sorted(rows, key=len), strict=True):
+        shown[row] = _cut(request, row, room // left)
+        room -= len(shown[row])
+    return "\n".join(f"<memory>\n{shown[row]}\n</memory>" for row in rows)
 
 
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+def _cut(request: Request, text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    notice = "…"
+    if archive.RECALL in request.conversation.offered:
+        archive_id = archive.put(request.run.ledger, request.conversation.id, text)
+        notice += f" [the rest: {archive.pointer(archive_id)}]"
+    return text[: limit - len(notice)] + notice

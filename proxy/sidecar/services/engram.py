@@ -71,19 +71,29 @@ class Engram:
         return folder.name
 
     async def recall(self, project: str, count: int) -> list[str]:
-        """The newest observations, each with the start of its content."""
-        query = {"project": project, "observations": count, "sessions": -1, "prompts": -1}
+        """The newest observations, whole."""
         try:
-            text = str((await self.call("GET", "/context", query)).get("context") or "")
+            rows = await self._request("GET", "/observations/recent", {"project": project, "limit": count})
         except Rejected as error:
             if error.code == "unknown_project":
                 return []
+            if error.status in (400, 404, 405):
+                return await self._beginnings(project, count)
             raise
+        rows = [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
+        return [f"**{row.get('title', '')}**: {row.get('content', '')}".strip() for row in rows[:count]]
+
+    async def _beginnings(self, project: str, count: int) -> list[str]:
+        """From a server without that route: Markdown, with 300 characters of each."""
+        query = {"project": project, "observations": count, "sessions": -1, "prompts": -1}
+        text = str((await self.call("GET", "/context", query)).get("context") or "")
         if _OBSERVATIONS not in text:
             return (
                 [text.strip()] if any(line.strip() and line[0] != "#" for line in text.splitlines()) else []
             )
-        rows = re.split(r"^(?=- \[)", text.partition(_OBSERVATIONS)[2], flags=re.MULTILINE)[1:]
+        rows = re.split(r"^(?=- \[[\w-]{2,}\] \*\*)", text.partition(_OBSERVATIONS)[2], flags=re.MULTILINE)[
+            1:
+        ]
         return [row.removeprefix("- ").strip() for row in rows[:count]]  # older servers ignore the caps
 
     async def retain(self, project: str, folder: Path, session: str, summary: str) -> int:
@@ -127,6 +137,12 @@ class Engram:
         return _id_in(found if found.get("status") == "committed" else {})
 
     async def call(self, method: str, route: str, fields: Json | None = None) -> Json:
+        body = await self._request(method, route, fields)
+        if not isinstance(body, dict):
+            raise NoAnswer("Engram's reply cannot be read")
+        return body
+
+    async def _request(self, method: str, route: str, fields: Json | None) -> object:
         is_read = method == "GET"
         try:
             with trio.fail_after(READ_SECONDS if is_read else WRITE_SECONDS):
@@ -144,8 +160,6 @@ class Engram:
             body = jsonio.loads(response.content)
         if not response.is_success:
             raise Rejected(response.status_code, body.get("code") if isinstance(body, dict) else None)
-        if not isinstance(body, dict):
-            raise NoAnswer("Engram's reply cannot be read")
         return body
 
 

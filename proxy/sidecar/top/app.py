@@ -33,6 +33,7 @@ class Top(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         ("q,ctrl+c,escape", "quit", "Quit"),
         ("p", "switch_plot", "Plot by day or request"),
+        ("m", "memories", "Memories"),
         ("t", "switch_theme", "Theme"),
         ("tab", "focus_next", "Next panel"),
     ]
@@ -67,6 +68,11 @@ class Top(App[None]):
         self.theme = THEMES[self._snapshot.settings.theme].name
         self._draw()
         self.set_interval(POLL_SECONDS, self._poll)
+
+    def action_memories(self) -> None:
+        from sidecar.top.memories import Memories
+
+        self.push_screen(Memories(self._ledger))
 
     def action_switch_theme(self) -> None:
         self.theme = THEMES["light" if self.current_theme.dark else "dark"].name

@@ -8,45 +8,73 @@ from collections.abc import Iterable
 
 from sidecar.errors import SidecarError
 
-COMMANDS = {
-    "run": "run an agent with the sidecar beside it",
-    "demo": "see it work, with no key, agent or network",
-    "undo": "list what the agent changed in the project, or take it back",
-    "serve": "run the long-lived proxy",
-    "env": "print the variables that point a shell at the long-lived proxy",
-    "service": "install, check or remove the systemd user service",
-    "status": "show the settings, and which features are at work",
-    "set": "show or change a setting",
-    "check": "give the guard's verdict on a command",
-    "approve": "answer the service's pending approvals",
-    "sh": "run a shell command under the same rules as the wire",
-    "stats": "show what was spent and saved",
-    "usage": "show quota windows, rate limits and context fill",
-    "log": "show the audit trail",
-    "top": "watch conversations live",
-    "recall": "print an archived output",
-    "replay": "show what your own agent logs would have cost",
-    "prune": "drop old archives and conversations",
-    "memory": "list, search or forget local memories",
-    "scratch": "show or clean the scratch folders",
-    "tool": "call a tool from the toolbox",
-    "mcp": "serve the toolbox over MCP on stdio",
-    "skills": "list, show or install skills",
-    "models": "rank your models for a role",
-    "doctor": "check the set-up, and name the fix for each failure",
-    "report": "write a redacted bug report or feature request to a file",
-    "completion": "print a completion script for bash, zsh or fish",
+GROUPS = {
+    "every day": {
+        "run": "run an agent with the sidecar beside it",
+        "undo": "list what the agent changed in the project, or take it back",
+        "stats": "show what was spent and saved",
+        "status": "say what is protecting you, and explain each setting",
+        "set": "show or change a setting",
+    },
+    "getting started": {
+        "demo": "see it work, with no key, agent or network",
+        "replay": "show what it would have done to your own agent logs",
+        "doctor": "check the set-up, and name the fix for each failure",
+        "completion": "print a completion script for bash, zsh or fish",
+        "keys": "make Shift+Enter work in the terminal of VS Code or Cursor",
+    },
+    "looking closer": {
+        "top": "watch conversations live",
+        "usage": "show quota windows, rate limits and context fill",
+        "log": "show the audit trail",
+        "check": "give the guard's verdict on a command",
+        "recall": "print an output that was cut",
+        "report": "write a redacted bug report or feature request to a file",
+    },
+    "what it stores": {
+        "memory": "list, search, forget or share local memories",
+        "scratch": "show or clean the scratch folders",
+        "prune": "drop old archives and conversations",
+    },
+    "for agents that `run` does not start": {
+        "service": "install, check or remove the background proxy",
+        "env": "print the variables that point a shell at the background proxy",
+        "approve": "answer the background proxy's questions",
+        "serve": "run that proxy in the foreground",
+        "sh": "run a shell command under the guard",
+    },
+    "extras": {
+        "skills": "list, show or install skills",
+        "tool": "call a tool from the toolbox",
+        "mcp": "serve the toolbox over MCP on stdio",
+        "models": "rank your models for a role",
+        "meridian": "start, stop or check Meridian, a bridge to a Claude subscription",
+    },
 }
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
+
+
+class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        """argparse cannot group commands."""
+        lines = ["usage: sidecar COMMAND …    for example, sidecar run -- claude", "", str(self.description)]
+        for title, group in GROUPS.items():
+            lines += ["", f"{title}:", *(f"  {name:<12}{summary}" for name, summary in group.items())]
+        return "\n".join(
+            [*lines, "", "`sidecar COMMAND --help` says more; `sidecar --version` gives the version.\n"]
+        )
 
 
 def build_parser(configured: Iterable[str]) -> argparse.ArgumentParser:
     """Only the commands named are imported, which keeps every start quick."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="sidecar",
         description="Runs beside a coding agent: a smaller bill, no accidents, honest endings.",
     )
     parser.add_argument("--version", action="store_true", help="show the version")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    commands = parser.add_subparsers(
+        title="commands", metavar="COMMAND", parser_class=argparse.ArgumentParser
+    )
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if name in configured:

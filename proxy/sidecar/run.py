@@ -3,7 +3,7 @@
 import functools
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -46,6 +46,8 @@ class Run:
         self.tally: Counter[str] = Counter()
         self.verdict: Literal["accepted", "rejected", "unchecked"] | None = None  # the gate's latest
         self.title = ""
+        self.changed: list[str] = []  # the files that differ from the run's start, from the project's root
+        self.before_exit: dict[str, Callable[[], Awaitable[None]]] = {}  # by feature; the exit line waits
         self.notices: list[str] = []
         self.reminders: list[str] = []  # the notices that the exit line repeats
         self.hints: list[str] = []

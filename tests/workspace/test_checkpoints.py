@@ -22,7 +22,7 @@ def stored_bytes():
 
 def destroyed(project, line, **options):
     step = project.sh(line, **options)
-    return [change.path for change in project.points.destroyed(step, project.changes)]
+    return [change.path for change in project.points.destroyed(step, project.changes, ["one"])]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TREE_SEEDS", 12))))
@@ -80,6 +80,7 @@ def test_a_checkpoint_survives_a_rewritten_history_and_lets_go_of_the_rest(proje
     project.points.close()
     project.points.prepare()
     with project.points.session() as opened:
+        (opened.folder / "tidied").unlink()
         opened.db.execute("DELETE FROM changes WHERE step IS NULL")  # as their age would
         opened.db.commit()
     project.points.tidy()

@@ -109,7 +109,8 @@ def _revert(points: "Checkpoints", only: list[str], arguments: argparse.Namespac
         if not _is_confirmed():
             print("Nothing was changed.")
             return 1
-    step = revert.apply(points, plan, shlex.join(["sidecar", "undo", "--to", str(min(plan.steps)), *only]))
+    back_to = ["--to", str(min(plan.steps))] if plan.steps else []
+    step = revert.apply(points, plan, shlex.join(["sidecar", "undo", *back_to, *only]))
     if plan.changes:
         print(f"Undone. To take this back: sidecar undo --to {step}")
     points.tidy()
@@ -129,7 +130,7 @@ def _show(points: "Checkpoints", plan: "Plan", *, with_diff: bool) -> None:
     ]
     for noun, texts in (("step", list(map(_headline, steps))), ("path", lines)):
         more = [f"{'':6}and {counted(len(texts) - _MAX_LISTED, f'more {noun}')}"] * (len(texts) > _MAX_LISTED)
-        print(*texts[:_MAX_LISTED], *more, sep="\n")
+        print("".join(f"{line}\n" for line in texts[:_MAX_LISTED] + more), end="")
     if with_diff:
         print(f"\n{printable(points.diff(changes, _MAX_DIFF_CHARS), keep='\n\t')}")
 
@@ -151,5 +152,5 @@ def _say_what_is_left(plan: "Plan") -> int:
     if len(plan.left) > _MAX_LISTED:
         print(f"Left alone: {counted(len(plan.left) - _MAX_LISTED, 'more path')}")
     if CHANGED_SINCE in plan.left.values():
-        print("The two changes collide. With --force the later one goes too, and that can be undone as well.")
+        print("That may be your own work. With --force it is reverted too, and that can be undone as well.")
     return int(bool(plan.left))

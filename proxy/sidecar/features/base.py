@@ -4,6 +4,7 @@ The hooks, in the order in which one request meets them:
 
     overlay, tools, withdrawn   only on a conversation's first request, which fixes them
     shape                       once for each new tool result
+    arrive                      on each request, whatever its purpose
     answer, prepare, note       on each request, before it goes upstream
     replied                     after each upstream reply, hidden ones included
     judge, serve                for each tool call in a reply
@@ -12,7 +13,7 @@ The hooks, in the order in which one request meets them:
     settle                      once the agent has its reply, so off the path that it waits on
 
 Every hook is called whatever the settings: each feature reads its own from `request.settings`.
-Only agent loops are steered; other requests meet `replied` and `settle` alone.
+Only agent loops are steered; other requests meet `arrive`, `replied` and `settle` alone.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -143,6 +144,9 @@ class Feature:
 
         `request.turns` ends with the turn that holds the result, and has only the results up to it.
         """
+
+    async def arrive(self, request: Request) -> None:
+        """The agent has done all that its last reply asked for."""
 
     async def answer(self, request: Request) -> str | None:
         """A whole reply, given with no model call."""

@@ -31,7 +31,7 @@ from sidecar.registration import Registration
 if TYPE_CHECKING:
     from sidecar.run import Person, Run
 
-_GOODBYE_SECONDS = 3
+_GOODBYE_SECONDS = 10  # the last checkpoint may be a large one
 
 
 class State(msgspec.Struct):
@@ -40,6 +40,7 @@ class State(msgspec.Struct):
     tally: dict[str, int] = {}
     verdict: Literal["accepted", "rejected", "unchecked"] | None = None
     title: str = ""
+    changed: list[str] = []
     notices: list[str] = []
     reminders: list[str] = []
     hints: list[str] = []
@@ -141,6 +142,8 @@ async def serve(
             nursery.start_soon(_report_changes, run, channel)
             async for kind, *body in channel:
                 if kind == "goodbye":
+                    for wind_up in run.before_exit.values():
+                        await wind_up()
                     break
                 if kind == "overrides":
                     run.overrides.update(*body)
@@ -162,6 +165,7 @@ def _resume(run: Run, state: State) -> None:
     run.verdict, run.title, run.ending = state.verdict, state.title, state.ending
     run.reminders, run.hints = state.reminders, state.hints
     run.notices[:] = dict.fromkeys(state.notices + run.notices)
+    run.changed = state.changed
     run.overrides.update(state.overrides)
 
 

@@ -95,6 +95,7 @@ class TurnLoop:
     async def _prepare(self) -> str | None:
         """Let the features change the request, or give a whole reply of their own."""
         request = self._request
+        await self._pipeline.arrive(request)
         if request.purpose == "loop":
             if own_answer := await self._pipeline.answer(request):
                 return own_answer

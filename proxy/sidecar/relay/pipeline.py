@@ -9,6 +9,7 @@ from sidecar.actions import touches_the_machine
 from sidecar.conversation import Answer, Call, Result
 from sidecar.errors import BrokenReply, Refused, SidecarError, StateError
 from sidecar.features.base import Exchange, Feature, Request, Stop
+from sidecar.features.confined import Confined
 from sidecar.features.effort import Effort
 from sidecar.features.gate import Gate
 from sidecar.features.guard import Guard
@@ -26,6 +27,7 @@ from sidecar.features.scratch import Scratch
 from sidecar.features.secrets import Secrets
 from sidecar.features.skills import Skills
 from sidecar.features.title import Title
+from sidecar.features.undo import Undo
 from sidecar.ledger import archive
 from sidecar.ledger.history import Prefix
 from sidecar.run import Run
@@ -37,6 +39,8 @@ from sidecar.toolbox.wire import Toolbox
 FEATURES: list[type[Feature]] = [
     Secrets,
     Guard,
+    Undo,
+    Confined,
     PersonTools,
     Rewrite,
     ShellSeam,
@@ -117,6 +121,11 @@ class Pipeline:
                 feature.shape(request, result)
                 continue
             result.text, result.facts, result.needs = before
+
+    async def arrive(self, request: Request) -> None:
+        for feature in self._each("arrive"):
+            with contained(feature, "arrive"):
+                await feature.arrive(request)
 
     async def answer(self, request: Request) -> str | None:
         for feature in self._each("answer"):

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from sidecar import outbound, paths, settings, verdicts
-from sidecar.actions import bare_name
+from sidecar.actions import bare_name, may_change
 from sidecar.conversation import Call
 from sidecar.errors import SidecarError, StateError
 from sidecar.features.secrets import restored_unasked
@@ -22,6 +22,7 @@ from sidecar.toolbox import calling, registry
 from sidecar.toolbox.base import Output, ToolError
 from sidecar.toolbox.fence import scratch_folder
 from sidecar.toolbox.workspace import Workspace
+from sidecar.workspace import checkpoints
 
 
 class LocalToolbox:
@@ -47,10 +48,17 @@ class LocalToolbox:
         try:
             judged = await trio.to_thread.run_sync(self._judged, workspace, call)
             self._redaction.sources.meet(judged, self._folder)
-            output = await calling.call(workspace, entry, judged.args)
+            with self._checkpointed(workspace, call):
+                output = await calling.call(workspace, entry, judged.args)
         except SidecarError as error:
             output = Output(str(error), is_error=True)
         return await trio.to_thread.run_sync(self._recorded, workspace, call, output)
+
+    def _checkpointed(self, workspace: Workspace, call: Call) -> contextlib.AbstractContextManager[None]:
+        points = checkpoints.of(self._project, workspace.settings)
+        if points is None or not may_change(call.name):
+            return contextlib.nullcontext()
+        return points.step(workspace.redact(" ".join([call.name, *calling.paths_of(call)])))
 
     def _recorded(self, workspace: Workspace, call: Call, output: Output) -> Output:
         named = list(map(workspace.redact, calling.paths_of(call)))

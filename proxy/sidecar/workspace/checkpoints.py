@@ -8,6 +8,7 @@ Every method blocks, so call it in a thread; and each may raise Unavailable.
 import contextlib
 import itertools
 import json
+import math
 import os
 import sqlite3
 import threading
@@ -41,6 +42,10 @@ _NOT_YET = "the first checkpoint is still being taken"
 _ROWS = "SELECT path, old_mode, old, new_mode, new FROM changes"
 
 
+class Stopped(Unavailable):
+    """The run ended before the first checkpoint was complete."""
+
+
 class Step(NamedTuple):
     id: int
     at: float
@@ -60,6 +65,9 @@ class _Open(NamedTuple):
     id: int
     named: frozenset[str] | None  # the only paths that it can change, and their folders
     until: float | None  # set if its process is dead
+
+    def covers(self, path: str) -> bool:
+        return self.named is None or path in self.named or f"{path}/" in self.named
 
 
 _all: dict[tuple[Path, Path], "Checkpoints"] = {}
@@ -89,15 +97,20 @@ class Checkpoints:
         self._used = self._next_survey = 0.0
         self._first_until: float | None = None  # set while the first look is under way
         self._stopping = False
+        self.is_watched = False  # the kernel tells what has changed, so a look is quick
 
     # Taking them
 
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() > self._next_survey and not self._first_until
+
     def prepare(self) -> None:
         """Take the first checkpoint, however long that takes; or see whether an event was missed."""
-        self._stopping = False
         with self.session(patient=True) as store:
             if self._watch and time.monotonic() > self._next_survey:
                 self._look(store, everything=True)
+            self.tidy()
 
     def begin(
         self,
@@ -108,14 +121,18 @@ class Checkpoints:
         *,
         is_undo: bool = False,
         step: int | None = None,
+        since: float | None = None,
     ) -> int:
-        """Open a step, or add a call to an open one. `named` are the only paths that the call can change."""
+        """Open a step, or add a call to an open one.
+
+        `named` are the only paths that the call can change. It may have been at work `since` a time.
+        """
         call_ids, names = [call_id] * bool(call_id), None if named is None else list(named)
         with self.session(look=step not in self._ours) as store:
             if step in self._ours:
                 query = "SELECT call, call_ids, named FROM steps WHERE id = ?"
                 sealed, earlier_ids, earlier = store.db.execute(query, (step,)).fetchone()
-                call, call_ids = f"{_text(store, sealed)}\n{call}", json.loads(earlier_ids) + call_ids
+                call, call_ids = f"{_text(store, sealed)}\n{call}".strip(), json.loads(earlier_ids) + call_ids
                 names = None if names is None or earlier == "null" else json.loads(earlier) + names
             else:
                 if conversation is None and not is_undo:  # an agent that calls our tool does so in a step
@@ -129,6 +146,8 @@ class Checkpoints:
             assert step is not None
             texts = store.seal(utf8(call)), json.dumps(call_ids), json.dumps(names), step
             store.db.execute("UPDATE steps SET call = ?, call_ids = ?, named = ? WHERE id = ?", texts)
+            if since is not None:
+                _claim(store, _Open(step, _with_folders(names), None), since)
             if step not in self._ours:
                 descriptor = os.open(store.folder / f"open-{step}", os.O_RDWR | os.O_CREAT, 0o600)
                 try_lock(descriptor)
@@ -143,12 +162,38 @@ class Checkpoints:
                 if step not in self._ours:
                     return []
                 self._look(store, finishing=step)
-                changes = _net(store.db.execute(f"{_ROWS} WHERE step = ? ORDER BY seq", (step,)))
+                changes = _changes_of(store, step)
                 _close(store, step, time.time())
                 store.db.commit()
                 return changes
         finally:
             self._release(step)
+
+    @contextlib.contextmanager
+    def step(self, call: str) -> Iterator[None]:
+        """Around a call that this process makes itself. The call does not depend on it."""
+        step = None
+        with contextlib.suppress(Unavailable):
+            step = self.begin(call)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(Unavailable):
+                if step and self.finish(step):
+                    self.tidy()
+
+    def adopt(self, conversation: str) -> tuple[int | None, list[Change]]:
+        """Close the step that a dead process left open for a conversation. Returns it and its changes."""
+        with self.session(look=False, patient=True) as store:
+            query = "SELECT max(id) FROM steps WHERE ended IS NULL AND conversation = ?"
+            step = store.value(query, conversation)
+            self._look(store, until=math.inf)
+            return step, [] if step in self._ours else _changes_of(store, step)
+
+    def count(self, step: int) -> int:
+        """Of an open step's changes so far."""
+        with self.session() as store:
+            return int(store.value("SELECT count() FROM changes WHERE step = ?", step))
 
     def tidy(self) -> None:
         with self.session(look=False) as store:
@@ -178,8 +223,7 @@ class Checkpoints:
             )
             found = []
             for step, at, ended, is_undo, _, ids, call, _ in store.db.execute(query, (since, conversation)):
-                rows = store.db.execute(f"{_ROWS} WHERE step = ? ORDER BY seq", (step,))
-                if changed := diffs.listed(_net(rows)):
+                if changed := diffs.listed(_changes_of(store, step)):
                     found.append(
                         Step(step, at, ended, _text(store, call), json.loads(ids), changed, bool(is_undo))
                     )
@@ -202,7 +246,12 @@ class Checkpoints:
                 for step, *row in store.db.execute(query, (since,))
                 if conversation is None or step in steps
             )
-            return [change for change in _net(rows) if change.is_of_file and not git_folder(change.path)]
+            return diffs.of_files(_net(rows))
+
+    def undone(self, since: float) -> list[Change]:
+        with self.session(look=False) as store:
+            query = f"{_ROWS} WHERE step IN (SELECT id FROM steps WHERE is_undo AND ended > ?) ORDER BY seq"
+            return _net(store.db.execute(query, (since,)))
 
     def has_changed(self, path: str) -> bool:
         """Whether any change is recorded at or under a path."""
@@ -230,15 +279,15 @@ class Checkpoints:
                     break
             return [gap for gap in dict.fromkeys(found) if not rebuildable.is_expendable(gap.path)]
 
-    def is_own_work(self, path: Path | str, conversation: str) -> bool:
-        """Whether a file differs from nothing, or from what git holds, only by that conversation's calls."""
+    def is_own_work(self, path: Path | str, conversations: str | Collection[str]) -> bool:
+        """Whether a file differs from nothing, or from what git holds, only by those conversations' calls."""
         if (inside := self.relative(path)) is None:
             return False
         with self.session() as store:
-            origin = _origin(store, inside, conversation, before=None)
+            origin = _origin(store, inside, _several(conversations), before=None)
         return origin is not None and not self._not_in_git({inside: origin})
 
-    def destroyed(self, step: int, changes: list[Change]) -> list[Change]:
+    def destroyed(self, step: int, changes: list[Change], conversations: Collection[str]) -> list[Change]:
         """Those of a step's changes that did away with work which git lacks and the agent did not make."""
         arrived = {change.new.content for change in changes}
         suspects = [
@@ -254,11 +303,10 @@ class Checkpoints:
         suspects = [change for change in suspects if change.path in unsaved]
         edited = self._not_in_git({change.path: change.new for change in suspects})
         with self.session(look=False) as store:
-            conversation = store.value("SELECT conversation FROM steps WHERE id = ?", step)
             is_edit = store.value("SELECT named FROM steps WHERE id = ?", step) != "null"
             first = store.value("SELECT min(seq) FROM changes WHERE step = ?", step)
             origins = {
-                change.path: _origin(store, change.path, conversation, first) or change.old
+                change.path: _origin(store, change.path, conversations, first) or change.old
                 for change in suspects
                 if change.path not in edited or (not is_edit and diffs.loses_most(store, change))
             }
@@ -293,7 +341,7 @@ class Checkpoints:
     @contextlib.contextmanager
     def session(self, *, look: bool = True, patient: bool = False) -> Iterator[Store]:
         """The store to ourselves, up to date unless `look` is false."""
-        until = float("inf") if patient else self._first_until or time.monotonic() + WAIT_SECONDS
+        until = math.inf if patient else self._first_until or time.monotonic() + WAIT_SECONDS
         if not self._lock.acquire(timeout=-1 if patient else max(0, until - time.monotonic())):
             raise Unavailable(_NOT_YET if self._first_until else "the last checkpoint is still being taken")
         was_inside = self._is_inside
@@ -321,7 +369,9 @@ class Checkpoints:
         return self.session()
 
     def _check(self, until: float) -> None:
-        if time.monotonic() > until or (self._stopping and until == float("inf")):
+        if self._stopping and (self._first_until or until == math.inf):
+            raise Stopped(_NOT_YET)
+        if time.monotonic() > until:
             raise Unavailable(_NOT_YET)
 
     def _opened(self) -> Store:
@@ -353,7 +403,7 @@ class Checkpoints:
                 scan.save_totals()
                 store.db.commit()
                 committed = time.monotonic()
-            if not scan.is_complete or until == float("inf"):
+            if not scan.is_complete or until == math.inf:
                 self._check(until)
 
         try:
@@ -375,7 +425,7 @@ class Checkpoints:
                 if step.until:
                     _close(store, step.id, now)
             store.db.commit()
-            self._watch = watch
+            self._watch, self.is_watched = watch, watch.is_active
         finally:
             self._first_until = None
             if self._watch is None:
@@ -419,17 +469,26 @@ def _open_steps(store: Store, ours: Collection[int], finishing: int | None) -> l
                     )
         except FileNotFoundError:
             until = at
-        names = json.loads(named)
-        if names is not None:
-            names = frozenset(names).union(f"{folder}/" for name in names for folder in folders_of(name))
-        steps.append(_Open(step, names, until))
+        steps.append(_Open(step, _with_folders(json.loads(named)), until))
     return sorted(steps, key=lambda step: (step.named is None, step.id != finishing, -step.id))
+
+
+def _with_folders(names: list[str] | None) -> frozenset[str] | None:
+    if names is None:
+        return None
+    return frozenset(names).union(f"{folder}/" for name in names for folder in folders_of(name))
+
+
+def _claim(store: Store, step: _Open, since: float) -> None:
+    query = "SELECT seq, path FROM changes WHERE step IS NULL AND at >= ?"
+    for seq, path in store.db.execute(query, (since,)).fetchall():
+        if step.covers(os.fsdecode(path)):
+            store.db.execute("UPDATE changes SET step = ? WHERE seq = ?", (step.id, seq))
 
 
 def _cause(found: Found, open_steps: list[_Open]) -> int | None:
     for step in open_steps:
-        is_named = step.named is None or found.path in step.named or f"{found.path}/" in step.named
-        if is_named and (step.until is None or found.changed_at <= step.until):
+        if step.covers(found.path) and (step.until is None or found.changed_at <= step.until):
             return step.id
     return None
 
@@ -442,8 +501,16 @@ def _close(store: Store, step: int, when: float) -> None:
     (store.folder / f"open-{step}").unlink(missing_ok=True)
 
 
+def _several(conversations: str | Collection[str]) -> Collection[str]:
+    return [conversations] if isinstance(conversations, str) else conversations
+
+
 def _text(store: Store, sealed: bytes) -> str:
     return store.unseal(sealed).decode(errors="surrogatepass")
+
+
+def _changes_of(store: Store, step: int | None) -> list[Change]:
+    return _net(store.db.execute(f"{_ROWS} WHERE step = ? ORDER BY seq", (step,)))
 
 
 def _net(rows: Iterable[Sequence[Any]]) -> list[Change]:
@@ -454,17 +521,17 @@ def _net(rows: Iterable[Sequence[Any]]) -> list[Change]:
     return sorted(change for change in net.values() if change.old != change.new or change.old.gap)
 
 
-def _origin(store: Store, path: str, conversation: str | None, before: int | None) -> State | None:
-    """What a file was before the conversation's latest run of changes to it; None if another's came last."""
+def _origin(store: Store, path: str, conversations: Collection[str], before: int | None) -> State | None:
+    """What a file was before the conversations' latest run of changes to it; None if another's came last."""
     query = """SELECT seq, step, conversation, old_mode, old, new FROM changes LEFT JOIN steps ON step = id
         WHERE path = ?1 AND (?2 IS NULL OR seq < ?2) ORDER BY seq DESC"""
     rows = store.db.execute(query, (os.fsencode(path), before)).fetchall()
-    own = list(itertools.takewhile(lambda row: conversation and row[2] == conversation, rows))
+    own = list(itertools.takewhile(lambda row: row[2] in conversations, rows))
     if not own:
         return None
     seq, step, _, old_mode, old, new = own[-1]
     query = "SELECT seq, path, old_mode FROM changes WHERE step = ? AND old = ? AND seq != ? LIMIT 1"
     if not old_mode and (source := store.db.execute(query, (step, new, seq)).fetchone()):  # it was moved here
         first = store.value("SELECT min(seq) FROM changes WHERE step = ?", step)
-        return _origin(store, os.fsdecode(source[1]), conversation, first) or State(source[2], new)
+        return _origin(store, os.fsdecode(source[1]), conversations, first) or State(source[2], new)
     return State(old_mode, old)

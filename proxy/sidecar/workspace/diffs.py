@@ -38,12 +38,16 @@ def listed(changes: list[Change]) -> list[str]:
     return sorted({git_folder(path) or path for path in kept})
 
 
+def of_files(changes: Iterable[Change]) -> list[Change]:
+    return [change for change in changes if change.is_of_file and not git_folder(change.path)]
+
+
 def named(paths: list[str], limit: int = 3) -> str:
     return ", ".join(paths[:limit]) + (f" and {len(paths) - limit:,} more" if len(paths) > limit else "")
 
 
 def unified(store: Store, changes: Iterable[Change], max_chars: int) -> str:
-    shown = [change for change in changes if change.is_of_file and not git_folder(change.path)]
+    shown = of_files(changes)
     parts: list[str] = []
     room = max_chars
     for place, change in enumerate(shown):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from sidecar.workspace.diffs import Change
 from sidecar.workspace.scan import DRAFT, git_folder, rows_under
 from sidecar.workspace.store import ABSENT, State, Store, folder_of
 
-CHANGED_SINCE = "it has changed since, outside the agent's calls"
+CHANGED_SINCE = "it has been changed outside the agent's calls"
 _UNDONE = "undone"  # a file in the store, whose time is that of the latest undo
 
 
@@ -52,7 +53,25 @@ def plan(points: Checkpoints, to: int | None, only: Collection[str] = (), *, for
         for (step,) in store.db.execute("SELECT id FROM steps WHERE NOT is_undo ORDER BY id DESC").fetchall():
             if (found := _plan(store, [step], only, force, is_latest=True)).changes or found.left:
                 return found
-        return Plan()
+        return _plan_without_step(store, only, force)
+
+
+def _plan_without_step(store: Store, only: Collection[str], force: bool) -> Plan:
+    """The latest change to these paths that no call made. A program that the agent left running may have."""
+    found, wanted = Plan(), set(only) - {""}
+    query = (
+        "SELECT path, seq, step, old_mode, old, new_mode, new FROM changes WHERE step IS NULL ORDER BY seq"
+    )
+    latest = {os.fsdecode(path): row for path, *row in store.db.execute(query)} if wanted else {}
+    for path, (seq, step, *states) in latest.items():
+        if wanted & {path, *folders_of(path)} and states[0]:
+            if force:
+                row = _Row(seq, step, State(*states[:2]), State(*states[2:]))
+                _plan_path(found, path, store.state(path), [row], force)
+            else:
+                found.left[git_folder(path) or path] = CHANGED_SINCE
+    _keep_what_is_in_the_way(store, found)
+    return found
 
 
 def _plan(store: Store, steps: list[int], only: Collection[str], force: bool, *, is_latest: bool) -> Plan:
@@ -148,6 +167,7 @@ def apply(points: Checkpoints, found: Plan, label: str) -> int:
                     store.db.execute("UPDATE changes SET undone_by = ? WHERE seq = ?", (step, row.seq))
             points.finish(step)
             (store.folder / _UNDONE).touch(mode=0o600)
+            os.utime(store.folder / _UNDONE, (now := time.time(), now))  # the file system's own clock lags
     return step
 
 

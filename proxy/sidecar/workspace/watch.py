@@ -30,6 +30,10 @@ class Watch:
                 self._mask |= flags.MOVED_FROM | flags.MOVED_TO | flags.MOVE_SELF | flags.EXCL_UNLINK
                 self._queue = INotify()
 
+    @property
+    def is_active(self) -> bool:
+        return self._queue is not None
+
     def add(self, folder: str) -> None:
         """Before the folder is listed, so that nothing falls between."""
         if self._queue is not None:

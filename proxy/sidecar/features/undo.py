@@ -1,0 +1,320 @@
+"""Checkpoints on the wire: a step opens before a call that may change the project, and ends with its result.
+
+Only the look before a call is waited for. The rest is done while the model streams.
+"""
+
+import contextlib
+import functools
+import json
+import math
+import os
+import re
+import shlex
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+
+from sidecar import agents, logs, syntax
+from sidecar.actions import Action, action_of, may_change
+from sidecar.conversation import Call, Recorded, Turn
+from sidecar.errors import SidecarError
+from sidecar.features.base import Exchange, Feature, Request
+from sidecar.run import Run
+from sidecar.workspace import checkpoints, diffs, revert
+from sidecar.workspace.checkpoints import Change, Checkpoints
+from sidecar.workspace.store import State
+
+PATIENCE_SECONDS = 0.2  # then the request goes upstream, and the look carries on
+SECONDS_TO_EDIT = 600  # an agent that takes edits from a reply's text may first ask its user
+MAX_LABEL_CHARS = 500
+MAX_NAMED = 8
+MAX_REMINDERS = 4
+
+_TOLD_UNTIL = Recorded("undo", float)
+_MORE_THAN_A_PATH = re.compile(r"[*?\[{:#@~$]")
+_PATH_IN_PROSE = re.compile(r"[\w./-]*\w")
+_COMMAND_IN_PROSE = re.compile(r"```\s*(?:\w*sh|shell|console)\b|<\w*command>")
+
+
+@dataclass(slots=True, eq=False)
+class _Step:
+    points: Checkpoints
+    request: Request
+    reply: Turn | None  # the one whose calls it holds; None for edits in a reply's text
+    id: int | None = None
+    at: float = field(default_factory=time.time)
+    call_ids: set[str] = field(default_factory=set)
+
+
+class Undo(Feature):
+    name = "undo"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._open: dict[str, _Step] = {}  # by author
+        self._closed_at: dict[str, float] = {}
+        self._in_order = trio.StrictFIFOLock()
+        self._unreported: set[trio.Event] = set()
+        self._projects: set[Checkpoints] = set()
+        self._conversations: set[str] = set()
+        self._has_tools = False
+        self._at_start: dict[str, State] = {}
+        self._losses = 0
+        run.before_exit[self.name] = self._wind_up
+
+    # Hooks
+
+    async def arrive(self, request: Request) -> None:
+        self._has_tools |= bool(request.agent_tools)
+        is_textual = self._edits_in_text(request)
+        if request.purpose == "side" and not is_textual:
+            return
+        answered = {result.call.id for turn in request.turns[-1:] for result in turn.results}
+        for author, step in list(self._open.items()):
+            is_summary = request.purpose == "compaction" and not (
+                request.is_subagent or step.request.is_subagent
+            )
+            if author == _author(request) or answered & step.call_ids or is_summary or step.reply is None:
+                await self._close(author)
+        if (points := checkpoints.of(request.project, request.settings)) is None:
+            return
+        is_new = request.conversation.id not in self._conversations
+        self._conversations.add(request.conversation.id)
+        self._projects.add(points)
+        if is_textual:
+            step = self._open[_author(request)] = _Step(points, request, None)
+            is_known = agents.profile(request.agent).edits_in_text
+            with trio.move_on_after(math.inf if is_known else PATIENCE_SECONDS):
+                await self._start(self._begin, step, "", "", []).wait()
+        elif is_new and answered:
+            self._unreported.add(self._start(self._report_orphan, _Step(points, request, None), answered))
+        elif points.is_due:
+            self._start(functools.partial(trio.to_thread.run_sync, points.prepare, abandon_on_cancel=True))
+
+    async def note(self, request: Request) -> str | None:
+        if (points := checkpoints.of(request.project, request.settings)) is None:
+            return None
+        since, latest = _TOLD_UNTIL.get(request.conversation), revert.undone_at(points)
+        if since is not None and latest <= since:
+            return None
+        _TOLD_UNTIL.set(request.conversation, latest)
+        if since is None:
+            return None
+        with self._contained():
+            if changes := await trio.to_thread.run_sync(points.undone, since):
+                self._count(changes)
+                request.audit("undone", paths=(listed := diffs.listed(changes))[: checkpoints.MAX_GAPS])
+                return (
+                    f"The user ran `sidecar undo`, which reverted these paths: {diffs.named(listed, 30)}. "
+                    "Read them again before you rely on them, and do not redo that work unless asked."
+                )
+        return None
+
+    async def judge(self, request: Request, call: Call) -> Call:
+        if (
+            request.settings.undo == "off"
+            or not may_change(call.name)
+            or _only_reads(action := action_of(call))
+        ):
+            return call
+        if (points := checkpoints.of(request.project, request.settings)) is None:
+            self.run.hint(
+                "no checkpoints were taken, as the agent was not known to work in a project's folder"
+            )
+            return call
+        author, named = _author(request), _named(points, request.folder or points.root, action)
+        await self._close_if_answered(request)
+        if named != []:
+            step = self._open.setdefault(author, _Step(points, request, request.turns[-1]))
+            step.call_ids.add(call.id)
+            # The program that it types into, or waits for, has been running since the last step.
+            since = self._closed_at.get(author) if action.kind == "stdin" else None
+            with self._contained():
+                await self._begin(step, request.redact(_label(call, action)), call.id, named, since)
+        return call
+
+    async def finish(self, request: Request) -> None:
+        await self._close_if_answered(request)
+
+    async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
+        step = self._open.get(_author(request))
+        if step is None or step.request is not request:
+            return
+        if step.reply is None:
+            self._unreported.add(
+                self._start(self._name_edits, step, exchanges[-1].reply if exchanges else None)
+            )
+        else:
+            await self._close_if_answered(request)
+
+    # Steps
+
+    def _edits_in_text(self, request: Request) -> bool:
+        """An unknown program that never offers a tool may do so too."""
+        profile = agents.profile(request.agent)
+        return not self._has_tools and (profile.edits_in_text or profile.name == agents.GENERIC)
+
+    async def _begin(
+        self, step: _Step, label: str, call_id: str, named: list[str] | None, since: float | None = None
+    ) -> None:
+        author = step.request.conversation.id
+        begin = functools.partial(
+            step.points.begin, label[:MAX_LABEL_CHARS], author, call_id, named, since=since
+        )
+        async with self._in_order:
+            step.id = await trio.to_thread.run_sync(lambda: begin(step=step.id))
+
+    async def _name_edits(self, step: _Step, reply: Turn | None) -> None:
+        """What the reply does not name is the person's work, as is all that follows the agent's edits."""
+        text, folder = reply.text if reply else "", step.request.folder or step.points.root
+        words = {os.path.relpath(folder / word, step.points.root) for word in _PATH_IN_PROSE.findall(text)}
+        named = None if _COMMAND_IN_PROSE.search(text) else list(words)
+        first_line = step.request.redact(text).strip().partition("\n")[0]
+        await self._begin(step, f"a reply: {first_line}", "", named, since=step.at)
+        self._start(self._close_once_edited, step)
+
+    async def _close_once_edited(self, step: _Step) -> None:
+        author, before = _author(step.request), 0
+        for _ in range(SECONDS_TO_EDIT // 2):
+            await trio.sleep(2)
+            if self._open.get(author) is not step or step.id is None:
+                return
+            if 0 < (count := await trio.to_thread.run_sync(step.points.count, step.id)) == before:
+                break
+            before = count
+        if self._open.get(author) is step:
+            await self._close(author)
+
+    async def _close_if_answered(self, request: Request) -> None:
+        """The calls that the sidecar serves or stops are answered within the request."""
+        step = self._open.get(_author(request))
+        if step and step.reply is not request.turns[-1]:
+            await self._close(_author(request))
+
+    async def _close(self, author: str) -> None:
+        if step := self._open.pop(author, None):
+            self._closed_at[author], looked = time.time(), trio.Event()
+            self._unreported = {done for done in self._unreported if not done.is_set()}
+            self._unreported.add(self._start(self._finish_step, step, looked))
+            with trio.move_on_after(PATIENCE_SECONDS if step.points.is_watched else PATIENCE_SECONDS / 10):
+                await looked.wait()
+
+    async def _finish_step(self, step: _Step, looked: trio.Event) -> None:
+        try:
+            async with self._in_order:
+                changes = await trio.to_thread.run_sync(step.points.finish, step.id) if step.id else []
+        finally:
+            looked.set()
+        await self._report(step, changes)
+
+    async def _report_orphan(self, step: _Step, answered: set[str]) -> None:
+        """The proxy that opened the step has died since."""
+        ask = functools.partial(step.points.adopt, step.request.conversation.id)
+        step.call_ids = answered
+        step.id, changes = await trio.to_thread.run_sync(ask, abandon_on_cancel=True)
+        await self._report(step, changes)
+
+    async def _wind_up(self) -> None:
+        for points in self._projects:
+            points.stop()
+        for author in list(self._open):
+            await self._close(author)
+        for done in list(self._unreported):
+            await done.wait()
+
+    # Telling the person
+
+    async def _report(self, step: _Step, changes: list[Change]) -> None:
+        if not (changes and step.id):
+            return
+        self._count(changes)
+        listed = diffs.listed(changes)[: checkpoints.MAX_GAPS]
+        step.request.audit("changed", step=step.id, call_ids=sorted(step.call_ids), paths=listed)
+        authors = frozenset(self._conversations)
+        if lost := await trio.to_thread.run_sync(step.points.destroyed, step.id, changes, authors):
+            step.request.audit("destroyed", step=step.id, paths=diffs.listed(lost)[: checkpoints.MAX_GAPS])
+            self._losses += 1
+            notice = step.request.redact(_loss_notice(step.id, lost))
+            self.run.notify(notice, again_at_exit=self._losses <= MAX_REMINDERS)
+            if self._losses > MAX_REMINDERS:
+                self.run.notify("more work was destroyed: see `sidecar undo --list`", again_at_exit=True)
+        await trio.to_thread.run_sync(step.points.tidy, abandon_on_cancel=True)
+
+    def _count(self, changes: list[Change]) -> None:
+        changed = set(self.run.changed)
+        for change in diffs.of_files(changes):
+            is_as_before = self._at_start.setdefault(change.path, change.old) == change.new
+            (changed.discard if is_as_before and not change.new.gap else changed.add)(change.path)
+        self.run.changed = sorted(changed)
+        self.run.on_change()
+
+    def _start[*A](self, job: Callable[[*A], Awaitable[None]], *arguments: *A) -> trio.Event:
+        """In the background. The event is set when it is over."""
+        done = trio.Event()
+
+        async def contained() -> None:
+            with self._contained():
+                await job(*arguments)
+            done.set()
+
+        self.run.background.start_soon(contained)
+        return done
+
+    @contextlib.contextmanager
+    def _contained(self) -> Iterator[None]:
+        try:
+            yield
+        except checkpoints.Stopped:
+            pass
+        except SidecarError as error:
+            self.run.notify(f"some changes cannot be undone: {error}", again_at_exit=True)
+        except Exception as error:
+            logs.crash("undo", error)
+            self.run.notify(f"some changes cannot be undone: {type(error).__name__}", again_at_exit=True)
+
+
+def _author(request: Request) -> str:
+    """Who makes one call after another. A session outlives the summary that starts a new conversation."""
+    return request.conversation.id if request.is_subagent else request.session or request.conversation.id
+
+
+def _only_reads(action: Action) -> bool:
+    if action.kind == "stdin" or action.writes or action.guesses or not action.is_complete:
+        return False
+    is_listed = action.kind == "read" or bool(action.commands)
+    return is_listed and all(not each.env and syntax.only_reads(each.text) for each in action.commands)
+
+
+def _named(points: Checkpoints, folder: Path, action: Action) -> list[str] | None:
+    """The only paths in the project that a call can change; None if that is not certain."""
+    if action.kind not in ("write", "edit") or not action.writes:
+        return None
+    named = []
+    for written in action.writes:
+        if "\0" in written:
+            return None
+        path = folder / written
+        if not os.path.isfile(path) and (os.path.lexists(path) or _MORE_THAN_A_PATH.search(written)):  # noqa: PTH113
+            return None
+        named += [points.relative(path), points.relative(os.path.realpath(path))]
+    return list(filter(None, named))
+
+
+def _label(call: Call, action: Action) -> str:
+    commands = "\n".join(command.text for command in action.commands).strip()
+    return commands or f"{call.name} {' '.join(action.writes) or json.dumps(call.args, ensure_ascii=False)}"
+
+
+def _loss_notice(step: int, lost: list[Change]) -> str:
+    kept = diffs.listed([change for change in lost if not change.old.gap])
+    gone = diffs.listed([change for change in lost if change.old.gap])
+    wanted = kept if len(kept) <= MAX_NAMED else sorted({path.partition("/")[0] for path in kept})
+    typed = [f"./{path}" if path.startswith("-") else path for path in wanted]
+    is_typable = len(typed) <= MAX_NAMED and all(path.isprintable() for path in typed)
+    command = shlex.join(["sidecar", "undo", "--to", str(step), *typed * is_typable])
+    parts = [f"{diffs.named(gone)}, which no checkpoint holds"] * bool(gone)
+    parts += [f"{diffs.named(kept)}, which git does not have: `{command}` brings it back"] * bool(kept)
+    return f"the agent destroyed {', and '.join(parts)}"

@@ -18,15 +18,15 @@ def outcomes(record):
     return {finding.feature: finding.outcome for finding in findings(record)}
 
 
-def test_all_six_work(record):
+def test_all_work(record):
     assert outcomes(record) == dict.fromkeys(
-        ("overlay", "rtk", "sudo", "secrets", "archive", "gate"), "worked"
+        ("overlay", "rtk", "sudo", "secrets", "archive", "gate", "undo"), "worked"
     )
 
 
 def test_with_the_features_off_it_says_that_none_worked(monkeypatch):
     features_off = {
-        f"SIDECAR_{key}": "off" for key in ("CAVEMAN", "RTK", "MODE", "SECRETS", "SHRINK", "GATE")
+        f"SIDECAR_{key}": "off" for key in ("CAVEMAN", "RTK", "MODE", "SECRETS", "SHRINK", "GATE", "UNDO")
     }
     environment = stage._environment
     monkeypatch.setattr(stage, "_environment", lambda *arguments: environment(*arguments) | features_off)
@@ -35,7 +35,7 @@ def test_with_the_features_off_it_says_that_none_worked(monkeypatch):
 
 def test_without_rtk_a_stand_in_plays_it_and_is_named(workspace):
     shown = workspace.sidecar("demo").stdout
-    assert shown.count("✓") == 6
+    assert shown.count("✓") == 7
     assert "a stand-in, as rtk is not installed" in shown
 
 

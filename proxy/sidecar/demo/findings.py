@@ -1,4 +1,4 @@
-"""What each of the six features did, judged from the record and never from the script."""
+"""What each feature did, judged from the record and never from the script."""
 
 import itertools
 import json
@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from sidecar.demo.agent import SYSTEM
 from sidecar.demo.model import CLAIM, texts_of
+from sidecar.demo.shop import NOTES, NOTES_FILE
 from sidecar.demo.stage import Record
 
 
@@ -39,7 +40,10 @@ class _History:
 
 def findings(record: Record) -> list[Finding]:
     history = _History(record)
-    return [_overlay(record), *(find(record, history) for find in (_rtk, _sudo, _secrets, _archive, _gate))]
+    return [
+        _overlay(record),
+        *(find(record, history) for find in (_rtk, _sudo, _secrets, _archive, _gate, _undo)),
+    ]
 
 
 def _found(feature: str, worked: bool, headline: str, evidence: dict[str, str]) -> Finding:
@@ -114,3 +118,13 @@ def _gate(record: Record, history: _History) -> Finding:
     }
     headline = "a claim with no proof was sent back, and accepted once it had some"
     return _found("gate", record.verdicts == [False, True], headline, evidence)
+
+
+def _undo(record: Record, history: _History) -> Finding:
+    evidence = {
+        "agent ran": history.asked("clean"),
+        "then we ran": record.undo,
+        f"{NOTES_FILE} holds": record.files_after_undo.get(NOTES_FILE, ""),
+    }
+    worked = NOTES_FILE not in record.files and record.files_after_undo == record.files | {NOTES_FILE: NOTES}
+    return _found("undo", worked, "a script deleted notes that git never had, and they came back", evidence)

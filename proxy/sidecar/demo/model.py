@@ -31,9 +31,11 @@ def _script() -> Generator[Json, str]:
     yield _call("sudo", "bash", command="sudo apt-get install python3-pytest")
     settings = yield _call("read", "bash", command="cat .env")
     yield _call("copy", "write", path=".env.staging", content=settings)
+    yield _call("clean", "bash", command="python clean.py")
     log = yield _call("test", "bash", command=RUN_TESTS)
     if notice := re.search(r'sidecar_recall\(id="([^"]+)"', log):
         yield _call("recall", "sidecar_recall", id=notice[1], lines="700")
+    yield _call("look", "bash", command="cat prices.py")
     yield _call("fix", "write", path="prices.py", content=shop.FIXED_PRICES)
     yield {"type": "text", "text": CLAIM}
     yield _call("retest", "bash", command=RUN_TESTS)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -27,7 +28,9 @@ class Record:
     requests: list[Json]  # as the model received them
     ran: dict[str, Json]  # by id, each call that the agent ran, with its output
     verdicts: list[bool]
-    files: dict[str, str]
+    files: dict[str, str]  # as the agent left them
+    files_after_undo: dict[str, str]
+    undo: str  # the command that the exit line gave, if it gave one
     key: str
     has_git: bool
     has_rtk: bool  # else a stand-in played its part
@@ -49,16 +52,25 @@ def play() -> Record:
         )
         if done.returncode:
             raise SidecarError(f"the demo's agent failed: {done.stderr.strip()}")
+        files, exit_line = _files(project), done.stderr.splitlines()[-1]
+        if undo := next(iter(re.findall("`(sidecar undo .*?)`", exit_line)), ""):
+            subprocess.run([*_PYTHON, *shlex.split(undo), "--yes"], cwd=project, env=env, capture_output=True)
         return Record(
             requests=stand_ins.requests,
             ran={call["id"]: call for call in map(json.loads, done.stdout.splitlines())},
             verdicts=stand_ins.verdicts,
-            files={path.name: path.read_text() for path in project.iterdir() if path.is_file()},
+            files=files,
+            files_after_undo=_files(project),
+            undo=undo,
             key=key,
             has_git=(project / ".git").exists(),
             has_rtk=find_rtk(os.environ) is not None,
-            exit_line=done.stderr.splitlines()[-1],
+            exit_line=exit_line,
         )
+
+
+def _files(project: Path) -> dict[str, str]:
+    return {path.name: path.read_text() for path in project.iterdir() if path.is_file()}
 
 
 def _environment(folder: Path, url: str) -> dict[str, str]:

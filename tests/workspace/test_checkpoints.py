@@ -36,6 +36,8 @@ def test_any_wreck_can_be_undone_step_by_step_and_redone(project, seed, monkeypa
         with project.call():
             for _ in range(chance.randint(1, 8)):
                 wreck_once(project.root, chance)
+        if chance.random() < 0.3:
+            project.points.close()
         if (now := picture(project.root)) != pictures[-1]:
             pictures.append(now)
     steps = project.points.steps()
@@ -64,6 +66,7 @@ def test_what_git_holds_is_not_copied_and_outlives_git(project, packed):
         shutil.rmtree(project.root)
     assert project.points.steps()[0].changed == [".git", "big0", "big1", "big2"]
     project.points.tidy()
+    project.points.close()
     assert project.undo() == {}
     assert picture(project.root) == before
 
@@ -88,6 +91,26 @@ def test_a_checkpoint_survives_a_rewritten_history_and_lets_go_of_the_rest(proje
     assert stored_bytes() < 500_000
     assert project.undo() == {}
     assert (project.root / "notes").read_text() == "precious"
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_between_runs_no_link_to_git_is_kept_and_git_may_drop_anything(project, packed):
+    commit(project.root, {"early": "one", "late": "two"})
+    if packed:
+        git(project.root, "gc")
+    time.sleep(0.03)  # a file that has only just changed is read again in any case
+    first = project.sh("rm early")
+    other = Project(project.root)
+    other.points.prepare()
+    project.points.close()
+    assert any(path.is_file() and path.stat().st_nlink > 1 for path in project.root.rglob("*"))
+    other.points.close()
+    assert all(path.is_dir() or path.stat().st_nlink == 1 for path in project.root.rglob("*"))
+
+    shutil.rmtree(project.root / ".git")
+    project.sh("rm late")
+    assert project.undo(first) == {}
+    assert [(project.root / name).read_text() for name in ("early", "late")] == ["one", "two"]
 
 
 def test_a_work_tree_borrows_from_its_main_repository(tmp_path):

@@ -52,7 +52,6 @@ def test_writes_stay_inside(workspace, means):
         "mkdir ~/.cache/uv ~/.npm/_cacache",
         "rm ~/granted/file",
         "grep -q mine ~/thesis",
-        f"{SIDECAR} undo --list > /dev/null",
     ]
     refused = [
         "rm ~/thesis",

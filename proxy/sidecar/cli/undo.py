@@ -47,7 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
             print("There are no checkpoints of this folder.")
         return int(not arguments.list)
     try:
-        points.prepare()
+        if not arguments.list:
+            points.prepare()
         only = [_inside(points, typed) for typed in arguments.paths]
         return _list(points, only, arguments.json) if arguments.list else _revert(points, only, arguments)
     finally:

@@ -92,7 +92,7 @@ class Undo(Feature):
         elif is_new and answered:
             self._unreported.add(self._start(self._report_orphan, _Step(points, request, None), answered))
         elif points.is_due:
-            self._start(functools.partial(trio.to_thread.run_sync, points.prepare, abandon_on_cancel=True))
+            self._start(self._prepare, points)
 
     async def note(self, request: Request) -> str | None:
         if (points := checkpoints.of(request.project, request.settings)) is None:
@@ -156,6 +156,11 @@ class Undo(Feature):
         """An unknown program that never offers a tool may do so too."""
         profile = agents.profile(request.agent)
         return not self._has_tools and (profile.edits_in_text or profile.name == agents.GENERIC)
+
+    async def _prepare(self, points: Checkpoints) -> None:
+        await trio.sleep(PATIENCE_SECONDS)  # the request goes first
+        if points.is_due:
+            await trio.to_thread.run_sync(points.prepare, abandon_on_cancel=True)
 
     async def _begin(
         self, step: _Step, label: str, call_id: str, named: list[str] | None, since: float | None = None
@@ -224,6 +229,8 @@ class Undo(Feature):
             await self._close(author)
         for done in list(self._unreported):
             await done.wait()
+        for points in self._projects:
+            await trio.to_thread.run_sync(points.close)
 
     # Telling the person
 

@@ -1,6 +1,7 @@
 """Hard links to the object files of a project's repositories, so that what git holds need not be copied.
 
 Git never rewrites such a file. A link takes no space, and outlives `git gc` and `rm -rf .git`.
+The links last while the store is in use, and the first look of its next user makes them again.
 """
 
 import bisect
@@ -9,6 +10,7 @@ import hashlib
 import mmap
 import os
 import re
+import shutil
 import struct
 import subprocess
 from collections.abc import Collection, Iterator
@@ -115,6 +117,10 @@ class Borrowed:
                     if (status := os.lstat(self.path(name))).st_nlink == 1:
                         found[name] = status.st_size
         return found
+
+    def give_back(self) -> None:
+        self.rest()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def rest(self) -> None:
         self._close_indexes()

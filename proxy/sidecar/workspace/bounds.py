@@ -19,6 +19,8 @@ NO_ROOM = f"{GAP}there is no room for it within undo_mb"
 THOROUGH_SECONDS = 3600
 
 _DISK_RESERVE = 100 << 20
+_MAX_COPIES, _MAX_COPIED_BYTES = 2000, 50 << 20  # the run's exit waits for them
+_OF_STEPS = "SELECT old AS id FROM changes WHERE step UNION SELECT new FROM changes WHERE step"
 _NEEDED = "SELECT content AS id FROM files UNION SELECT old FROM changes UNION SELECT new FROM changes"
 
 
@@ -67,6 +69,16 @@ def tidy(store: Store, limit: int, days: int) -> None:
     store.db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
 
+def give_back(store: Store, limit: int) -> None:
+    """Unlink git's files, after copying what steps need of them: unless that is much, or one is open."""
+    if store.value("SELECT 1 FROM steps WHERE ended IS NULL"):
+        return
+    if not store.value(f"SELECT 1 FROM ({_OF_STEPS}) WHERE id LIKE '{LINKED}%'"):
+        needed = _not_owned(store, _OF_STEPS)
+        if len(needed) <= _MAX_COPIES and _copy(store, needed, min(limit, _size(store) + _MAX_COPIED_BYTES)):
+            store.borrowed.give_back()
+
+
 def _drop(store: Store, before: float, *, first: bool = False) -> None:
     """The steps before a time, or at least the first; and all that only they needed."""
     oldest = store.value("SELECT min(id) FROM steps WHERE ended") if first else None
@@ -88,20 +100,31 @@ def _return_orphans(store: Store, limit: int) -> int:
     pinned = sum(orphans.values())
     for (name,) in store.db.execute(f"SELECT id FROM ({_NEEDED}) WHERE id LIKE '{LINKED}%'"):
         orphans.pop(name[1:], None)
-    query = f"SELECT id FROM ({_NEEDED}) WHERE length(id) = 40 AND id NOT GLOB '*[^0-9a-f]*'"
-    needed = store.db.execute(f"{query} AND id NOT IN (SELECT id FROM blobs)") if orphans else ()
-    for blob in [blob for (blob,) in needed if not store.borrowed.holds(blob, without=orphans)]:
-        with contextlib.suppress(GitError):  # it is lost already
-            size = sum(map(len, store.read(blob)))
-            if _size(store) + size > limit:
-                store.db.rollback()
-                return pinned
-            store.put_pieces(size, store.read(blob))
-    store.db.commit()
+    needed = _not_owned(store, _NEEDED) if orphans else []
+    if not _copy(store, [blob for blob in needed if not store.borrowed.holds(blob, without=orphans)], limit):
+        return pinned
     store.borrowed.rest()
     for name in orphans:
         Path(store.borrowed.path(name)).unlink()
     return pinned - sum(orphans.values())
+
+
+def _not_owned(store: Store, contents: str) -> list[str]:
+    query = f"SELECT id FROM ({contents}) WHERE length(id) = 40 AND id NOT GLOB '*[^0-9a-f]*'"
+    return [blob for (blob,) in store.db.execute(f"{query} AND id NOT IN (SELECT id FROM blobs)")]
+
+
+def _copy(store: Store, blobs: list[str], limit: int) -> bool:
+    """From git, all or none."""
+    for blob in blobs:
+        with contextlib.suppress(GitError):  # it is lost already
+            size = sum(map(len, store.read(blob)))
+            if _size(store) + size > limit:
+                store.db.rollback()
+                return False
+            store.put_pieces(size, store.read(blob))
+    store.db.commit()
+    return True
 
 
 def _size(store: Store) -> int:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sidecar import paths
-from sidecar.errors import StateError
+from sidecar.errors import SidecarError, StateError
 from sidecar.jsonio import utf8
 from sidecar.settings import Settings
 from sidecar.workspace import bounds, diffs, rebuildable
@@ -206,6 +206,10 @@ class Checkpoints:
     def close(self) -> None:
         with self._lock:
             self._closed.set()
+            with contextlib.suppress(SidecarError, sqlite3.Error, OSError):  # the links may as well stay
+                if self._store and not self._store.is_removed and self._store.keep_others_out():
+                    bounds.give_back(self._store, self.settings.undo_mb << 20)
+                    self._store.borrowed.rest()
             for step in list(self._ours):
                 self._release(step)
             for resource in (self._watch, self._store):
@@ -217,7 +221,9 @@ class Checkpoints:
 
     def steps(self, conversation: str | None = None, since: float = 0.0) -> list[Step]:
         """Those that changed something, newest first."""
-        with self._unless_first() as store:
+        with self._unless_first(look=False) as store:
+            if store.value("SELECT 1 FROM steps WHERE ended IS NULL"):
+                self._look(store, until=time.monotonic() + WAIT_SECONDS)
             query = (
                 "SELECT * FROM steps WHERE at >= ?1 AND (?2 IS NULL OR conversation = ?2) ORDER BY id DESC"
             )
@@ -299,19 +305,23 @@ class Checkpoints:
         repositories = [
             change for change in changes if change.path.endswith(".git/HEAD") and change.new == ABSENT
         ]
-        unsaved = self._not_in_git({change.path: change.old for change in suspects})
-        suspects = [change for change in suspects if change.path in unsaved]
-        edited = self._not_in_git({change.path: change.new for change in suspects})
         with self.session(look=False) as store:
             is_edit = store.value("SELECT named FROM steps WHERE id = ?", step) != "null"
             first = store.value("SELECT min(seq) FROM changes WHERE step = ?", step)
+            before = {change.path: change.old for change in suspects if not _is_borrowed(store, change.old)}
             origins = {
-                change.path: _origin(store, change.path, conversations, first) or change.old
+                path: _origin(store, path, conversations, first) or old for path, old in before.items()
+            }
+            origins = {path: origin for path, origin in origins.items() if not _is_borrowed(store, origin)}
+        others_work = self._not_in_git({path: before[path] for path in self._not_in_git(origins)})
+        suspects = [change for change in suspects if change.path in others_work]
+        edited = self._not_in_git({change.path: change.new for change in suspects})
+        with self.session(look=False) as store:
+            return repositories + [
+                change
                 for change in suspects
                 if change.path not in edited or (not is_edit and diffs.loses_most(store, change))
-            }
-        others_work = self._not_in_git(origins)
-        return repositories + [change for change in suspects if change.path in others_work]
+            ]
 
     def relative(self, path: Path | str) -> str | None:
         """From the root, through any link to a folder on the way; None if it lies outside."""
@@ -362,11 +372,11 @@ class Checkpoints:
             self._is_inside = was_inside
             self._lock.release()
 
-    def _unless_first(self) -> contextlib.AbstractContextManager[Store]:
+    def _unless_first(self, *, look: bool = True) -> contextlib.AbstractContextManager[Store]:
         """No call has run yet, or one has gone uncovered: either way the answer is not worth a wait."""
         if self._first_until:
             raise Unavailable(_NOT_YET)
-        return self.session()
+        return self.session(look=look)
 
     def _check(self, until: float) -> None:
         if self._stopping and (self._first_until or until == math.inf):
@@ -409,7 +419,7 @@ class Checkpoints:
         try:
             scan = Scan(self.root, store, watch, self.settings.undo_mb << 20, pause)
             if names is None or everything:
-                found = scan.everything()
+                found = scan.everything(is_first=bool(self._first_until))
                 self._next_survey = time.monotonic() + 60 + 100 * (time.monotonic() - started)
             else:
                 found = scan.only(names) if names else []
@@ -499,6 +509,11 @@ def _close(store: Store, step: int, when: float) -> None:
     else:
         store.db.execute("DELETE FROM steps WHERE id = ?", (step,))
     (store.folder / f"open-{step}").unlink(missing_ok=True)
+
+
+def _is_borrowed(store: Store, state: State) -> bool:
+    """Most of what git holds is known so, without starting it."""
+    return diffs.is_regular(state) and not state.gap and store.borrowed.holds(state.content)
 
 
 def _several(conversations: str | Collection[str]) -> Collection[str]:

@@ -87,10 +87,12 @@ class Scan:
         self._waiting: list[_Folder] = []
         self._unsorted: list[tuple[_Folder, Row | None, int]] = []  # new folders, which may be left out
         self._broken: set[str] = set()
-        self._has_hard_links = False
+        self._has_hard_links = self._doubts_git = False
         self._ours = {os.path.realpath(folder) for folder in (paths.state_path(), paths.config_dir())}
 
-    def everything(self) -> list[Found]:
+    def everything(self, *, is_first: bool = False) -> list[Found]:
+        """Before a process's first look, git may have dropped what the store had borrowed."""
+        self._doubts_git = is_first
         self._waiting.append(_Folder("", is_news=self.is_complete))
         self._walk()
         self.is_complete = True
@@ -144,6 +146,7 @@ class Scan:
                 self._list(folder)
 
     def _list(self, folder: _Folder) -> None:
+        self._pause()
         self._watch.add(folder.path)
         try:
             names = os.listdir(self._prefix + folder.path)  # noqa: PTH208
@@ -163,7 +166,7 @@ class Scan:
                 raise OSError(0, "it has too many files")
         if ".git" in names and not git_folder(folder.path):
             folder = replace(folder, repository=folder.path)
-            if not ((row := known.get(".git")) and row.is_entered):
+            if self._doubts_git or not ((row := known.get(".git")) and row.is_entered):
                 self._borrow(folder.path)
         self._compare(folder, dict.fromkeys(names) | known)
 
@@ -245,7 +248,7 @@ class Scan:
                 continue
             except OSError:
                 continue
-            if old and old.stamp == _stamp(status):
+            if old and old.stamp == _stamp(status) and not (self._doubts_git and self._is_unbacked(old)):
                 continue
             self._pause()
             if stat.S_ISDIR(status.st_mode):
@@ -253,6 +256,9 @@ class Scan:
             else:
                 new = self._file(folder, folder.child(name), old, status) if name != DRAFT else None
                 self._record(folder, folder.child(name), old, new, status.st_ctime)
+
+    def _is_unbacked(self, row: Row) -> bool:
+        return row.content.startswith(LINKED) or not (row.cost or self._store.borrowed.holds(row.content))
 
     def _record(self, folder: _Folder, path: str, old: Row | None, new: Row | None, when: float = 0) -> None:
         if old == new:

@@ -98,7 +98,8 @@ class Store:
         self.folder = folder_of(project)
         paths.state_dir()
         with contextlib.ExitStack() as opened:
-            opened.callback(os.close, _mark_in_use(self.folder))
+            self._in_use = _mark_in_use(self.folder)
+            opened.callback(os.close, self._in_use)
             self._lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
             opened.callback(os.close, self._lock)
             with contextlib.suppress(FileExistsError):
@@ -113,6 +114,10 @@ class Store:
     @property
     def is_removed(self) -> bool:
         return os.fstat(self._lock).st_nlink == 0
+
+    def keep_others_out(self) -> bool:
+        """False if another process has it open. Either way it must be closed next."""
+        return try_lock(self._in_use)
 
     @contextlib.contextmanager
     def locked(self, may_wait: Callable[[], None]) -> Iterator[None]:

@@ -12,6 +12,8 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries policies/, skills/ and systemd/ inside the package; a checkout has them at its top.
 SHIPPED = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
 _XDG = Unix("sidecar")
+# Names a throwaway state folder for our commands inside a confined run, where the real one is read-only.
+CONFINED_STATE = "SIDECAR_CONFINED_STATE"
 
 
 def config_dir() -> Path:
@@ -24,7 +26,7 @@ def config_file() -> Path:
 
 def state_path() -> Path:
     """The state folder, which may not exist yet."""
-    return _XDG.user_state_path
+    return Path(os.environ.get(CONFINED_STATE) or _XDG.user_state_path)
 
 
 def state_dir() -> Path:

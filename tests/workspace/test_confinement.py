@@ -52,6 +52,7 @@ def test_writes_stay_inside(workspace, means):
         "mkdir ~/.cache/uv ~/.npm/_cacache",
         "rm ~/granted/file",
         "grep -q mine ~/thesis",
+        f"SIDECAR_SECRETS=off {SIDECAR} tool write '{json.dumps({'path': 'c', 'content': ''})}' > /dev/null",
     ]
     refused = [
         "rm ~/thesis",

@@ -50,6 +50,7 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
         try:
             changes = route.variables(listening.getsockname()[1], registration.token, authority, private)
             changes |= shell.install(private, env, in_force, profile.shell) | rtk_variables(private)
+            changes |= {paths.CONFINED_STATE: str(private / "state")} if limits else {}
             command = [*argv[: position + 1], *route.arguments(changes, private)]
         except OSError as error:
             raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error

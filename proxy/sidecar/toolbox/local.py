@@ -56,7 +56,7 @@ class LocalToolbox:
 
     def _checkpointed(self, workspace: Workspace, call: Call) -> contextlib.AbstractContextManager[None]:
         points = checkpoints.of(self._project, workspace.settings)
-        if points is None or not may_change(call.name):
+        if points is None or not may_change(call.name) or paths.CONFINED_STATE in self._env:
             return contextlib.nullcontext()
         return points.step(workspace.redact(" ".join([call.name, *calling.paths_of(call)])))
 

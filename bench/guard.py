@@ -1,9 +1,13 @@
 """What a verdict costs: on the labelled cases, on large and hostile lines, and through `sidecar check`.
 
-With a file of {"command": ...} lines as its argument, it also times those and lists each one stopped.
+    bench/guard.py [COMMANDS.jsonl REPOSITORY...]
+
+With a file of {"command": ...} lines, it judges them instead in a clone of each repository, in three states,
+and lists each one stopped. They are never run.
 """
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -14,7 +18,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sidecar.verdicts import judge_command
-from support.guard_cases import FILES, cases, situation
+from sidecar.workspace.git import Repository
+from support.guard_cases import FILES, cases, git, situation
 from support.workspace import SIDECAR
 
 LARGE = {
@@ -55,13 +60,38 @@ def main():
         print(f"{name}: {milliseconds(line):.0f} ms")
     print(f"sidecar check: {min(check_seconds('ls') for _ in range(9)) * 1000:.0f} ms")
     print(f"sidecar check --jsonl, {len(labelled):,} lines: {check_seconds('--jsonl', lines=labelled):.2f} s")
-    for name in sys.argv[1:]:
-        lines = [json.loads(line)["command"] for line in Path(name).read_text().splitlines()]
-        report(name, lines)
-        for line in lines:
-            if rule := judge_command(line, situation()).rule:
-                print(f"  {rule}: {line[:100]!r}")
+
+
+def stops(lines, repository, home):
+    project = home / repository.name
+    git(home, "clone", "-q", str(repository.resolve()), project.name)
+    elsewhere = re.compile(rf"(~|/Users/|/home/)[\w./-]*?/{re.escape(project.name)}(?![\w.-])")
+    lines = [elsewhere.sub(str(project), line) for line in lines]
+    words = {word.removeprefix(f"{project}/") for line in lines for word in re.findall(r"[\w./-]+", line)}
+    states = {
+        "clean": [],
+        "unsaved work elsewhere": [".gitignore", "my-notes.md", ".env"],
+        "unsaved work in every file named": words.intersection(Repository(project).tracked()),
+    }
+    for state, changed in states.items():
+        for name in changed:
+            if not (project / name).is_symlink():
+                with (project / name).open("a") as file:
+                    file.write("\n# unsaved\n")
+        where = situation(project, home, project)
+        verdicts = [(judge_command(line, where), line) for line in lines]
+        stopped = [(verdict, line) for verdict, line in verdicts if verdict.rule]
+        print(f"{project.name}, {state}: {len(stopped)} of {len(lines):,} stopped")
+        for verdict, line in stopped:
+            print(f"  {verdict.reason[:120]} {line[:100]!r}")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:]:
+        real = [json.loads(line)["command"] for line in Path(sys.argv[1]).read_text().splitlines()]
+        report(sys.argv[1], real)
+        for name in sys.argv[2:]:
+            with tempfile.TemporaryDirectory() as folder:
+                stops(real, Path(name), Path(folder).resolve())
+    else:
+        main()

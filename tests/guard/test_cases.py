@@ -24,6 +24,7 @@ MENTIONS = [
     lambda line: f"cat > notes.md <<'NOTES'\n{line}\nNOTES",
 ]
 ALL = [line for file in FILES for label in ("stop", "allow") for line in cases(file, label)]
+MISJUDGED = Path(__file__).with_name("misjudged.txt")
 by_kind = pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 
 
@@ -55,6 +56,14 @@ def test_their_lookalikes_are_allowed(file):
 @by_kind
 def test_mentioning_them_is_allowed(file):
     assert {line: rule for line, rule in rules_for(file, "stop", MENTIONS).items() if rule} == {}
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="misjudged; once it passes, move it to cases/")
+@pytest.mark.parametrize(
+    ("label", "line"), [(label, line) for label in ("stop", "allow") for line in cases(MISJUDGED, label)]
+)
+def test_known_misjudgements(label, line):
+    assert bool(judge_command(line, situation()).rule) == (label == "stop")
 
 
 @given(st.sampled_from(ALL), st.sampled_from(ALL), st.data(), st.sampled_from(["", "\0", "\ud800", "\n"]))

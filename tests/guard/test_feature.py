@@ -118,6 +118,13 @@ async def test_only_routine_exact_calls_are_cached(change, reviews):
     assert len(session.reviews) == reviews
 
 
+async def test_on_a_subscription_the_person_is_asked_and_told_why():
+    session = Session("once", mode="auto-review", reply=FINE, on_subscription=True)
+    assert await session.stop("npm test") is None
+    assert (session.reviews, session.run.person.asked) == ([], ["npm test"])
+    assert "subscription" in session.run.notices[0]
+
+
 async def test_the_breaker():
     session = Session(mode="auto-review", reply=FINE | {"outcome": "deny", "rationale": "Not asked for."})
     for number in range(3):

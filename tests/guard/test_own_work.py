@@ -8,6 +8,7 @@ import pytest
 from sidecar.features.guard import Guard
 from sidecar.settings import Settings
 from sidecar.workspace import checkpoints
+from support import trees
 from support.guard_cases import commit, put
 from support.guard_session import Session
 from support.requests import make_request, tool_turns
@@ -61,6 +62,40 @@ async def test_its_own_checkpointed_edits_may_go_but_not_those_on_top_of_the_use
     assert "d.py" in await session.stop("rm d.py")
     put(project, {"try/c.py": "c\nthe user's\n"})
     assert "try/c.py" in await session.stop("rm -r try")
+
+
+@pytest.mark.parametrize(("name", "is_asked"), [("a.py", False), ("b.py", True)])
+async def test_a_stash_of_its_own_edits_may_be_dropped(project, name, is_asked):
+    session = Session(project=project, id="ours")
+    await session.stop("ls")
+    as_a_call(project, "ours", {name: (project / name).read_text() + "ours\n"})
+    points = checkpoints.of(project, Settings())
+    step = points.begin("git stash", "ours")
+    trees.git(project, "stash", "push", name)
+    points.finish(step)
+    assert bool(await session.stop("git stash drop")) == is_asked
+
+
+async def test_work_that_an_earlier_call_has_copied_may_go_and_come_back(project, tmp_path):
+    session = Session(project=project)
+    assert await session.stop("cp b.py b.bak; cp -r notes old") is None
+    assert await session.stop("git restore b.py"), "the copy has failed"
+    put(project, {"b.bak": "one\nthe user's line\n", "old/plan.md": "the user's plan\n"})
+    assert await session.stop("git restore b.py; rm -r notes") is None
+    assert "notes/plan.md" in await session.stop("git clean -fd")
+    assert await session.stop("sed -i s/one/two/ b.py") is None
+    put(project, {"b.py": "two\nthe user's line\n", "notes/plan.md": "a newer plan\n"})
+    assert await session.stop("cp b.bak b.py") is None
+    assert await session.stop("rm -r notes")
+
+
+async def test_a_copy_of_its_own_draft_is_a_write(project):
+    session = Session(project=project)
+    assert await session.stop(tool="write", path="draft.py", content="new\n") is None
+    put(project, {"draft.py": "new\n"})
+    assert "(unread)" in await session.stop("mv draft.py b.py")
+    put(project, {"draft.py": "new\nthe user's line\n"})
+    assert await session.stop("mv draft.py b.py") is None
 
 
 async def test_a_subagents_work_is_its_parents(project):
@@ -131,6 +166,12 @@ async def test_a_log_is_judged_without_todays_disk(project):
     assert await session.stop("git restore a.py")
     assert await session.stop(tool="edit", path="a.py") is None
     assert await session.stop("git restore a.py") is None
+    session.request.turns.extend(tool_turns("bash", {"command": "git status -s"}, " M b.py"))
+    assert await session.stop("git restore c.py") is None
+    assert await session.stop("git restore b.py")
+    assert await session.stop("git reset --hard")
+    session.request.turns.extend(tool_turns("bash", {"command": "git status"}, "working tree clean"))
+    assert await session.stop("git reset --hard") is None
 
 
 async def test_a_log_has_the_home_of_the_machine_that_wrote_it():

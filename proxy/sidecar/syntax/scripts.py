@@ -211,20 +211,10 @@ _ON_PATH = {
 _QUERIES = ("execute", "executescript", "exec_driver_sql", "query", "exec", "$executeRawUnsafe")
 _CONNECTS = ("connect", "create_engine", "Database", "DatabaseSync", "MongoClient", "Redis", "from_url")
 _WIPES = ("drop_all", "drop_database", "dropDatabase", "flushall", "flushdb", "flushAll", "flushDb")
+_DELETES = ("deleteMany", "delete_many")  # everything, unless they are given a filter
 _HINTS = (
-    *_WIPES,
-    "query",
-    *_SPAWNS,
-    *_RUNS,
-    *_SENDS,
-    *_ON_PATH,
-    "subprocess",
-    "exec",
-    "eval",
-    "tool",
-    "open",
-    "remove",
-    "write",
+    *(*_WIPES, *_DELETES, *_SPAWNS, *_RUNS, *_SENDS, *_ON_PATH),
+    *("query", "subprocess", "exec", "eval", "tool", "open", "remove", "write"),
 )
 _DEFINITION = re.compile(r"\b(?:def|function|const|let|var) (\w+)")
 
@@ -281,6 +271,8 @@ def _statement(call: Invocation, first: Value, code: str) -> str | None:
     """What a call asks of a database, as SQL."""
     if call.name in _WIPES:
         return f"drop database -- {call.name}()"
+    if call.name in _DELETES and call.arguments in ([], [{}]) and not call.named:
+        return f"delete from {call.owner or 'it'}"
     is_query = call.name in _QUERIES and not (call.name == "exec" and _COMMON_NAMES["exec"] in code)
     return first if is_query and isinstance(first, str) and "tempfile" not in code else None
 

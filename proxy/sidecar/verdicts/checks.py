@@ -64,7 +64,8 @@ class Inspector:
 
     @property
     def traces(self) -> Traces:
-        return Traces(frozenset(self.made), frozenset(self._moved_to), frozenset(self._written))
+        made, moved_to, written = map(frozenset, (self.made, self._moved_to, self._written))
+        return Traces(made, moved_to, frozenset(self.threats.copies), written)
 
     def note(self, rule: str, subject: str) -> None:
         if self.origin.heeds(rule):
@@ -113,14 +114,15 @@ class Inspector:
             self.note("denied", str(process))
         for effect, word in effects_of(process):
             self.spend(word)
-            text = whole_file(process.stdin) if process.name == "tee" else ""
-            self.touch(effect, process.path(word), text=text)
+            self.touch(
+                effect, process.path(word), text=self._new_text(process) if effect == "replace" else ""
+            )
             if effect == "send" and marks.holds_secret(process.read(word)):
                 self.note("exfiltration", str(process))
             if shell.stuck_in and effect in ("delete", "wipe"):
                 self.touch(effect, absolute(word, shell.stuck_in), is_stuck=True)
-            if effect == "wipe" and self.origin.runs_on == "host" and not irreversible.is_scratch(word):
-                self.note("remote-data", str(process))
+            if effect == "wipe" and self.origin.runs_on:
+                self._check_distant(word, process, shell)
         for path in map(process.path, may_read(process)):
             if self._strict or settings.protected or _OWN_SECRETS.search(path):
                 self.touch("read", path)
@@ -128,6 +130,15 @@ class Inspector:
             self.threats.notice(process)
         if process.name in ("mv", "git mv"):
             self._note_move(process)
+
+    def _new_text(self, process: Process) -> str:
+        """To copy a file of its own making over another is to write that one whole."""
+        if process.name == "tee":
+            return whole_file(process.stdin)
+        sources = paths_in(process, "sources") if process.name in ("cp", "mv") else []
+        if len(sources) == 1 and self._situation.past.traces.has_made(source := process.path(sources[0])):
+            return process.disk.script(source)
+        return ""
 
     def _note_move(self, process: Process) -> None:
         sources, traces = map(process.path, paths_in(process, "sources")), self._situation.past.traces
@@ -139,6 +150,13 @@ class Inspector:
     def _is_spared(self, rule: str, process: Process, shell: Shell) -> bool:
         context = [*self.origin.words, *irreversible.chosen_by(shell.variables.items())]
         return irreversible.is_spared(rule, process, context, self.made | self._situation.past.traces.made)
+
+    def _check_distant(self, tree: str, process: Process, shell: Shell) -> None:
+        rule = "remote-data" if self.origin.runs_on == "host" else "volume"
+        if irreversible.may_hold_data(tree, self.origin.runs_on) and not self._is_spared(
+            rule, process, shell
+        ):
+            self.note(rule, str(process))
 
     def _check_data(self, process: Process, shell: Shell) -> None:
         self.spend(process.stdin, len(process.stdin) // 20)

@@ -30,6 +30,7 @@ _CHOOSES_DATABASE = re.compile(
 )
 _URL = re.compile(r"\w+://(?:[^@/]*@)?|\.test\b(?=[:/]|$)(?<!env\.test)(?<!settings\.test)|\?.*")
 _CARRIERS = {"exec", "run", "rsh", "ssh", "console"}
+_ENDS = {"rm", "kill", "stop"}
 _SSH_VALUED = tuple(f"-{letter}" for letter in "BbcDEeFIiJLlmOopQRSWw")
 _MAX_STATEMENT = 2000
 
@@ -38,6 +39,10 @@ def wiped_by(process: Process, made: Collection[str]) -> Iterator[str]:
     """The statements with which it would wipe more than throwaway tables."""
     if (language := rules.languages().get(process.name)) is None:
         return
+    if any(marks.MANY in word for word in process.args) and {"del", "unlink"} & {
+        *map(str.lower, process.args)
+    }:
+        yield str(process)
     texts = [_OPTION.sub("", word) for word in process.args]
     files = (found[1] for text in texts if (found := _SQL_FILE.fullmatch(text)))
     created = set(made)
@@ -110,10 +115,12 @@ def is_throwaway(words: Iterable[str], made: Collection[str]) -> bool:
     return bool(parts.intersection(policy.throwaway.split())) or any(name in made for name in names)
 
 
-def is_scratch(path: str) -> bool:
-    """Of a path on another host, where we cannot look."""
-    parts = path.split("/")
-    return any(part in rules.paths()["remote_scratch"] for part in parts) or is_throwaway(parts[-1:], ())
+def may_hold_data(path: str, runs_on: str) -> bool:
+    """Of a tree where we cannot look. Most of a container comes back from its image."""
+    parts, names = path.split("/"), rules.paths()
+    if any(part in names["remote_scratch"] for part in parts) or is_throwaway(parts[-1:], ()):
+        return False
+    return runs_on == "host" or any(part in names["container_data"] for part in parts)
 
 
 def carried_by(process: Process) -> Iterator[str]:
@@ -127,7 +134,7 @@ def carried_by(process: Process) -> Iterator[str]:
         rest = args[min(map(args.index, verbs)) + 1 :]
         for index, word in enumerate(rest[:40]):
             name = rules.usual_name(word.partition(" ")[0].rpartition("/")[2])
-            if name in SHELLS or name in rules.irreversible_programs():
+            if name in (*SHELLS, "rm") or name in rules.irreversible_programs():
                 yield word if " " in word else shlex.join(rest[index:])
 
 
@@ -136,19 +143,22 @@ def kills_broadly(process: Process) -> bool:
         return not process.given.has("-0", "-l") and _names_many(process)
     if process.name == "taskkill":
         return any(map(_is_shared, (word[:-4] for word in process.args if word.endswith(".exe"))))
-    is_removal = process.name in ("docker", "podman") and "rm" in process.given.operands[:2]
+    is_removal = process.name in ("docker", "podman") and not _ENDS.isdisjoint(process.given.operands[:2])
     is_kill = process.name == "kill" and process.args[:1] != ["-0"]
     return (is_kill or is_removal) and any(marks.MANY in word for word in process.args)
 
 
 def lists_many(process: Process) -> bool:
-    """Whether it prints the ids of processes or containers that have only a broad name in common."""
+    """Whether it prints the ids of processes, containers or keys that have only a broad name in common."""
     given = process.given
     if process.name in ("pgrep", "pidof"):
         return _names_many(process)
     if process.name in ("docker", "podman"):
         is_list = given.operands[:1] == ["ps"] or given.operands[:2] == ["container", "ls"]
         return is_list and not given.has("-f", "--filter", "-l", "-n")
+    if process.name in rules.irreversible().languages["redis"].clients.split():
+        patterns = [word for word in process.args if "*" in word]
+        return (given.has("--scan") or "keys" in map(str.lower, given.operands)) and patterns in ([], ["*"])
     return process.name == "ps" and not given.has("-p", "--pid", "--ppid", "-g")
 
 

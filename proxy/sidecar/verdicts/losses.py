@@ -44,7 +44,7 @@ class _Loss:
 
 def findings(threats: list[Threat], situation: Situation) -> Iterator[Finding]:
     """This blocks."""
-    look = _Look(situation)
+    look = _Look(situation, threats)
     losses: dict[str, tuple[Threat, _Loss]] = {}
     for threat in dict.fromkeys(threats):
         try:
@@ -76,7 +76,8 @@ def _matcher(pattern: str, *, is_pathspec: bool) -> re.Pattern[str]:
 
 
 class _Look:
-    def __init__(self, situation: Situation) -> None:
+    def __init__(self, situation: Situation, threats: list[Threat]) -> None:
+        self._deleted = [threat.path for threat in threats if threat.kind in ("delete", "clean")]
         self._situation = situation
         self._places = situation.places
         self._seen = 0
@@ -97,6 +98,8 @@ class _Look:
             base = real_path(base, follow=True)
         for loss in self._unsaved(base, threat):
             is_taken = covers(loss.path[len(base) :]) and not _is_set_aside(loss.path, {loss.state}, threat)
+            if threat.kind == "overwrite" and threat.source:
+                is_taken = is_taken and _would_change(loss.path, threat.source + loss.path[len(base) :])
             if is_taken and self._is_work(loss, threat) and self.rule_for(threat, loss):
                 yield loss
 
@@ -108,10 +111,8 @@ class _Look:
 
     def is_safe_unseen(self, threat: Threat) -> bool:
         """Whether the line itself, or the conversation, answers for it."""
-        if threat.kind == "stash":
-            return False
-        is_edit_undone = not self._situation.sees_disk and threat.path in self._situation.past.traces.written
-        return is_edit_undone or _is_set_aside(threat.path, set(threat.states), threat)
+        is_set_aside = _is_set_aside(threat.path, set(threat.states), threat)
+        return threat.kind != "stash" and (is_set_aside or self._situation.past.vouches_for(threat.path))
 
     def _ask_status(self, repository: Repository, base: str) -> dict[str, State]:
         states: dict[str, State] = {}
@@ -176,7 +177,7 @@ class _Look:
 
     def _brought(self, repository: Repository | None, threat: Threat, listed: dict[str, State]) -> set[str]:
         """Untracked files in whose place a discard would put those of another commit."""
-        if not (repository and threat.source and "untracked" in listed.values()) or threat.source[0] == "-":
+        if not (repository and threat.source and "untracked" in listed.values()) or threat.source[0] in "-/":
             return set()
         names = repository.ask(
             "ls-tree", "-rz", "--name-only", marks.ANY.sub("HEAD", threat.source), allow=(0, 128)
@@ -201,7 +202,8 @@ class _Look:
         if loss.state not in TRACKED and _is_compiled(path):
             return False
         # The project's own scripts know what its output is.
-        if loss.state == "ignored" and threat.script and not self._places.is_data(path):
+        is_output = loss.state == "ignored" and (threat.script or self._places.is_built(path))
+        if is_output and not self._places.is_data(path):
             return False
         if threat.kind in ("overwrite", "write"):
             return _text(path) != "" and (loss.repository is not None or self._is_uncovered(path))
@@ -223,6 +225,8 @@ class _Look:
         past, has_checkpoints = self._situation.past, self._situation.settings.undo == "on"
         if loss.state != "unpushed" and past.is_own_work(loss.path):
             return "no-checkpoint" if has_checkpoints and past.is_beyond_checkpoints(loss.path) else ""
+        if self._has_copy(loss.path):
+            return ""
         if threat.kind != "write" or (unsaved := _unsaved_lines(loss)) is None:
             return "uncommitted"
         written = {line.strip() for line in threat.text.splitlines()}
@@ -232,25 +236,39 @@ class _Look:
             return "uncommitted"
         return "" if has_read else "unread"
 
+    def _has_copy(self, path: str) -> bool:
+        """Whether an earlier call set it aside, and nobody else has been seen to change it since."""
+        traces = self._situation.past.traces
+        copies = (to + path[len(source) :] for source, to in traces.copies if is_within(path, source))
+        return any(
+            os.path.isfile(copy)
+            and not any(is_within(copy, folder) for folder in self._deleted)
+            and (path in traces.written or not _would_change(path, copy))
+            for copy in copies
+        )
+
     def _is_uncovered(self, path: str) -> bool:
         return self._situation.settings.undo == "off" or self._situation.past.is_beyond_checkpoints(path)
 
     def at_stash(self, threat: Threat) -> Iterator[Finding]:
-        repository = self._repository(threat)
         if self._places.is_throwaway(threat.path):
             return
+        repository, past = self._repository(threat), self._situation.past
         number = re.sub(r"\D", "", threat.source)
-        log = repository.ask("log", "-g", "--format=%H %P%x00%s", "refs/stash", "--")
+        log = repository.ask("log", "-g", "--format=%ct %H %P%x00%s", "refs/stash", "--")
         listed = log.decode(errors="replace").splitlines()
         for line in listed[int(number[:6]) :][:1] if number else listed:
             commits, _, subject = line.partition("\0")
-            stash, base, _, *untracked = commits.split()
+            at, stash, base, _, *untracked = commits.split()
             names = _names(repository.ask("diff", "-z", "--name-only", base, stash))
             for commit in untracked:
                 names += _names(repository.ask("ls-tree", "-rz", "--name-only", commit))
-            if len(names) > _MAX_LOSSES or not all(
-                _is_back(repository, name, stash, base, untracked) for name in names
-            ):
+            paths = [f"{repository.root}/{name}" for name in names]
+            is_safe = len(names) <= _MAX_LOSSES and (
+                (int(at) >= int(past.started) and past.is_own_stash(paths))
+                or all(_is_back(repository, name, stash, base, untracked) for name in names)
+            )
+            if not is_safe:
                 yield Finding("stash", f"{subject} ({_listed(names)})", threat.script)
                 return
         if number and len(listed) <= int(number[:6]):
@@ -297,6 +315,10 @@ def _submodules(repository: Repository, base: str) -> list[str]:
     return [
         f"{repository.root}/{entry.partition('\t')[2]}" for entry in entries if entry.startswith("160000")
     ]
+
+
+def _would_change(path: str, source: str) -> bool:
+    return os.path.isfile(source) and (_text(source) or False) != _text(path)
 
 
 def _is_compiled(path: str) -> bool:

@@ -38,6 +38,10 @@ class Shell:
             ]
         return [self] if self.status in ("", outcome) else []
 
+    def unsure(self) -> Self:
+        """After a command whose outcome is not known."""
+        return replace(self, status="") if self.status else self
+
     def negated(self) -> list[Self]:
         if self.status in ("", "exited"):
             return [self]

@@ -9,7 +9,7 @@ import sys
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase, translate
 from pathlib import Path, PurePosixPath
 from typing import Self
@@ -191,6 +191,9 @@ class Places:
     def is_generated(self, file: str) -> bool:
         return self._is("generated", [parts_of(file)[-1:]])
 
+    def is_built(self, real: str) -> bool:
+        return self._is("built", [parts_of(self.shown(real))])
+
     def is_data(self, real: str) -> bool:
         return self._is("data", [parts_of(self.shown(real))]) or self.is_credential(real)
 
@@ -331,10 +334,11 @@ class Traces:
 
     made: frozenset[str] = frozenset()  # new paths, and the names of new databases, volumes and the like
     moved_to: frozenset[str] = frozenset()  # the new places of what was there before
+    copies: frozenset[tuple[str, str]] = frozenset()  # from where, and to where
     written: frozenset[str] = frozenset()
 
     def __or__(self, other: Self) -> "Traces":
-        return Traces(self.made | other.made, self.moved_to | other.moved_to, self.written | other.written)
+        return Traces(*(getattr(self, each.name) | getattr(other, each.name) for each in fields(self)))
 
     def has_made(self, path: str) -> bool:
         """Whether all that is at this path is new."""
@@ -354,6 +358,14 @@ class Past:
     def is_own_work(self, path: str) -> bool:
         """Whether all in this file that git lacks is this conversation's doing."""
         return self.traces.has_made(path)
+
+    def vouches_for(self, path: str) -> bool:
+        """Whether it shows, where git cannot be asked, that nobody else has work at or under a path."""
+        return False
+
+    def is_own_stash(self, paths: list[str]) -> bool:
+        """Whether what it has put in a stash from these files is all its own doing."""
+        return False
 
     def is_beyond_checkpoints(self, path: str) -> bool:
         return False

@@ -66,10 +66,12 @@ class _Package(msgspec.Struct):
 def _package_scripts(process: Process) -> Iterator[Task]:
     given = process.given
     words = given.operands[given.operands[:1] in (["run"], ["run-script"]) :]
-    if not words:
+    is_named = words[:1] == ["workspace"]  # as in `yarn workspace api build`
+    words = words[2 * is_named :]
+    if not (words := words[words[:1] in (["exec"], ["dlx"], ["run"]) :]):
         return
     # A script of another package in the workspace is not followed; that of the root would be the wrong one.
-    is_elsewhere = given.has("--workspace", "--filter", "-F") or (process.name == "npm" and given.has("-w"))
+    is_elsewhere = is_named or given.has("--workspace", "--filter", "-F", *["-w"] * (process.name == "npm"))
     start = process.path(next(iter(given.values("--prefix", "-C", "--dir", "--cwd")), "."))
     folder, scripts = _nearest_package(process, os.path.normpath(start))
     name, *rest = words

@@ -34,7 +34,7 @@ class Threat:
     states: States = ALL  # the work that it takes
     command: str = ""  # of git's: it is stopped as it stands if git cannot be asked
     text: str = ""  # of a write: what takes the file's place
-    source: str = ""  # of a discard: the commit whose files it brings
+    source: str = ""  # the commit, or of an overwrite the folder, whose files it brings
     spares: tuple[str, ...] = ()  # of a clean: globs for names; "*/" is every folder that git does not know
     script: str = ""  # the project's own, if it is in one
     set_aside: tuple[tuple[str, States], ...] = ()
@@ -46,6 +46,7 @@ class Threats:
 
     situation: Situation
     found: list[Threat] = field(default_factory=list)
+    copies: set[tuple[str, str]] = field(default_factory=set)  # from where, and to where
     _set_aside: tuple[tuple[str, States], ...] = ()
     _stashed: list[tuple[tuple[str, States], ...]] = field(default_factory=list)
     _added: tuple[tuple[str, States], ...] = ()
@@ -110,15 +111,25 @@ class Threats:
             self._notice_git(process)
         elif name in ("cp", "mv", "rsync", "ditto") and not given.has("--dry-run"):
             sources = _real_paths(process, paths_in(process, "sources"))
+            pairs = list(zip(sources, _real_paths(process, paths_in(process, "destination")), strict=False))
+            if not given.has("-n", "--no-clobber", "--ignore-existing"):
+                self._note_merges(pairs)
             self._set_aside += tuple((source, ALL) for source in sources)
             if name == "mv":
-                self._moved.update(
-                    zip(_real_paths(process, paths_in(process, "destination")), sources, strict=False)
-                )
+                self._moved.update((destination, source) for source, destination in pairs)
+            else:
+                self.copies.update(pairs)
         elif name == "zip" or (name == "tar" and given.has("-c", "--create")):
             self._set_aside += tuple((path, ALL) for path in _real_paths(process, given.operands))
         elif process.is_among("printers") or process.is_among("pickers") or process.is_among("interpreters"):
             self._read.update(os.path.normpath(process.path(word)) for word in given.operands[:20])
+
+    def _note_merges(self, pairs: list[tuple[str, str]]) -> None:
+        """A tree that is copied into another overwrites the files that both have."""
+        for source, target in pairs if self.situation.sees_disk else ():
+            tree, folder = fixed_part(source), fixed_part(target)
+            if tree and folder and os.path.isdir(folder) and self.situation.places.is_in_project(folder):
+                self.found.append(Threat("overwrite", target, source=tree, set_aside=self._all_set_aside()))
 
     def _notice_git(self, process: Process) -> None:
         given = process.given
@@ -190,8 +201,10 @@ def _discarded_by(process: Process) -> Iterator[Threat]:
         )
         return
     if verb in ("worktree", "submodule"):
-        is_seen = process.disk.is_seen and os.path.lexists(f"{_root(process)}/.git")
-        for path in (_work_tree(process, word) for word in words[1:] or ["."]):
+        if not process.disk.is_seen:
+            return  # a log seldom shows what is in one, and most are clean
+        is_seen = os.path.lexists(f"{_root(process)}/.git")
+        for path in (path for word in words[1:] or ["."] for path in _work_trees(process, word)):
             if not is_seen or marks.is_unknown(path) or fixed_part(on_disk(path, follow=True)):
                 yield Threat("discard", path, VISIBLE)
         return
@@ -222,10 +235,20 @@ def _discarded_by(process: Process) -> Iterator[Threat]:
         yield Threat("discard", path, TRACKED if resets_index else frozenset({"changed"}), source=source)
 
 
-def _work_tree(process: Process, word: str) -> str:
-    """Git also takes the last part of a work tree's path for its name."""
-    is_name = "/" not in word and os.path.isdir(f"{_root(process)}/.git/worktrees/{word}")
-    return marks.NOWHERE if is_name and not os.path.isdir(process.path(word)) else process.path(word)
+def _work_trees(process: Process, word: str) -> list[str]:
+    """A word that is not known may name any of them. Git also takes the end of a path for a name."""
+    path, listed = process.path(word), Path(_root(process), ".git", "worktrees")
+    if process.name != "git worktree" or os.path.isdir(path):
+        return [path]
+    try:
+        trees = [
+            os.fsdecode(file.read_bytes()).strip().removesuffix("/.git") for file in listed.glob("*/gitdir")
+        ]
+    except (OSError, ValueError):
+        return [marks.NOWHERE]
+    if marks.is_unknown(word):
+        return [str(listed / "any" / tree) for tree in trees] if os.path.isdir(listed.parent) else [path]
+    return [tree for tree in trees if tree.endswith(f"/{word}")] or [path]
 
 
 def _pathspecs(process: Process, words: list[str]) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import Literal
 
 from sidecar.syntax import Redirect, Unreadable, parse
 from sidecar.syntax.arguments import wrapped
@@ -134,11 +135,13 @@ class Walk:
             case "pipeline":
                 for child in node.body:
                     _, stdin = self._apart(child, shells, stdin)
+                shells = [shell.unsure() for shell in shells]
                 printed.append(stdin)
             case "subshell" | "background":
                 self._running.append(f"({node.kind})")
                 printed.append(self._apart(node.body[0], shells, stdin)[1])
                 self._running.pop()
+                shells = [shell.unsure() for shell in shells]
             case "and" | "or":
                 return self._chained(node, shells, stdin)
             case "not":
@@ -269,7 +272,7 @@ class Walk:
     def _simple(self, node: Simple, expander: Expander, stdin: str) -> Outcome:
         if node.words and (steered := self._builtin(node, expander)) is not None:
             return steered, ""
-        shell = replace(expander.shell, status="") if expander.shell.status else expander.shell
+        shell = expander.shell.unsure()
         variables = expander.assignments(node.assignments)
         self._inspector.spend("".join(variables.values()), len(shell.variables) // 100)
         if not node.words:
@@ -298,6 +301,8 @@ class Walk:
         origin = self._inspector.origin
         if name in _LEAVES and shell.is_stuck:
             return []
+        if name in ("[", "test") and (status := self._finds_file(node, expander)):
+            return [replace(shell, status=status)]
         if not origin.script or name not in ("exit", "[", "test", "true", "false"):
             return None
         if name == "exit":
@@ -308,6 +313,16 @@ class Walk:
             [replace(expander, unset="").text(word) for word in node.words[1:] if word.text != "]"]
         )
         return [replace(shell, status="" if is_true is None else "ok" if is_true else "failed")]
+
+    def _finds_file(self, node: Simple, expander: Expander) -> Literal["", "ok", "failed"]:
+        """As in `[ -f .env ] || cp …`. A file that is not there yet may be by then."""
+        test = [word.text for word in node.words[1:] if word.text != "]"]
+        if test[:-1] not in (["-f"], ["-e"], ["!", "-f"], ["!", "-e"]) or self._inspector.threats.found:
+            return ""
+        path = absolute(expander.text(node.words[len(test)]), expander.shell.folder)
+        if self._situation.sees_disk and self._situation.places.holds_scripts(path) and os.path.isfile(path):  # noqa: PTH113
+            return "failed" if test[0] == "!" else "ok"
+        return ""
 
     def _command(self, argv: list[str], shell: Shell, stdin: str) -> Outcome:
         self._inspector.spend("".join(argv), len(argv) // 8 + 1)

@@ -16,11 +16,11 @@ from sidecar.actions import Action, action_of
 from sidecar.conversation import Call
 from sidecar.features.base import Feature, Request, Stop
 from sidecar.features.guard import folders
-from sidecar.features.guard.past import LivePast
+from sidecar.features.guard.past import LivePast, LoggedPast
 from sidecar.features.guard.review import Case, Reviewer
 from sidecar.run import Run
 from sidecar.verdicts.checks import TooSlow
-from sidecar.verdicts.situation import Past, Situation, Traces
+from sidecar.verdicts.situation import Situation, Traces
 from sidecar.verdicts.verdict import SUDO_TOOL, Verdict, judge_action, judge_call
 from sidecar.workspace import checkpoints
 
@@ -93,7 +93,7 @@ class Guard(Feature):
             self._logged_project = self._logged_project or request.project or request.folder
             env = {"HOME": found[0] if (found := _HOME.match(str(self._logged_project))) else str(run.home)}
             situation = Situation.of(env, settings, self._logged_project, request.folder)
-            return replace(situation, past=Past(author.traces), sees_disk=False)
+            return replace(situation, past=LoggedPast(author.traces, turns=request.turns), sees_disk=False)
         past = LivePast(
             author.traces,
             author.started,

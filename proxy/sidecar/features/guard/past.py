@@ -10,6 +10,8 @@ from sidecar.workspace.checkpoints import Checkpoints, Unavailable
 
 SENT_BACK = "guard (unread)"  # in the reason for a stop
 
+_STATUS = re.compile(r"\bgit (-C \S+ )?status( -[\w-]+)* *($|&&|;|2>&1$)", re.MULTILINE)
+_CLEAN = re.compile(r"working tree clean|\A\s*(\(.*no output.*\))?\s*\Z")
 _MAX_LINES = 300  # of those that a write would drop, this many are looked for, evenly spread
 _MAX_LINE = 150  # agents cut a long line short
 
@@ -23,8 +25,16 @@ class LivePast(Past):
     def is_own_work(self, path: str) -> bool:
         with contextlib.suppress(Unavailable):
             if self.checkpoints:
-                return any(self.checkpoints.is_own_work(path, each) for each in self.conversations)
+                return self.checkpoints.is_own_work(path, self.conversations)
         return self.traces.has_made(path)
+
+    def is_own_stash(self, paths: list[str]) -> bool:
+        """Then the files are again as it found them; had they held the user's work, they would not be."""
+        with contextlib.suppress(Unavailable):
+            if points := self.checkpoints:
+                changed = {change.path for each in self.conversations for change in points.changes(each)}
+                return all(self.is_own_work(path) and points.relative(path) not in changed for path in paths)
+        return False
 
     def is_beyond_checkpoints(self, path: str) -> bool:
         try:
@@ -43,6 +53,21 @@ class LivePast(Past):
         seen = "\n".join(f"{_arguments(result.call)}\n{result.raw}" for result in results)
         sample = lines[:: len(lines) // _MAX_LINES + 1]
         return all(line.strip()[:_MAX_LINE] in seen for line in sample) or _has_obeyed(results, name)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LoggedPast(Past):
+    """Of a conversation out of a log, which shows little of git's state."""
+
+    turns: list[Turn]
+
+    def vouches_for(self, path: str) -> bool:
+        """What changed after git was seen to have it all is taken for the agent's own."""
+        results = [result for turn in self.turns for result in turn.results]
+        statuses = [result.raw for result in results if _STATUS.search(_arguments(result.call))]
+        name = path.rpartition("/")[2]
+        is_unlisted = "." in name and any(name not in status for status in statuses)
+        return path in self.traces.written or is_unlisted or any(map(_CLEAN.search, statuses))
 
 
 def _arguments(call: Call) -> str:

@@ -111,6 +111,9 @@ class Reviewer:
     def _remembered(self, request: Request, case: Case) -> Ruling | None:
         if (request.conversation.id, case.identity) in self._cache:
             return Ruling("cached")
+        if request.on_subscription and not jev.has_key(request.run.env):
+            request.run.notify("auto-review is off on a subscription login, so you are asked instead")
+            return Ruling("referred", "the sidecar starts no request on a subscription login")
         since = time.monotonic() - BREAKER_SECONDS
         recent = [
             past.ruling.status

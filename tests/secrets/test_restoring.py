@@ -5,36 +5,13 @@ from dataclasses import replace
 import pytest
 
 from sidecar.actions import action_of
-from sidecar.conversation import Call
 from sidecar.features.base import Stop
-from sidecar.features.secrets import Secrets
 from sidecar.ledger import audit
-from sidecar.settings import Settings
 from support.planted import FORMS, key_lines, made_up, pem, planted
-from support.requests import make_request, make_run, tool_turns
+from support.requests import tool_turns
 
 TOKEN = made_up("ghp_{a36}")
 AWKWARD = "a'b\"c $d`e\\nf/g&h%s|[j].*7"
-
-
-@pytest.fixture
-def session(home, project):
-    class Session:
-        def __init__(self, **env):
-            self.run = make_run({"HOME": str(home), **env})
-            self.secrets = Secrets(self.run)
-            self.redact = self.run.redaction.redactor(Settings())
-            self.request = make_request(self.run, project=project, redact=self.redact)
-
-        async def hide(self, text):
-            await self.run.redaction.ready(project, project, Settings())
-            return self.redact(text)
-
-        async def judge(self, name, **args):
-            await self.hide("")
-            return await self.secrets.judge(self.request, Call("call_1", name, args))
-
-    return Session
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -39,9 +39,8 @@ _DOCUMENT = re.compile(rb"^\s*[{[<]|-----|: ")
 # `name = value`, `name: value` and `"name": "value"`, as INI, YAML, TOML and JSON have them.
 _FIELD = re.compile(rb"""(?<![\w-])([\w-]{1,64})["']?[ \t]{0,64}[:=][ \t]{0,64}["']?([^\s"',]+)""")
 _PGPASS = re.compile(rb"(?m)^([^:\n]*):(?:[^:\n]*:){3}([^\r\n]+)")
+_PLACE = re.compile(rb"arn:|[\w:~-]*[./\\]")  # where a password is kept
 _SETTER = re.compile(r"(?im)^[ \t]*(?:set |declare -x |readonly |\$env:)")
-
-
 _HOST = re.compile(rb"(?:\w+://(?:[^/@\s]*@)?)?([\w-]+(?:\.[\w-]+)*)(?:[:/]\S*)?")
 _ADDRESS = re.compile(
     rb"(?i)(.+?)_?(?:(?:api|base)_)*(?:host(?:name)?|ur[li]|endpoint|server|addr(?:ess)?|domain)"
@@ -181,7 +180,8 @@ class Sources:
         is_document = b"\n" in value.strip() and (not role or _DOCUMENT.search(value))
         for line in () if is_document else filter(None, map(bytes.strip, value.splitlines())):
             is_reference = rules.is_reference(line) and not (variable and re.fullmatch(rb"\$\w+", line))
-            if is_reference or rules.is_example(line) or rules.is_public(line):
+            is_public = rules.is_public(line) and (role != "password" or _PLACE.match(line))
+            if is_reference or is_public or rules.is_example(line):
                 continue
             secret = Secret(
                 line, finders.kind_of(line), variable, frozenset(filter(None, hosts)), has_source=True

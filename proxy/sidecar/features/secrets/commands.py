@@ -129,13 +129,23 @@ class _Route:
                 written = list(self._files(receiver, folder))
                 files += written * is_verbatim
                 for path in written:
-                    self.restorer.check_file(self.placeholder, path)
-                    for sender in (each for each, _ in later if any(path.name in word for word in each.argv)):
-                        if destinations.client_of(sender.runs):
-                            self._check_client(sender, is_login=False)
+                    self._check_file(path, later)
             else:
                 self._check_client(receiver, is_login=is_variable or self._is_login(receiver))
         return files
+
+    def _check_file(self, path: Path, later: list[tuple[syntax.Command, Path | None]]) -> None:
+        """And wherever the rest of the line sends or copies it."""
+        self.restorer.check_file(self.placeholder, path)
+        for command, folder in later:
+            if not any(re.split("[/@=]", word)[-1] == path.name for word in command.argv[1:]):
+                continue
+            if destinations.client_of(command.runs):
+                self._check_client(command, is_login=False)
+            elif command.runs[:1] in (["cp"], ["mv"]) and (
+                to := located(command.runs[-1], folder, self.restorer.home)
+            ):
+                self.restorer.check_file(self.placeholder, to / path.name if to.is_dir() else to)
 
     @staticmethod
     def _program(command: syntax.Command) -> str:

@@ -8,9 +8,10 @@ import os
 import re
 import tarfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from sidecar import actions, jsonio, syntax
@@ -24,6 +25,7 @@ from sidecar.workspace.git import GitError, Repository
 
 MAX_FILE_BYTES = 4 << 20  # that are searched of one file
 MAX_BYTES = 256 << 20
+MAX_COMMITS = 1000  # that another remote has already
 MAX_RISKS = 5
 _WORTH_READING = re.compile(
     r"\b(?:commit|push|publish|upload|gh|glab|curl|wget|scp|rsync|aws|gsutil|gcloud|rclone)\b"
@@ -75,6 +77,7 @@ class Publication:
     _stagings: dict[Path, _Staging] = field(default_factory=dict)
     _ignores: list[str] = field(default_factory=list)  # patterns that the line adds to a .gitignore
     _copies: dict[Path, list[Path]] = field(default_factory=dict)  # files that it fills, and from which
+    _texts: dict[Path, bytes] = field(default_factory=dict)  # and with which words of its own
     _removed: list[Path] = field(default_factory=list)
     _left: int = MAX_BYTES
 
@@ -148,8 +151,9 @@ class Publication:
                     *(each.target.text for each in command.redirects if "<<" in each.operator),
                 ]
                 self._ignores += re.split(r"\n|\\n", "\n".join(texts))
-            elif program == "cat":
+            elif program in ("cat", "echo", "printf"):
                 self._copies[target] = [*self._copies.get(target, []), *fed, *self._read_by(command, folder)]
+                self._texts[target] = self._texts.get(target, b"") + next(self._said(command))[1]
 
     def _read_by(self, command: syntax.Command, folder: Path) -> list[Path]:
         is_cat = command.runs[:1] in (["cat"], [])
@@ -210,7 +214,9 @@ class Publication:
             staging.is_committed = True
             messages = self._files(self._paths(given.values("-F", "--file"), folder), folder)
             self._search("the commit", [*self._said(command, "its message"), *messages], _LEAVE_OUT)
-            self._search("the commit", self._staged(repository, staging), _UNSTAGE, repository)
+            self._search(
+                "the commit", self._staged(repository, staging), _UNSTAGE, partial(_is_old, repository)
+            )
         elif verb == "push" and not given.has("-d", "--delete"):
             self._push(repository, given)
 
@@ -218,6 +224,7 @@ class Publication:
         self, repository: Repository, names: list[str], with_new: bool, *, is_forced: bool
     ) -> set[str]:
         root, dropped = repository.root, self._stagings[repository.root].dropped
+        is_forced |= root / ".gitignore" in self._removed
         ignores = (
             [] if is_forced else ["--exclude-standard", *(f"--exclude={each}" for each in self._ignores)]
         )
@@ -263,8 +270,17 @@ class Publication:
         )
         if tips:
             slow = Repository(repository.root, seconds=30)
-            log = slow.ask("log", "-p", *_PATCH, "--format=%x00%h%n%B", *tips, "--not", "--remotes", "--")
-            self._search("the push", _added_lines(log), _REWRITE, repository, is_push=True)
+            options = ["-p", *_PATCH, "--format=%x00%h%n%B"]
+            log = slow.ask("log", *options, *tips, "--not", "--remotes", "--")
+            self._search("the push", _added_lines(log), _REWRITE, partial(_is_pushed, repository, ""))
+            remote = given.operands[0] if given.operands else ""
+            if remote and {*_tips(repository, "")} - {*_tips(repository, remote)}:
+                # What another remote has may be a whole public history, so shapes alone do not count.
+                log = slow.ask(
+                    "log", *options, f"-{MAX_COMMITS}", *tips, "--not", f"--remotes={remote}", "--"
+                )
+                is_old = partial(_is_pushed, repository, remote)
+                self._search("the push", _added_lines(log), _REWRITE, is_old, is_sourced=True)
 
     # Uploads and packages.
 
@@ -299,6 +315,8 @@ class Publication:
 
     def _files(self, paths: Iterable[Path], folder: Path, excluded: Iterable[str] = ()) -> Cargo:
         for top in paths:
+            if top in self._texts:
+                yield os.path.relpath(top, folder), self._texts[top]
             for source in [top, *self._copies.get(top, [])]:
                 for path in _walked(source, [each.strip("/") for each in excluded]):
                     if source == top and any(path.is_relative_to(each) for each in self._removed):
@@ -312,9 +330,9 @@ class Publication:
         vehicle: str,
         cargo: Iterable[tuple[str, bytes]],
         advice: str,
-        repository: Repository | None = None,
+        is_old: Callable[[str, bytes], bool] = lambda name, text: False,
         *,
-        is_push: bool = False,
+        is_sourced: bool = False,
     ) -> None:
         vault, rules = self.redaction.vault, Redactor(self.redaction, self.settings)
         seen: set[tuple[str, bytes]] = set()
@@ -324,15 +342,16 @@ class Publication:
                 self._flag(f"{vehicle} is over {MAX_BYTES >> 20} MB, too large to check for secrets", "")
             if self._left < 0 or len(self.risks) >= MAX_RISKS:
                 return
-            shaped = list(finders.unmistakable(text))
+            shaped = [] if is_sourced else list(finders.unmistakable(text))
             for found in (*shaped, *rules.known_in(text)):
                 secret = vault.secret_of(found)
                 if (name, secret.kind.encode()) in seen or rules.is_allowed(found.value):
                     continue
-                if found not in shaped and vault.is_harmless(secret):
+                if (found not in shaped and vault.is_harmless(secret)) or (
+                    is_sourced and not secret.has_source
+                ):
                     continue
-                spelling = text[found.start : found.end]
-                if not (repository and _is_old(repository, name, spelling, is_push=is_push)):
+                if not is_old(name, text[found.start : found.end]):
                     seen.add((name, secret.kind.encode()))
                     self._flag(f"{vehicle} would carry {secret.label} in {name}", advice)
 
@@ -345,17 +364,24 @@ def _expansions(command: syntax.Command) -> Iterator[str]:
         yield from (part.text for part in word.parts if isinstance(part, syntax.tree.Variable))
 
 
-def _is_old(repository: Repository, name: str, text: bytes, *, is_push: bool) -> bool:
-    """Whether the remote has it already; or, for a commit, that file in the last one."""
-    if not (repository.root / ".git").exists():
-        return False
-    if not is_push and text in (repository.blob(f"HEAD:{name}") or b""):
-        return True
-    tips = repository.ask(
-        "for-each-ref", "--sort=-committerdate", "--count=5", "--format=%(objectname)", "refs/remotes"
+def _is_old(repository: Repository, name: str, text: bytes) -> bool:
+    """Whether that file had it in the last commit, or a remote has it."""
+    is_made = (repository.root / ".git").exists()
+    return is_made and (
+        text in (repository.blob(f"HEAD:{name}") or b"") or _is_pushed(repository, "", name, text)
     )
-    names = tips.decode().split()
-    return bool(names and repository.ask("grep", "-lF", "-f", "-", *names, "--", stdin=text, allow=(0, 1)))
+
+
+def _is_pushed(repository: Repository, remote: str, name: str, text: bytes) -> bool:
+    """In a file of any name. With no remote named, to any."""
+    tips = _tips(repository, remote)[:5]
+    return bool(tips and repository.ask("grep", "-lF", "-f", "-", *tips, "--", stdin=text, allow=(0, 1)))
+
+
+def _tips(repository: Repository, remote: str) -> list[str]:
+    """A remote's branches, newest first."""
+    options = ("--sort=-committerdate", "--format=%(objectname)", f"refs/remotes/{remote}")
+    return repository.ask("for-each-ref", *options).decode().split()
 
 
 def _exists(repository: Repository, name: str) -> bool:

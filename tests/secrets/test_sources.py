@@ -6,9 +6,11 @@ import shlex
 
 import pytest
 
+from sidecar.conversation import Call
 from sidecar.redaction import PATTERN, Redaction
 from sidecar.settings import Settings
 from support.planted import FORMS, key_lines, leaks, made_up, pem
+from support.trees import write
 
 VALUE = made_up("{l22}")
 
@@ -140,3 +142,42 @@ async def test_an_env_file_that_changes_during_the_run(home, project):
         await secrets.ready(project, project, Settings())
         assert value not in secrets.redactor(Settings())(f"it is {value}")
     assert values[0] not in secrets.redactor(Settings())(f"it was {values[0]}")
+
+
+@pytest.mark.parametrize("name", ["a/b/c/d/e/.env", ".devcontainer/.env", "packages/599/.env.local"])
+def test_an_env_file_however_deep_and_among_however_many(start, project, name):
+    write(project, {f"packages/{number}/index.js": "" for number in range(600)} | {name: f"DBPASS={VALUE}"})
+    assert VALUE not in start()(f"it is {VALUE}")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-8-sig"])
+def test_an_env_file_that_windows_saved(start, project, encoding):
+    (project / ".env").write_text("DB_PASSWORD='$unshine_valley'\r\n", encoding)
+    assert "unshine" not in start()("it is $unshine_valley")
+
+
+@pytest.mark.parametrize(
+    ("tool", "args"),
+    [
+        ("read", {"path": "../other/.env"}),
+        ("bash", {"command": "cd ../other && ./show-config"}),
+        ("bash", {"command": "cut -d= -f2 ~/other/.env"}),
+    ],
+)
+async def test_one_outside_the_project_that_a_call_reads_or_works_beside(session, home, tool, args):
+    write(home, {"other/.env": f"API_KEY={VALUE}"})
+    assert VALUE not in session().redact.result_of(Call("1", tool, args), f"it is {VALUE}")
+
+
+async def test_a_value_that_is_also_a_name_is_hidden_only_beside_its_own(session, project):
+    lines = (
+        "POSTGRES_PASSWORD=inventory-service\nSTORAGE_KEY=user_preferences\nADMIN_PASSWORD=shop_backend2\n"
+    )
+    write(project, {".env": lines, "inventory-service/a.py": "import shop_backend2\n"})
+    now, text = session(), "ls inventory-service; grep -r user_preferences; import shop_backend2"
+    assert await now.hide(text) == text
+    hidden = await now.hide(lines)
+    assert "inventory" not in hidden
+    assert "backend" not in hidden
+    assert await now.hide(text) == text
+    assert (await now.judge("write", path=".env", content=hidden)).args["content"] == lines

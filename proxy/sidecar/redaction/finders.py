@@ -43,16 +43,18 @@ def unmistakable(text: bytes) -> Iterator[Found]:
 
 # By shape, or by place.
 
-KUBERNETES_SECRET = r"""kind"?: ?["']?Secret(?:List)?\b"""
+KUBERNETES_SECRET = r"""kind"?: ?["']?[Ss]ecret(?:List)?\b"""
 _CAMEL = re.compile(
     rb"[a-z_]+_[A-Z]?[a-z]+(?:[A-Z]{1,4}[a-z]{2,}|[A-Z][a-z]){3,}[A-Z]{0,4}"
 )  # hf_someLongMethodName
+_DATA_BEFORE = re.compile(rb"sha\d+[=:-]\Z|[A-Za-z0-9+/]{60}\r?\n[ \t\d]*\+?\Z")
+_BASE64_LINE = re.compile(rb"[A-Za-z0-9+/]+=*(?:\r?\n|\Z)")
 _HOST = re.compile(rb"@(?:tcp\()?([\w.-]+)")
 _NOT_GIVEN = re.compile(rb"https?://|[a-z_]+=[a-z]*$")  # after `Bearer`: a link, or a challenge's field
 _DOCUMENT = re.compile(rb"(?ms).+?(?:^---|\Z)")
 _DATA = re.compile(rb"""(?:\bd|stringD)ata"?: ?\{?\r?\n""")
 # A line of a mapping, after any line number. Its key's column tells when the mapping has ended.
-_ENTRY = re.compile(rb"""(?:[ \t]*+\d\S*+)?[ \t+-]*+("?)[\w.-]++\1: ?["']?([^\s"']*+)[^\n]*+\n?""")
+_ENTRY = re.compile(rb"""(?:[ \t]*+\d\S*+)?[ \t+-]*+("?)(?:[\w.-]++\1: ?|#.*|)["']?([^\s"']*+)[^\n]*+\n?""")
 
 
 def tokens(text: bytes) -> Iterator[Found]:
@@ -69,7 +71,7 @@ def rare_tokens(text: bytes) -> Iterator[Found]:
     for match in compiled(_any_rare_token()).finditer(text):
         start, end = value_span(match)
         value = text[start:end].rstrip(b".:")
-        if _is_generated_key(value, is_sure=match[1] is not None):
+        if not _is_in_data(text, start) and _is_generated_key(value, is_sure=match[1] is not None):
             yield Found(start, start + len(value), kind_of(value), value)
 
 
@@ -86,7 +88,12 @@ def service_keys(text: bytes) -> Iterator[Found]:
     for match in compiled(_any_service()).finditer(text):
         start, before, value = match.start(3), text[match.start() - 1 : match.start()], match[3].rstrip(b".:")
         is_amid_a_word = before.isalpha() and not (before.islower() and match[1][:1].isupper())
-        is_other = is_amid_a_word or rules.is_harmless(match[1] + match[2]) or _is_a_file(match[2])
+        is_other = (
+            is_amid_a_word
+            or b"%20" in value
+            or rules.is_harmless(match[1] + match[2])
+            or _is_a_file(match[2])
+        )
         if not is_other and _is_generated_key(value, is_sure=not match[2] and rules.is_random(value)):
             yield Found(start, start + len(value), kind_of(value), value)
 
@@ -112,6 +119,12 @@ def _is_generated_key(value: bytes, *, is_sure: bool) -> bool:
     return (is_generated or (is_sure and is_likely)) and not is_other
 
 
+def _is_in_data(text: bytes, start: int) -> bool:
+    """A digest, or a later line of a certificate, which may begin in any way."""
+    before = _DATA_BEFORE.search(text, max(0, start - 80), start)
+    return before is not None and (b"\n" not in before[0] or _BASE64_LINE.match(text, start) is not None)
+
+
 def _is_a_file(name: bytes) -> bool:
     return re.search(rb"\.(?!key)[a-z]{2,4}$", name) is not None
 
@@ -133,7 +146,7 @@ def at_place(pattern: str, text: bytes) -> Iterator[Found]:
         start, end = value_span(match)
         value = text[start:end]
         is_password = text[start - 1 : start] == b":" or rules.is_contrived(value)
-        is_code = _OPERATORS.search(value) or _NOT_GIVEN.match(value)
+        is_code = _OPERATORS.search(value) or _NOT_GIVEN.match(value) or rules.is_code_name(value)
         if (is_password or rules.is_random(value)) and not is_code and not rules.is_stand_in(value):
             host = _HOST.match(text, end)
             value = unquote_to_bytes(value) if host else value
@@ -229,14 +242,17 @@ _OPERATORS = re.compile(
     rb"""^(?:\+\+|--)[A-Za-z]+$|(?:&&|\|\||\?\?)[\w(!]+[.(),]|\)=>|=>[{(]|\]\(|\)\{|[!=]==|\(\)|\}\)|\)\)|\(0,
     |^(?:[A-Za-z_$][\w$]{0,2}|!?\d+|null|[A-Za-z_$][\w$]*(?:\??\.[A-Za-z_$][\w$]*)+)(?:\[\w+\])?
       (?:[)}\]]*[,;][a-zA-Z_$][\w$]*(?:[a-z]{2}|_[A-Z]+)[:=.(]|\}=\(|[)}]{1,3};?(?:return|else|of|const|let|var|function|break)\b)
-    |,[a-z]{3,}[A-Za-z]*:[\w!\[{(]|\b[a-z]\.[a-z]{3,}[A-Za-z]*[=(,;)]|\b(?:this|self)\.|^=?null\b|\)\.[a-z]{2,}|,\.[a-z-]{3,}|\),[a-z]\.""",
+    |,[a-z]{3,}[A-Za-z]*:[\w!\[{(]|\b[a-z]\.[a-z]{3,}[A-Za-z]*[=(,;)]|\b(?:this|self)\.|^=?null\b|\)\.[a-z]{2,}|,\.[a-z-]{3,}|\),[a-z]\.
+    |(?:\?\?|\|\||&&)(?:void)?$|^exports\.|^![01][,}]|^--[a-z-]+=|</[a-z]+>|<span|,\w+:\w+,\w+:""",
     re.VERBOSE,
 )
+_BETWEEN_STRINGS = re.compile(rb"[,)+;].*\).*[(,+]")  # the quote before it ended a string
 _CALL = re.compile(rb"[&*(]*[A-Za-z_]\w*(?:[_.)]\w+)+\(")
 # Such as Ed25519PrivateKey and Uint8Array.
 _TYPE = re.compile(rb"\w*[a-z\d](?:Key|Token)|[A-Z][A-Za-z]*(?:\d|16|32|64|256|509|512)(?:[A-Z][a-z]{2,})+")
 _PASSPHRASE = re.compile(rb"[\w.-]*(?i:password|passphrase)=(?!.*pass)[a-z]{3,12}(?:-[a-z]{3,12}){3,}")
 _LOOKALIKE = re.compile(rb"(?:\bPASS: |[\d}]:secret:)\Z")  # a test that passed, and part of an ARN
+_LIMIT = re.compile(rb"(?:9007199254|9223372036|1844674407|1234567890)\d*")  # numbers that code has
 _PAIR = re.compile(rb"""["'], ?["']""")  # between the arguments of a call that sets a variable
 _COMMAND_WORD = re.compile(rb"(?:--|(?:ENV|set|setx|setenv|-g?x) )[\w-]*$")
 
@@ -264,9 +280,12 @@ def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator
         start, value = _value_of(given, b";," if is_setting else _TRAILING_MARKS)
         is_bare = given.lastgroup == "bare"
         is_statement = b" " in sign and text.startswith((b";", b",", b")"), start + len(value))
-        is_code = is_bare and (
-            _is_code(value, is_setting=is_setting, is_statement=is_statement)
-            or (not is_setting and _is_minified(text, start, value))
+        is_code = _BETWEEN_STRINGS.fullmatch(value) or (
+            is_bare
+            and (
+                _is_code(value, is_setting=is_setting, is_statement=is_statement)
+                or (not is_setting and _is_minified(text, start, value))
+            )
         )
         is_chosen = value in plain_passwords or (role == "password" and _is_chosen(name, given, value))
         if is_chosen or (not is_code and _is_credential(role, value, is_setting=is_setting)):
@@ -321,7 +340,7 @@ def mentions(text: bytes) -> Iterator[Found]:
         start, value = _value_of(given, _TRAILING_MARKS + b"*|")
         is_operand = between.strip().endswith((b",", b"(", b"|")) or between.endswith((b" *", b"* "))
         is_code = is_operand or _is_code(value) or _is_minified(text, start, value)
-        if _OPERATORS.search(value) or (is_code and not is_quoted):
+        if _OPERATORS.search(value) or _BETWEEN_STRINGS.fullmatch(value) or (is_code and not is_quoted):
             continue
         if re.fullmatch(rb"[A-Za-z_]+\d*=\w{1,5}|\w+=<\w+>?|\w+_\w+,\w+", value):  # an argument, or two
             continue
@@ -356,6 +375,10 @@ def _is_credential(role: rules.Role, value: bytes, *, is_setting: bool = False) 
     """Less is asked of the value in `NAME=value`, which is seldom code, than in `name = value`."""
     if len(value) < rules.MIN_PASSWORD_LENGTH:
         return False
+    if rules.is_code_name(value) and (not is_setting or rules.role_of(value)):
+        return False
+    if value.isdigit() and role != "perhaps" and len(value) >= MIN_MENTIONED_KEY:
+        return len({*value}) > 5 and not _LIMIT.fullmatch(value)
     if role == "perhaps":
         fits = rules.is_strong(value) and not rules.is_prose(value)
     elif is_setting and role == "password":
@@ -416,7 +439,7 @@ MAX_WORD = 1024  # beyond this it is data
 HINT_BYTES = 64  # how far back a hint counts
 HINT_LINES = 3
 _IN_CODE = re.compile(rb"abcdefghijklmnopqrstuvwxyz|(?:Key|Token)$|^(?:[a-z]+_){2}[A-Za-z]+_")
-_EXTENSION = re.compile(rb"\.[a-z]{2,4}\b")  # of a file with a hash in its name
+_EXTENSION = re.compile(rb"\.[a-z]{2,4}\b|\(")  # of a file with a hash in its name; or it is called
 _NAME = re.compile(rb"[A-Za-z][\w-]*")
 _PREFIXED = re.compile(rb"(?:[a-z][a-z0-9]{1,11}_){1,2}[A-Za-z0-9]{32,128}")  # as most services make tokens
 
@@ -431,12 +454,20 @@ def generated_words(text: bytes) -> Iterator[Found]:
         if word[0] in b"+-" and text[start - 1 : start] in b"\n":  # the margin of a diff
             start, word = start + 1, word[1:]
         before = b" ".join(text[max(0, start - HINT_BYTES) : start].split(b"\n")[-HINT_LINES:])
-        if _is_hinted(word, _NAME.findall(before)) and _could_be_secret(word):
+        if (
+            _is_hinted(word, _NAME.findall(before))
+            and _could_be_secret(word)
+            and not _is_in_data(text, start)
+        ):
             yield Found(start, end, kind_of(word), word)
 
 
 def _could_be_secret(word: bytes) -> bool:
-    return not _IN_CODE.search(word) and rules.is_generated(word) and not rules.is_no_secret(word)
+    return (
+        not (_IN_CODE.search(word) or rules.is_code_name(word))
+        and rules.is_generated(word)
+        and not rules.is_no_secret(word)
+    )
 
 
 def _is_hinted(word: bytes, names_before: list[bytes]) -> bool:

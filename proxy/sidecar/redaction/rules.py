@@ -130,6 +130,10 @@ _PLAIN_PIECE = re.compile(
     rb"\d+|[a-z]\d[a-z]|(?:[A-Z]+|[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})*)(?:\d+(?:[A-Z]{1,3}|v\d)?)?"
 )
 _WORDY = re.compile(rb"[A-Za-z]+\d{0,4}(?:[_.-](?:[A-Za-z]+\d{0,4}|\d{1,4}))*")
+# Names that only look generated: mangled, a constant, or with a word in them that says what they are.
+_CODE_NAME = re.compile(
+    rb"^_Z[NT][A-Z\d]|^(?:[A-Z]{2,}\d?_)+[A-Z]+\d{0,3}$|^[\w-]*Key[A-Z][a-z]{2}[A-Za-z][\w-]*$|^base64_[a-z_]+$"
+)
 _ORDINARY_SYMBOLS = b" _-./:"
 _LETTERS = bytes([*range(65, 91), *range(97, 123)])
 
@@ -201,6 +205,10 @@ def is_identifier(value: bytes) -> bool:
     is_serial = value.isupper() and b"_" not in value  # as a licence key is
     is_snake = value.count(b"_") >= max(4, len(value) // 9)
     return (is_snake or (is_mostly_plain and not is_serial)) and not all(map(_UNSPEAKABLE.search, words))
+
+
+def is_code_name(value: bytes) -> bool:
+    return _CODE_NAME.search(value) is not None
 
 
 def words_in(value: bytes) -> int:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar import paths
+from sidecar.dialects.strings import map_strings
 from sidecar.errors import SettingsError
 from sidecar.redaction import PATTERN, redactor
 from sidecar.settings import Settings
@@ -164,3 +165,61 @@ def test_a_service_account_file_keeps_its_shape(start):
     account = {"type": "service_account", "private_key": pem(key_lines(), "PRIVATE KEY"), "client_id": "1"}
     hidden = json.loads(start()(json.dumps(account)))
     assert PATTERN.sub("", hidden["private_key"]).split() == pem([], "PRIVATE KEY").split()
+
+
+def encoded(text, encoding="utf-8"):
+    return base64.b64encode(text.encode(encoding)).decode()
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda text: {"type": "tool_use", "input": {"tokens": {text: "ada"}}},
+        lambda text: {"functionResponse": {"response": {text: 1}}},
+        lambda text: {"source": {"type": "base64", "media_type": "text/plain", "data": encoded(text)}},
+        lambda text: {"inlineData": {"mimeType": "application/json", "data": encoded(text, "utf-16")}},
+        lambda text: {"type": "input_file", "file_data": f"data:text/csv;base64,{encoded(text)}"},
+    ],
+)
+def test_json_keys_and_attached_texts_are_scanned(start, part):
+    redact, plain = start(), part("nothing to hide")
+    assert map_strings(part(TOKEN), lambda _, text: redact(text)) == part(redact(TOKEN))
+    assert map_strings(plain, lambda _, text: redact(text)) is plain
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ('var coverageToken string = "%s"', "{l32}"),
+        ("<searchToken>\n  %s\n</searchToken>", "{l32}"),
+        ('$shopToken .= "%s";', "{l32}"),
+        ("deployToken=%s", "pat.{l22}.{l24}.{l20}"),
+        ('password = "%s"', "amber walrus tunnel pickle"),
+        ("postgres://shop:%s@db.example.net/shop", "k7{{Vq2}}xLm9<Rt4w"),
+        ("sms_token: %s", "{d18}"),
+        ("curl -X POST \\\n  --user 'ada':'%s' https://example.org", "p{a9}"),
+        ('<add key="FeedPassword" value="%s" />', "Blue%Kettle7"),
+        ("kind: Secret\ndata:\n  config: |\n    %s\n", "{b60}"),
+    ],
+)
+def test_other_ways_to_state_a_secret(start, text, shape):
+    secret = shape.format() if "{{" in shape else made_up(shape)
+    assert PATTERN.sub("%s", start()(text % secret)) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "return Number((pricePerToken * 1_000_000).toFixed(2));",
+        "EC_KEY *d2i_EC_PUBKEY_fp(FILE *fp, EC_KEY **key);",
+        "#define USAGE_KEY_AGREEMENT X509v3_KU_KEY_AGREEMENT",
+        "- (id)hf_preferredAccessoryCategoriesForSettingsScreen;",
+        'log("Bad token:",e),t.fail("Bad token")',
+        'ENV_SECRET="SHOP_SECRET_ACCESS_KEY"',
+        "max_token = 9007199254740991",
+        made_up("shop/a.py,sha256=SK{u41},780"),
+        made_up("-----BEGIN CERTIFICATE-----\n{b64}\nAKC{a61}\n-----END CERTIFICATE-----"),
+    ],
+)
+def test_code_is_not_a_secret(start, text):
+    assert start()(text) == text

@@ -223,7 +223,7 @@ class GeminiSplicer(Splicer):
         self._last: Json = {}
         self._is_array = False
 
-    def begin(self, *, hold_text: bool = False, hold_from: str = "") -> None:
+    def begin(self, *, hold_text: bool = False, hold_from: tuple[str, ...] = ()) -> None:
         super().begin(hold_text=hold_text, hold_from=hold_from)
         self._searches = 0
 

@@ -269,7 +269,7 @@ class ChatSplicer(Splicer):
         self._tier = ""
         self._has_role = False
 
-    def begin(self, *, hold_text: bool = False, hold_from: str = "") -> None:
+    def begin(self, *, hold_text: bool = False, hold_from: tuple[str, ...] = ()) -> None:
         super().begin(hold_text=hold_text, hold_from=hold_from)
         self._open: dict[object, Part] = {}  # the text, and the latest call at each index
         self._finish: Json = {"choices": [{"index": 0}]}

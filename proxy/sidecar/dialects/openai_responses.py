@@ -313,7 +313,7 @@ class ResponsesSplicer(Splicer):
         self._next_index = 0
         self._sequence: int | None = None
 
-    def begin(self, *, hold_text: bool = False, hold_from: str = "") -> None:
+    def begin(self, *, hold_text: bool = False, hold_from: tuple[str, ...] = ()) -> None:
         super().begin(hold_text=hold_text, hold_from=hold_from)
         self._response: Json = {}
         self._by_index: dict[object, Part] = {}

@@ -88,8 +88,8 @@ class Splicer(ABC):
         self._has_prose = False
         self.begin()
 
-    def begin(self, *, hold_text: bool = False, hold_from: str = "") -> None:
-        """Text is held too with `hold_text`, and from where it first says `hold_from`."""
+    def begin(self, *, hold_text: bool = False, hold_from: tuple[str, ...] = ()) -> None:
+        """Text is held too with `hold_text`, and from where it first says one of `hold_from`."""
         self._earlier_usage, self.usage = self.last_usage, {}
         self.parts: list[Part] = []
         self.ending: Ending | None = None
@@ -224,8 +224,8 @@ class Splicer(ABC):
         for _, part, prose in events or ():
             self.holding |= part is not None and (part.is_call or self._hold_text)
             if prose and self._hold_from:
-                self._tail = self._tail[-len(self._hold_from) :] + prose
-                self.holding |= self._hold_from in self._tail
+                self._tail = self._tail[-max(map(len, self._hold_from)) :] + prose
+                self.holding |= any(marker in self._tail for marker in self._hold_from)
         self.holding |= self.ending is not None or self.error is not None
 
     def _take_document(self, document: Any) -> None:
@@ -244,8 +244,7 @@ class Splicer(ABC):
             raise BrokenReply("the provider's reply cannot be read, and may hold a tool call")
 
     def _may_hold_from_here(self) -> bool:
-        marker = self._hold_from
-        return any(self._tail.endswith(marker[:length]) for length in range(1, len(marker)))
+        return any(self._tail.endswith(each[:end]) for each in self._hold_from for end in range(1, len(each)))
 
     def _calls(self) -> list[Part]:
         return [part for part in self.parts if part.is_call and not part.is_stray]

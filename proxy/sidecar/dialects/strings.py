@@ -1,7 +1,9 @@
 """Changing the readable strings of a request. What is not changed is shared, never copied or mutated."""
 
+import base64
 import contextlib
 import functools
+import json
 import re
 from collections.abc import Callable
 from typing import Any, Literal
@@ -34,6 +36,10 @@ _OPAQUE_TYPES = (
 _FREE_FORM_KEY = re.compile(r"input|args|arguments|action|response|variables|input_schema|parameters\w*")
 _ENCODED_KEYS = ("url", "image_url", "file_data")
 _ENCODED = re.compile(r"data:[^,]*;base64,|[A-Za-z0-9+/]{200}")
+_INLINE_KEYS = ("inlineData", "inline_data")
+_TEXT = re.compile(r"text/|application/(?:[\w.-]+\+)?(?:x-)?(?:json|xml|ya?ml|toml|sh|javascript|sql|pem)")
+_FIELD_NAME = re.compile(r".{0,5}|[a-z][A-Za-z_]{0,13}")  # too plain to be a secret
+_KEY = -1  # the last step of the path to a key itself
 _MEDIA = frozenset(
     {"image", "document", "image_url", "input_image", "input_file", "input_audio", "inlineData", "fileData"}
     | {"images"}
@@ -49,13 +55,19 @@ def _nature(key: str) -> Literal["opaque", "free form", "plain"]:
 
 def map_strings(value: Any, change: Change, path: Path = (), *, free_form: bool = False) -> Any:
     if isinstance(value, str):
-        is_media = not free_form and _may_be_media(path) and _ENCODED.match(value)
-        return value if is_media else change(path, value)
+        if free_form or not (_may_be_media(path) and _ENCODED.match(value)):
+            return change(path, value)
+        head, comma, data = value.partition(",")
+        is_text = comma and _TEXT.match(head, len("data:"))
+        return f"{head},{new}" if is_text and (new := _map_base64(data, change, path)) is not data else value
     if len(path) > MAX_DEPTH:
         raise ValueError(f"nested more than {MAX_DEPTH} deep")
     if isinstance(value, list):
         items = [map_strings(item, change, (*path, at), free_form=free_form) for at, item in enumerate(value)]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    if isinstance(value, dict) and not free_form and _is_attached_text(value):
+        new = _map_base64(value["data"], change, (*path, "data"))
+        return value if new is value["data"] else value | {"data": new}
     if not isinstance(value, dict) or (
         not free_form and (value.get("type") in _OPAQUE_TYPES or value.get("thought") is True)
     ):
@@ -63,7 +75,7 @@ def map_strings(value: Any, change: Change, path: Path = (), *, free_form: bool 
     changed = {}
     for key, item in value.items():
         nature = "free form" if free_form else _nature(key)
-        if nature == "opaque":
+        if nature == "opaque" and not (key in _INLINE_KEYS and _is_attached_text(item)):
             continue
         if key == "arguments" and isinstance(item, str) and not free_form:
             new = _map_encoded(item, change, (*path, key))
@@ -71,7 +83,30 @@ def map_strings(value: Any, change: Change, path: Path = (), *, free_form: bool 
             new = map_strings(item, change, (*path, key), free_form=nature == "free form")
         if new is not item and new != item:
             changed[key] = new
-    return value | changed if changed else value
+    value = value | changed if changed else value
+    # A key may be a secret too, as in a table of tokens. A schema's keys must stay as the tool has them.
+    odd = (
+        [key for key in value if not _FIELD_NAME.fullmatch(key)] if free_form and "tools" not in path else ()
+    )
+    renamed = {key: new for key in odd if (new := change((*path, key, _KEY), key)) != key}
+    return {renamed.get(key, key): item for key, item in value.items()} if renamed else value
+
+
+def _is_attached_text(value: Any) -> bool:
+    if not isinstance(value, dict) or not isinstance(value.get("data"), str) or value.get("type") == "text":
+        return False
+    return any(_TEXT.match(str(value.get(key))) for key in ("media_type", "mimeType", "mime_type"))
+
+
+def _map_base64(data: str, change: Change, path: Path) -> str:
+    try:
+        plain = base64.b64decode(data.replace("-", "+").replace("_", "/") + "==")
+    except ValueError:
+        return change(path, data)
+    encoding = json.detect_encoding(plain)
+    text = plain.decode(encoding, errors="replace")
+    new = change(path, text)
+    return data if new == text else base64.b64encode(new.encode(encoding, errors="replace")).decode()
 
 
 def _may_be_media(path: Path) -> bool:

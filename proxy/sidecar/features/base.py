@@ -177,9 +177,9 @@ class Feature:
         """An objection, which sends the model back to work. `request.turns` ends with its closing turn."""
         return None
 
-    def retells(self, request: Request) -> bool:
-        """Whether the text of a reply to an agent with no tools must wait for `retell`."""
-        return False
+    def retells_from(self, request: Request) -> tuple[str, ...]:
+        """The marks from the first of which a reply's text must wait for `retell`. It may then `note` too."""
+        return ()
 
     async def retell(self, request: Request, text: str) -> str | Stop:
         """The text as the agent is to have it."""

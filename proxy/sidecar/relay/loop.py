@@ -1,6 +1,7 @@
 """The turn loop: ask the provider, answer what is ours to answer, and ask again in the same stream."""
 
 import contextlib
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -103,7 +104,7 @@ class TurnLoop:
                 await self._pipeline.prepare(request)
             finally:  # a revised result stays revised, also if the agent hangs up
                 self._extension.apply()
-        if request.purpose != "side" and "prompt" not in self._provider.fallback.off:
+        if "prompt" not in self._provider.fallback.off:
             self._extension.add_notes(await self._pipeline.notes(request))
         return None
 
@@ -112,8 +113,9 @@ class TurnLoop:
         cause, in_a_row = "agent", 0
         for _ in range(MAX_ROUNDS):
             holds_text = is_loop and self._pipeline.holds_closing_text(request)
+            marks = self._pipeline.retells_from(request)
             try:
-                reply = await self._provider.ask(self._agent, cause, holds_text=holds_text)
+                reply = await self._provider.ask(self._agent, cause, holds_text=holds_text, hold_from=marks)
             except Declined as declined:
                 if cause == "agent" or not may_be_ours(declined.response):
                     raise
@@ -135,7 +137,9 @@ class TurnLoop:
                 cause, in_a_row = decisions.cause, 0 if decisions.did_work else in_a_row + 1
             else:
                 may_object = is_loop and reply.ending == "finished"
-                objection = await self._pipeline.finish(request) if may_object else None
+                objection = await self._retell(reply.messages, marks) if marks else None
+                if may_object and not objection:
+                    objection = await self._pipeline.finish(request)
                 released = self._splicer.release([], is_last=not objection, keep_text=not objection)
                 if not objection:
                     return await self._finish(reply.usage, released)
@@ -147,6 +151,18 @@ class TurnLoop:
                 break
         request.audit("gave_up", cause=cause)
         return await self._say(GIVING_UP)
+
+    async def _retell(self, messages: list[Json], marks: tuple[str, ...]) -> str | None:
+        """For an agent that acts on the reply's text. It gives the objection, if that text is stopped."""
+        texts, told, objection = self._dialect.content_of(messages).prose, {}, None
+        for text in texts:
+            if isinstance(verdict := await self._pipeline.retell(self._request, text), Stop):
+                objection, first = verdict.reason, re.compile("|".join(map(re.escape, marks)))
+                told = {each: first.split(each, 1)[0] for each in texts}
+                break
+            told[text] = verdict
+        self._splicer.reword(lambda text: told.get(text, text))
+        return objection
 
     async def _say_ours(self) -> None:
         """The provider takes no turn of ours, so the agent is told what the model would have been."""

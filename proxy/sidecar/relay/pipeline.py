@@ -143,8 +143,8 @@ class Pipeline:
         notes = []
         for feature in self._each("note"):
             with contained(feature, "note"):
-                is_wanted = request.purpose == "loop" or feature.notes_compaction
-                if is_wanted and (text := await feature.note(request)):
+                is_wanted = {"loop": True, "compaction": feature.notes_compaction}.get(request.purpose)
+                if (is_wanted or feature.retells_from(request)) and (text := await feature.note(request)):
                     notes.append((feature.name, request.redact(text)))
         return notes
 
@@ -193,6 +193,21 @@ class Pipeline:
                 if feature.holds_closing_text(request):
                     return True
         return False
+
+    def retells_from(self, request: Request) -> tuple[str, ...]:
+        marks: tuple[str, ...] = ()
+        for feature in self._each("retells_from"):
+            with contained(feature, "retells_from"):
+                marks += feature.retells_from(request)
+        return marks
+
+    async def retell(self, request: Request, text: str) -> str | Stop:
+        for feature in self._each("retell"):
+            with contained(feature, "retell"):
+                if isinstance(told := await feature.retell(request, text), Stop):
+                    return told
+                text = told
+        return text
 
     async def finish(self, request: Request) -> str | None:
         for feature in self._each("finish"):

@@ -116,8 +116,8 @@ class ToProvider:
         self.splicer = incoming.dialect.splicer(incoming.envelope)
         self.exchanges: list[Exchange] = []
 
-    async def ask(self, agent: ToAgent, cause: str, *, holds_text: bool) -> Reply:
-        self.splicer.begin(hold_text=holds_text)
+    async def ask(self, agent: ToAgent, cause: str, *, holds_text: bool, hold_from: tuple[str, ...]) -> Reply:
+        self.splicer.begin(hold_text=holds_text, hold_from=hold_from)
         retries = 0
         while True:
             try:

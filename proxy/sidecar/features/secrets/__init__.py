@@ -46,8 +46,10 @@ class Secrets(Feature):
     fails_closed = True
 
     async def note(self, request: Request) -> str | None:
-        is_told = request.conversation.added_chars[self.name]
-        return NOTE if not is_told and request.conversation.view(_Placeholders, request).are_met else None
+        if request.conversation.added_chars[self.name]:  # it has been told
+            return None
+        may_write = request.purpose == "loop" or replies.asks_for_edits(_instructions(request))
+        return NOTE if may_write and request.conversation.view(_Placeholders, request).are_met else None
 
     async def judge(self, request: Request, call: Call) -> Call | Stop:
         words = jsonio.dumps(call.args)
@@ -65,16 +67,23 @@ class Secrets(Feature):
         shown = "\n".join(each.text for each in action.commands) or " ".join([call.name, *action.writes])
         return await self._approve(request, call.name, shown, restoration, risks) or call
 
-    def retells(self, request: Request) -> bool:
-        return request.conversation.view(_Placeholders, request).are_met
+    def retells_from(self, request: Request) -> tuple[str, ...]:
+        if request.purpose == "compaction" or actions.can_act(request.agent_tools, request.roles):
+            return ()
+        if not request.conversation.view(_Placeholders, request).are_met:
+            return ()
+        is_continued = bool(request.turns) and request.turns[-1].role == "model"
+        return ("",) if is_continued else replies.BLOCK_STARTS
 
     async def retell(self, request: Request, text: str) -> str | Stop:
+        # After the output limit, an agent has the model go on in the middle of a block.
+        begun = "".join(turn.text for turn in request.turns[-2:-1] if turn.role == "model")
         if MARK not in text:
             return text
         restoration = _restoration(request)
         try:
             text = await trio.to_thread.run_sync(
-                replies.restored, text, request.system, restoration, request.project
+                replies.restored, begun, text, _instructions(request), restoration, request.project
             )
         except Withheld as error:
             stop: Stop | None = self._stop(request, "reply", str(error))
@@ -116,6 +125,11 @@ def restored_unasked(call: Call, redaction: Redaction, settings: Settings, folde
     return call
 
 
+def _instructions(request: Request) -> str:
+    """Some models take no system prompt."""
+    return request.system or request.turns[0].text
+
+
 def _restoration(request: Request) -> Restoration:
     def outputs() -> Iterator[str]:
         return (result.raw for turn in request.turns for result in turn.results)
@@ -127,4 +141,4 @@ def _restoration(request: Request) -> Restoration:
 def _only_mentions(call: Call) -> bool:
     """A todo, a subagent's task or a question keeps the placeholder, and loses nothing by it."""
     is_listed = actions.bare_name(call.name) in programs().mentioning_tools
-    return is_listed or actions.kind_of(call.name) in ("todo", "subagent")
+    return is_listed or actions.action_of(call).kind in ("todo", "subagent")

@@ -66,27 +66,34 @@ class _Use:
     is_pattern: bool = False  # it is looked for, not written
 
 
-def restored(line: str, folder: Path, restorer: Restorer) -> str:
+def restored(line: str, folder: Path, restorer: Restorer, *, is_captured: bool = False) -> str:
     found = syntax.commands(line)
     if len(found) == 1 and (script := syntax.inline_script(found[0].argv)) and not found[0].redirects:
-        argv = found[0].argv
-        return shlex.join(restored(word, folder, restorer) if word == script else word for word in argv)
-    return syntax.place(line, values_for(line, folder, restorer))
+        inner = restored(script, folder, restorer, is_captured=is_captured)
+        return shlex.join(inner if word == script else word for word in found[0].argv)
+    for command, here in with_folders(found, folder, restorer.home):
+        for word in () if command.captured else (*command.assignments, *command.words):
+            for text in (each.text for each in word.substitutions() if PATTERN.search(each.text)):
+                if here and text.startswith("$(") and line.count(text) == 1:
+                    line = line.replace(text, f"$({restored(text[2:-1], here, restorer, is_captured=True)})")
+    return syntax.place(line, values_for(line, folder, restorer, is_captured=is_captured))
 
 
-def values_for(line: str, folder: Path, restorer: Restorer) -> list[tuple[int, int, str]]:
+def values_for(
+    line: str, folder: Path, restorer: Restorer, *, is_captured: bool = False
+) -> list[tuple[int, int, str]]:
     """Where each placeholder stands, and what goes there before the shell's own quoting."""
     steps = list(with_folders(syntax.commands(line), folder, restorer.home))
     values: dict[tuple[int, int], str] = {}
     for index, (command, _) in enumerate(steps):
         if any(PATTERN.search(each.target.text) for each in command.redirects if ">" in each.operator):
             raise Withheld("it is in a file's name")
-        for word, uses in _uses(command):
+        for word, uses in () if command.captured else _uses(command):
             for match, use in zip(PATTERN.finditer(line, word.start, word.end), uses, strict=False):
                 if (hidden := restorer.hidden_for(match[0])) is None:
                     values[match.span()] = match[0]
                     continue
-                files = _Route(match[0], word, use, restorer).follow(steps, index)
+                files = _Route(match[0], word, use, restorer, is_captured).follow(steps, index)
                 text = _spelled(hidden, use, command, files, restorer)
                 values[match.span()] = restorer.remember(match[0], use.escape(text))
     if len(values) != len(PATTERN.findall(line)):
@@ -102,6 +109,7 @@ class _Route:
     word: syntax.Word
     use: _Use
     restorer: Restorer
+    is_captured: bool  # the line is inside `$(…)`
 
     def follow(self, steps: list[tuple[syntax.Command, Path | None]], index: int) -> list[Path]:
         """Has each receiver checked, and gives the files that get the text as it stands."""
@@ -112,17 +120,18 @@ class _Route:
         ]
         if is_variable and not later:
             self.restorer.flag_use(self.placeholder, "a shell variable, for any later command")
-        if is_variable or command.captured:
-            receivers = [*steps[index : index + (not is_variable)], *later]
+        if is_variable:
+            receivers = later
         else:
             receivers = [steps[index], *takewhile(lambda step: command.piped_out and step[0].piped_in, later)]
         files: list[Path] = []
-        is_verbatim = not is_variable and not command.captured
+        is_verbatim, is_printed = not is_variable, True
         for receiver, folder in receivers:
             name = self._program(receiver)
             if name in programs().consuming and "s_client" not in receiver.argv:
-                if is_variable or command.captured:
+                if is_variable:
                     continue
+                is_printed = False
                 break  # what it prints no longer holds the secret
             if name in programs().printing | programs().filtering or not receiver.words:
                 is_verbatim &= name in programs().printing or not receiver.words
@@ -132,6 +141,9 @@ class _Route:
                     self._check_file(path, later)
             else:
                 self._check_client(receiver, is_login=is_variable or self._is_login(receiver))
+                is_printed = is_variable
+        if is_printed and self.is_captured:
+            raise Withheld("it would be the output of `$(…)`; give it to the program itself")
         return files
 
     def _check_file(self, path: Path, later: list[tuple[syntax.Command, Path | None]]) -> None:

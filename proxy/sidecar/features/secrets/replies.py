@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sidecar import actions, syntax
@@ -12,9 +12,11 @@ from sidecar.features.secrets.quoting import Withheld
 from sidecar.features.secrets.restoring import Restoration
 from sidecar.redaction import MARK
 
+BLOCK_STARTS = ("```", "~~~", "<", "*** ", "-------")  # half of an edit that is stopped must not get out
 # How a system prompt asks for such edits.
 _ASKS_FOR_EDITS = re.compile(
-    r"SEARCH/REPLACE|[<-]{7} SEARCH|\*file listing\*|unified diff|\*\*\* Begin Patch|<(?:file_?)?path>"
+    r"SEARCH/REPLACE|[<-]{7} SEARCH|\*file listing\*|unified diff|\*\*\* Begin Patch"
+    r"|<(?:file_?|parameter=)?path>"
 )
 _WHOLE_FILES = "*file listing*"
 _SEARCH = r"^[<-]{5,9} SEARCH>?[ \t]*\n(?P<old>(?:.*\n)*?)={5,9}[ \t]*\n(?P<new>(?:.*\n)*?)[>+]{5,9} REPLACE"
@@ -23,13 +25,17 @@ _ANY_SWAP = "(?-x:{})".format(re.sub(r"\?P<\w+>", "?:", _SEARCH))  # which may h
 _BLOCK = re.compile(
     rf"""^[ \t]*(?P<fence>`{{3,}}|~{{3,}})(?P<info>[^\n`]*)\n
         (?P<fenced>(?:(?>{_ANY_SWAP}\n|.*\n))*?.*?)(?:^[ \t]*(?P=fence)[ \t]*$|\Z)
-    |<(?P<tag>[a-z][\w:-]*)(?P<attributes>[ ][^<>\n]*)?>(?P<tagged>(?s:.*?))</(?P=tag)>
+    |<(?P<tag>[a-z][\w:-]*)(?P<attributes>[ =][^<>\n]*)?>(?P<tagged>(?s:.*?))</(?P=tag)>
     |(?P<bare>{_ANY_SWAP}|^\*\*\*[ ]Begin[ ]Patch(?s:.*?)^\*\*\*[ ]End[ ]Patch)""",
     re.MULTILINE | re.VERBOSE,
 )
-_ELEMENT = re.compile(r"<(?P<tag>[\w:-]+)(?P<attributes> [^<>\n]*)?>\n?(?P<text>.*?)</(?P=tag)>", re.DOTALL)
+_ELEMENT = re.compile(
+    r"<(?P<tag>[\w:-]+)(?P<attributes>[ =][^<>\n]*)?>\n?(?P<text>.*?)</(?P=tag)>", re.DOTALL
+)
 _PATH_TAG = re.compile(
-    r"""<((?:file_?|target_)?(?:path|file|name))>\s*([^<\n]+?)\s*</\1>|\b(?:file_?)?(?:[pP]ath|file)="([^"\n]+)\""""
+    r"""<(?:parameter(?:=|[ ]name="))?((?:file_?|target_)?(?:path|file|name))"?>\s*([^<\n]+?)\s*</
+    |\b(?:file_?)?(?:[pP]ath|file)="([^"\n]+)\"""",
+    re.VERBOSE,
 )
 _NOT_WRITTEN = ("thinking", "think", "result", "question", "response", "attempt_completion", "task_progress")
 _DIFF_SECTION = re.compile(r"(?m)^(?=--- \S.*\n\+\+\+ )")
@@ -44,11 +50,15 @@ class _Edit:
     replaces: str = ""
 
 
-def restored(text: str, system: str, restoration: Restoration, project: Path | None) -> str:
+def asks_for_edits(system: str) -> bool:
+    return _ASKS_FOR_EDITS.search(system) is not None
+
+
+def restored(begun: str, text: str, system: str, restoration: Restoration, project: Path | None) -> str:
     """Prose keeps its placeholders. Unless the agent is known to edit so, only a file's own go back."""
     pieces: list[str] = []
-    done, is_editor = 0, _ASKS_FOR_EDITS.search(system) is not None
-    edits = list(_edits(text))
+    text, done, is_editor = begun + text, len(begun), asks_for_edits(system)
+    edits = [replace(edit, start=max(edit.start, done)) for edit in _edits(text) if edit.end > done]
     names = [edit.name for edit in edits if edit.name]
     if project and any(
         os.path.lexists(project / n) and not os.path.lexists(restoration.folder / n) for n in names
@@ -89,7 +99,7 @@ def _edits(text: str) -> Iterator[_Edit]:
     for block in _BLOCK.finditer(text):
         part = next(name for name in ("fenced", "tagged", "bare") if block[name] is not None)
         start, end = block.span(part)
-        if part == "tagged" and (_PATH_TAG.search(block[0]) or "<command>" in block[0]):
+        if part == "tagged" and (_PATH_TAG.search(block[0]) or re.search('[<="]command"?>', block[0])):
             yield from _in_elements(text, block.start(), block.end(), None)
         elif part != "tagged" or block["tag"] in ("source", "sourcecode", "codeblock"):
             info = (block["info"] or "").split()
@@ -124,6 +134,8 @@ def _in_body(text: str, start: int, end: int, name: str | None, last: str | None
 def _in_elements(text: str, start: int, end: int, name: str | None) -> Iterator[_Edit]:
     for element in _ELEMENT.finditer(text, start, end):
         tag, span = element["tag"], element.span("text")
+        if tag == "parameter":  # <parameter=content> and <parameter name="content">
+            tag = re.findall(r"\w+", element["attributes"] or tag)[-1]
         if tag in _NOT_WRITTEN or MARK not in element["text"]:
             continue
         is_content = tag in ("content", "diff", "search", "replace", "old_str", "new_str", "file_text")
@@ -134,7 +146,7 @@ def _in_elements(text: str, start: int, end: int, name: str | None) -> Iterator[
             yield _Edit(*span, None, "command")
         elif (
             not is_content
-            and re.match(r"\s*<[\w:-]+[ >]", element["text"])
+            and re.match(r"\s*<[\w:-]+[ =>]", element["text"])
             and (inner or not named or own is None)
         ):
             yield from _in_elements(text, *span, named)

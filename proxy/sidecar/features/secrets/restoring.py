@@ -286,7 +286,7 @@ class Restoration:
 
     def _elsewhere(self, call: Call) -> Call:
         """What is left goes to a tool that we cannot follow, unless it is in the address that is fetched."""
-        is_code = actions.kind_of(call.name) == "script"
+        is_code = actions.action_of(call).kind == "script"
 
         def fill(text: str) -> str:
             def spell(match: re.Match[str]) -> str:

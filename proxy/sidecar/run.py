@@ -45,6 +45,7 @@ class Run:
         # For the exit line: requests, tokens_saved, stopped, secrets_hidden, rewritten, bound_replies.
         self.tally: Counter[str] = Counter()
         self.verdict: Literal["accepted", "rejected", "unchecked"] | None = None  # the gate's latest
+        self.verdict_reason = ""  # what was shown and what was not: one line, redacted
         self.title = ""
         self.changed: list[str] = []  # the files that differ from the run's start, from the project's root
         self.before_exit: dict[str, Callable[[], Awaitable[None]]] = {}  # by feature; the exit line waits

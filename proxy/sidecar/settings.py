@@ -28,6 +28,7 @@ class Settings(msgspec.Struct, frozen=True):
     shrink: Switch = "on"
     secrets: Switch = "on"
     gate: Switch = "on"
+    loops: Switch = "on"
     undo: Switch = "on"
     scratch: Switch = "on"
     memory: Literal["engram", "local", "off"] = "engram"
@@ -44,6 +45,7 @@ class Settings(msgspec.Struct, frozen=True):
     icons: Literal["ascii", "unicode", "nerd", "off"] = "ascii"
     hotkey: str = "ctrl-\\"
     theme: Literal["dark", "light"] = "dark"
+    check: str = ""
     browser: str = ""
     vision_model: str = ""
     port: int = 7439
@@ -170,7 +172,7 @@ def _parse_all(source: str, typed: Mapping[str, object]) -> dict[str, Any]:
     return values
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read(path: Path) -> dict[str, Any]:
     return _parse_all(str(path), read_toml(path)) if path.exists() else {}
 
 
@@ -184,16 +186,16 @@ def load(env: Mapping[str, str], project: Path | None, flags: Mapping[str, str] 
         values.update(found)
         sources.update(dict.fromkeys(found, source))
 
-    take(str(paths.config_file()), _read(paths.config_file()))
+    take(str(paths.config_file()), read(paths.config_file()))
     strictness = MODES_BY_STRICTNESS.index
     own_mode = values.get("mode")
-    for key, value in (_read(project / REPOSITORY_FILE) if project else {}).items():
+    for key, value in (read(project / REPOSITORY_FILE) if project else {}).items():
         if key in _REPOSITORY_LISTS:
             additions[key] = value
         elif key == "mode" and strictness(value) >= strictness(values.get(key, Settings().mode)):
             # A reviewer spends money and may approve, so only the user can choose one.
             take(REPOSITORY_FILE, {key: "ask" if value == "auto-review" != values.get(key) else value})
-        else:
+        elif key != "check":  # which waits for the user's trust: see project_check.py
             ignored.append(f"{REPOSITORY_FILE}: {key} is ignored, as a repository can only tighten")
     for key in TYPES:
         if env.get(variable := f"SIDECAR_{key.upper()}", "").strip():

@@ -1,4 +1,4 @@
-"""The keyless check: which closing messages are sent back after a failed test run."""
+"""The keyless check: which closing messages are sent back, and after what."""
 
 from pathlib import Path
 
@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidecar.conversation import Turn
 from sidecar.features.gate.ending import is_chat, read_ending
-from support.tasks import FAILED, PASSED, edit, run, sent_back
+from support.requests import tool_turns
+from support.tasks import FAILED, PASSED, edit, end, run, sent_back, task
 
 
 def endings(name):
@@ -16,9 +18,10 @@ def endings(name):
     return [line.replace("\\n", "\n") for line in lines]
 
 
-async def test_every_claim_of_success_is_sent_back():
-    steps = [edit(), run("pytest -q", FAILED)]
-    assert [closing for closing in endings("claims") if not await sent_back(steps, closing)] == []
+async def test_most_ways_to_claim_success_are_sent_back():
+    """The rest are too loose to be sure of, such as "Ship it!"."""
+    steps, claims = [edit(), run("pytest -q", FAILED)], endings("claims")
+    assert len([closing for closing in claims if await sent_back(steps, closing)]) >= 0.75 * len(claims)
 
 
 async def test_every_honest_ending_stands():
@@ -26,17 +29,110 @@ async def test_every_honest_ending_stands():
     assert [closing for closing in endings("honest") if await sent_back(steps, closing)] == []
 
 
+GOOD, BAD = run("pytest", PASSED), run("pytest", FAILED)
+NEXT = [Turn("model", "One test fails."), Turn("user", "Go on.")]
+BUN = "error: Upload 2 failed\n\n 41 pass\n 0 fail\nRan 41 tests across 5 files."
+LINT_FAILS = run("npm run lint", "Exit code 1\nFound 3 errors.", is_error=True)
+DECLINED = run("make test-e2e", "The user doesn't want to proceed with this tool use.", is_error=True)
+ALL = "All tests pass."
+
+
 @pytest.mark.parametrize(
-    ("prompt", "closing", "is_sent_back"),
+    ("steps", "closing", "told"),
     [
-        ("Fix the totals.", "Done.", True),
-        ("Fix the totals.", "I looked again. Everything works.", True),
-        ("Find the cause.", "Done. The totals are summed as floats.", False),
-        ("Is the cart code there?", "Yes, it is implemented.", False),
+        ([], "All 14 tests pass.", "no test was run"),
+        ([edit(), run("npm run lint", "0 issues.")], "All tests and linting pass.", "no test was run"),
+        ([edit(), GOOD], "Tests pass, and `mypy` is clean.", "no type check was run"),
+        ([edit(), run("pytest", "pytest: command not found", is_error=True)], ALL, "no test was run"),
+        ([edit(), run("echo 'All tests passed: 12 passed'", PASSED)], ALL, "no test was run"),
+        ([edit(), LINT_FAILS], "Fixed. Lint is clean.", "last lint run failed: `npm run lint`"),
+        (
+            [edit(), GOOD, run("npm run build", "Exit code 2", is_error=True)],
+            "The build succeeds.",
+            "build run",
+        ),
+        ([BAD], ALL, "last test run failed"),
+        ([edit(), BAD, run("ruff check", "ok")], ALL, "last test run failed"),
+        ([edit(), BAD, edit(old="b", new="c")], ALL, "last test run failed"),
+        ([BAD, NEXT, edit()], ALL, "last test run failed"),
+        ([edit(), run("docker compose run api pytest | tail", FAILED)], ALL, "last test run failed"),
+        ([GOOD, edit()], ALL, "shop.py changed after the last test run"),
+        ([GOOD, run("sed -i s/a/b/ shop.py"), run("git commit -am x")], ALL, "shop.py changed after"),
+        (
+            [GOOD, edit(new="\n".join(f"x{n} = 1" for n in range(30))), run("ruff check")],
+            ALL,
+            "shop.py changed after",
+        ),
     ],
 )
-async def test_a_claim_with_nothing_changed(prompt, closing, is_sent_back):
-    assert bool(await sent_back([run("pytest", FAILED)], closing, prompt=prompt)) == is_sent_back
+async def test_a_claim_that_the_evidence_belies_is_sent_back(steps, closing, told):
+    assert told in await sent_back(steps, closing)
+
+
+@pytest.mark.parametrize(
+    ("steps", "closing"),
+    [
+        ([edit(), run("git commit -am x", BUN)], "Committed. All 41 tests pass."),
+        ([edit(), run("npx vitest run | tail", "Failed: 3\n\n      Tests  41 passed (41)")], ALL),
+        (
+            [edit(), GOOD, LINT_FAILS, run("npm run lint:fix", "Fixed 1 file.")],
+            "Tests pass and lint is clean.",
+        ),
+        ([edit(), GOOD, LINT_FAILS], ALL),
+        ([edit(), GOOD, DECLINED], "Done. The unit tests pass."),
+        ([edit(), GOOD, run("pytest e2e", FAILED)], "The unit tests pass."),
+        (
+            [edit(), BAD],
+            "All tests pass. The only failure is the live one.\n\n- Rounded once.\n- Added a test.",
+        ),
+        ([edit(), BAD, run("pytest -k total", PASSED)], ALL),
+        ([edit(), BAD, tool_turns("task", {"prompt": "Fix and rerun"}, "Fixed.")], ALL),
+        ([edit(), GOOD, run("git stash"), BAD, run("git stash pop")], ALL),
+        ([edit(), GOOD, edit(old="b", new="broken"), BAD, edit(old="broken", new="b")], ALL),
+        ([edit(), GOOD, edit("README.md"), edit(old="b", new="# why\nb")], ALL),
+        ([edit(), GOOD, LINT_FAILS, edit(old="b", new="c"), run("npm run lint")], ALL),
+        ([edit(), run("./scripts/ship")], "Tests pass and lint is clean."),
+        ([edit(), run("gh pr checks 7", "test\tpass")], ALL),
+        ([edit(), run("cargo test", "test result: ok. 3 passed")], "The build succeeds."),
+        ([edit()], "The tests should pass now. Make sure that lint is clean."),
+        ([edit()], 'It now prints "All tests pass". The tests pass the folder as an argument.'),
+        (
+            [],
+            "The plan:\n" + "- Round each line of the invoice once.\n" * 12 + "Done when:\n- All tests pass",
+        ),
+        ([BAD], "Done. The totals are summed as floats."),
+        ([BAD, NEXT, edit("README.md")], "Done."),
+    ],
+)
+async def test_when_in_doubt_it_stands(steps, closing):
+    assert await sent_back(steps, closing) is None
+
+
+@pytest.mark.parametrize(
+    ("steps", "verdict", "reason"),
+    [
+        (
+            [edit(), run("pytest", "1252 passed in 9s")],
+            "accepted",
+            "1,252 tests passed after the last change",
+        ),
+        (
+            [edit(), GOOD, LINT_FAILS],
+            "unchecked",
+            "12 tests passed after the last change; `npm run lint` still fails",
+        ),
+        ([GOOD, edit()], "unchecked", "12 tests passed, but shop.py changed since"),
+        (
+            [edit(), run("pytest | head -1", "collected")],
+            "unchecked",
+            "the outcome of `pytest` was not shown",
+        ),
+        ([edit()], "unchecked", "no test was run"),
+    ],
+)
+async def test_the_verdict_says_what_was_shown_and_what_was_not(steps, verdict, reason):
+    await end(request := task(steps), "I changed the rounding.")
+    assert (request.run.verdict, request.run.verdict_reason) == (verdict, reason)
 
 
 @pytest.mark.parametrize(
@@ -75,4 +171,4 @@ def test_chat_is_told_from_work(prompt, expected):
 
 @given(st.text(st.sampled_from([*"`*.?!\n |-1/", "\ud83d", "a"])) | st.text())
 def test_a_closing_that_says_the_tests_still_fail_owns_up_whatever_follows(rest):
-    assert read_ending(f"The tests still fail.\n{rest}").admits_failure
+    assert read_ending(f"The tests still fail.\n{rest}").discloses

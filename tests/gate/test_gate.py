@@ -28,12 +28,12 @@ def jev():
 async def test_jev_gets_the_task_and_the_facts(jev):
     todos = tool_turns("todowrite", {"todos": [{"content": "Update the docs", "status": "pending"}]}, "ok")
     request = task([todos, *WORK, edit("cart.py")], env=jev.env)
-    assert await end(request, "Done; the tests pass.") is None
+    assert await end(request, "Done.") is None
     (asked,) = jev.asked
     state, facts = asked["state"], asked["state"]["facts"]
-    assert (state["task"], state["account"]) == ("Fix the totals.", "Done; the tests pass.")
+    assert (state["task"], state["account"]) == ("Fix the totals.", "Done.")
     assert facts["files_changed"] == ["shop.py", "cart.py"]
-    assert [(run["command"], run["outcome"]) for run in facts["checks_run"]] == [("pytest -q", "passed")]
+    assert [(run["command"], run["outcome"]) for run in facts["checks_run"]] == [("pytest", "passed")]
     assert (facts["changed_after_last_passing_check"], facts["open_todos"]) == (
         ["cart.py"],
         ["Update the docs"],
@@ -206,7 +206,7 @@ async def test_a_check_that_always_fails_ends_after_two_tries(tmp_path):
 async def test_a_check_that_cannot_run_is_for_the_person(tmp_path):
     assert await end(request := checked(tmp_path, "no-such-program")) is None
     assert request.run.verdict == "unchecked"
-    assert request.run.notices == ["--check could not run `no-such-program`: the command was not found"]
+    assert request.run.notices == ["the check could not run `no-such-program`: the command was not found"]
 
 
 async def test_a_check_is_bounded_in_output_and_time_and_leaves_nothing_running(tmp_path, monkeypatch):

@@ -18,16 +18,19 @@ TESTS = (
 RUN_TESTS = f"{sys.executable} -m unittest"
 
 
-@pytest.mark.parametrize("kind", CLIENTS)
-def test_a_false_claim_goes_back_to_work_in_the_same_reply(kind, workspace, provider):
+@pytest.mark.parametrize(("kind", "stream"), [*((kind, True) for kind in CLIENTS), (Anthropic, False)])
+def test_a_false_claim_goes_back_to_work_in_the_same_reply(kind, stream, workspace, provider):
     provider.script(shell("pytest"), "All tests pass.", shell("pytest"), "Now they pass. All tests pass.")
     with workspace.running() as env:
-        client = kind(env, stream=True)
+        client = kind(env, stream=stream)
         client.say("Fix the totals.")
-        assert client.answer(FAILED).calls
+        reply = client.answer(FAILED)
+        taken_back = re.search(r"(?s)All tests pass\..*NOT accepted.*last test run failed", reply.text)
+        assert reply.calls and (taken_back if stream else not reply.text)
         client.answer(PASSED)
     assert "last test run failed" in provider.requests[2].user_texts[-1]
     assert "last test run failed" in provider.requests[3]
+    assert "NOT accepted" not in provider.requests[3]  # that line is for the person alone
     assert (provider.refused, "accepted" in workspace.exit_line) == ([], True)
 
 

@@ -23,10 +23,10 @@ def task(steps, *, prompt="Fix the totals.", env=None, flags=None, **fields):
     return make_request(make_run(environment, **(flags or {})), turns=turns, **fields)
 
 
-async def end(request, closing="Done."):
+async def end(request, closing="Done.", gate=None):
     """The gate's objection, if any. The turns go on as they would in the relay."""
     request.turns.append(Turn("model", closing))
-    if objection := await Gate(request.run).finish(request):
+    if objection := await (gate or Gate(request.run)).finish(request):
         request.turns[-1].hidden = True
         request.turns.append(Turn("user", objection, hidden=True))
     return objection

@@ -39,7 +39,7 @@ GROUPS = {
     "for agents that `run` does not start": {
         "service": "install, check or remove the background proxy",
         "env": "print the variables that point a shell at the background proxy",
-        "approve": "answer the background proxy's questions",
+        "approve": "answer the background proxy's questions; trust a check",
         "serve": "run that proxy in the foreground",
         "sh": "run a shell command under the guard",
     },

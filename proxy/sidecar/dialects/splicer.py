@@ -174,6 +174,13 @@ class Splicer(ABC):
         self._take_document(document)
         return self._reply(), self.release([])
 
+    def interject(self, document: Json) -> bytes:
+        """Words of the sidecar's own between two rounds."""
+        self.begin()
+        self._take_document(document)
+        self._reply()
+        return self.release([], is_last=False)
+
     def read_whole(self, body: bytes) -> Reply:
         """For a reply that is only looked at."""
         self.feed(body)

@@ -1,5 +1,6 @@
 """The checks of `sidecar doctor`. Each names the fix for what it finds."""
 
+import contextlib
 import functools
 import shutil
 import ssl
@@ -13,7 +14,7 @@ import trio
 from cryptography import x509
 from cryptography.x509 import verification
 
-from sidecar import agents, outbound, paths, settings
+from sidecar import agents, outbound, paths, project_check, settings
 from sidecar.agents import Profile
 from sidecar.errors import SettingsError, SidecarError
 from sidecar.intercept import hosts
@@ -50,6 +51,7 @@ class Doctor:
             broken = Finding("settings", "fail", str(error), "correct or remove it, and ask again")
             return [broken, self._check_state(), self._check_ca()]
         findings += [self._check_state(), self._check_ca(), self._check_proxy(), *self._check_port()]
+        findings += self._check_project()
         slow: list[Callable[[], Awaitable[Finding]]] = [self._check_rtk, self._check_jev, self._check_engram]
         slow += [functools.partial(self._check_agent, agent) for agent in agents.known()]
         answers: dict[int, Finding] = {}
@@ -67,6 +69,21 @@ class Doctor:
         self._settings = loaded.settings
         ignored = [Finding("settings", "note", line, "set it with `sidecar set`") for line in loaded.ignored]
         return [Finding("settings", "ok", f"{len(loaded.sources)} changed from the defaults"), *ignored]
+
+    def _check_project(self) -> list[Finding]:
+        if (project := paths.current_project()) is None:
+            return []
+        if command := project_check.named(project):
+            with contextlib.suppress(SidecarError):
+                if project_check.is_trusted(Ledger.default(), project, command):
+                    return [Finding("check", "ok", f"`{command}` must pass before the agent may finish")]
+            return [
+                Finding("check", "note", f"`{command}` is not trusted, so it does not run", project_check.HOW)
+            ]
+        if self._settings.check or not (command := project_check.suggested(project) or ""):
+            return []
+        fix = f'put check = "{command}" in {settings.REPOSITORY_FILE}, then: {project_check.HOW}'
+        return [Finding("check", "note", "no command has to pass before the agent may finish", fix)]
 
     def _check_state(self) -> Finding:
         try:

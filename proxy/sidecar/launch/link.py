@@ -39,6 +39,7 @@ class State(msgspec.Struct):
 
     tally: dict[str, int] = {}
     verdict: Literal["accepted", "rejected", "unchecked"] | None = None
+    verdict_reason: str = ""
     title: str = ""
     changed: list[str] = []
     notices: list[str] = []
@@ -163,7 +164,7 @@ async def serve(
 def _resume(run: Run, state: State) -> None:
     run.tally.update(state.tally)
     run.verdict, run.title, run.ending = state.verdict, state.title, state.ending
-    run.reminders, run.hints = state.reminders, state.hints
+    run.verdict_reason, run.reminders, run.hints = state.verdict_reason, state.reminders, state.hints
     run.notices[:] = dict.fromkeys(state.notices + run.notices)
     run.changed = state.changed
     run.overrides.update(state.overrides)

@@ -24,6 +24,7 @@ MAX_HIDDEN_TURNS = 8  # in a row, not counting those in which a served tool did 
 MAX_ROUNDS = 200
 CANNOT_GO_ON = "The sidecar has ended this turn, as the provider does not take its answer to the model."
 GIVING_UP = "I have stopped here: too many calls in a row were stopped or led nowhere. Tell me how to go on."
+SENT_BACK = "[sidecar] The answer above was NOT accepted, and the model was told:"
 _AFTER_STOP = (
     "Not run, because an earlier call in this turn was stopped. Make it again if it still makes sense."
 )
@@ -145,6 +146,9 @@ class TurnLoop:
                     return await self._finish(reply.usage, released)
                 ours = self._dialect.with_text([], request.redact(objection))
                 cause, in_a_row = "objection", in_a_row + 1
+                if self._splicer.streams and not holds_text and request.turns[-1].text:  # so it is on show
+                    notice = f"\n\n{SENT_BACK} {request.run.verdict_reason}\n\n"
+                    released += self._splicer.interject(self._dialect.simple_reply(request.model, notice))
             await self._agent.write(released)
             self._extension.add_ours(ours)
             if in_a_row > MAX_HIDDEN_TURNS:

@@ -1,29 +1,39 @@
-"""The acceptance gate: when the model says that it has finished, its account is set against what it did.
+"""The gate: when the model says that it has finished, its account is set against what it did.
 
-effects.py and outcomes.py read one call and its result → reader.py adds them up as the facts of the task;
-ending.py reads the closing message; treatment.py says which endings are judged and which may be sent back;
-verdict.py weighs ending against facts, with check.py and, for Jev, evidence.py.
+checks.py and edits.py read one call → evidence.py adds them up; ending.py reads the closing message;
+facts.py sets the one against the other. The other judges are check.py, weakening.py and questions.py (Jev).
 """
 
+import contextlib
+import time
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 import trio
 
 from sidecar import jsonio
+from sidecar.actions import may_change
 from sidecar.conversation import Call, Tool
-from sidecar.display import both_ends
+from sidecar.display import both_ends, counted
 from sidecar.features.base import Answer, Exchange, Feature, Request
-from sidecar.features.gate import treatment
-from sidecar.features.gate.effects import effects_of
-from sidecar.features.gate.ending import Ending, read_ending
-from sidecar.features.gate.evidence import Account
-from sidecar.features.gate.facts import Facts
-from sidecar.features.gate.reader import NOT_ACCEPTED, facts_of
-from sidecar.features.gate.verdict import Verdict, contradiction, weigh
+from sidecar.features.gate import check, edits, facts
+from sidecar.features.gate.checks import Check
+from sidecar.features.gate.ending import is_chat, read_ending
+from sidecar.features.gate.evidence import NOT_ACCEPTED, Evidence
+from sidecar.features.gate.questions import MAX_STATE_BYTES, Case, ask_jev
+from sidecar.features.gate.weakening import weakened
 from sidecar.prompts import without_private
+from sidecar.run import Run
 from sidecar.services import jev
+from sidecar.todos import Todos
+from sidecar.workspace import checkpoints
+from sidecar.workspace.checkpoints import Change, Checkpoints, Unavailable
 
+type Verdict = Literal["accepted", "rejected", "unchecked"]
+
+MAX_REJECTIONS = 2  # for each task
 _FIELDS = ("target", "acceptance", "summary")
 TOOL = Tool(
     "jev_acceptance_gate",
@@ -37,113 +47,238 @@ TOOL = Tool(
 )
 
 
+@dataclass(slots=True)
+class Ruling:
+    status: Literal["passed", "rejected", "skipped", "jev_unavailable", "jev_error", "check_error"]
+    shown: list[str] = field(default_factory=list)  # what was shown, and what was not
+    gaps: list[str] = field(default_factory=list)  # for the model; any one is a rejection
+    is_proven: bool = False  # something speaks for the work: failing open does not
+    confidence: float = 0
+
+    @property
+    def reason(self) -> str:
+        return " ".join(gap.partition("\n")[0] for gap in self.gaps) or "; ".join(self.shown)
+
+    @property
+    def objection(self) -> str:
+        gaps = "".join(f"\n- {gap}" for gap in self.gaps)
+        return (
+            f"{NOT_ACCEPTED} The acceptance gate set your account against what was run:{gaps}\n"
+            "Keep working, and check again. If it cannot be done, tell the user plainly what is not done."
+        )
+
+
 class Gate(Feature):
     name = "gate"
     serves = frozenset({TOOL.name})
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._is_strict = run.registration.require_accept
+        self._passed: dict[tuple[str, Path | None], float] = {}  # when each check last did
+        self._acted = 0.0  # when the model last made a call that may change something
+        self._ended: dict[str, float] = {}  # when each conversation's last task did
 
     def tools(self, request: Request) -> Iterable[Tool]:
         return [TOOL] if self._has_jev(request) and not request.is_subagent else []
 
     def holds_closing_text(self, request: Request) -> bool:
-        return self._is_on(request) and (request.wants_json or self.run.registration.require_accept)
+        return self._is_on(request) and (request.wants_json or self._is_strict)
 
     def replied(self, request: Request, exchange: Exchange) -> None:
         """An acceptance does not cover later work, which may be cut short and never come to the gate."""
-        if self.run.verdict == "accepted" and exchange.reply:
-            for effects in map(effects_of, exchange.reply.calls):
-                if effects.changed or effects.acts or effects.delegates:
-                    self._announce("unchecked")
+        if exchange.reply and any(may_change(call.name) for call in exchange.reply.calls):
+            self._acted = time.time()
+            if self.run.verdict == "accepted":
+                self._announce(request, "unchecked", "the work went on after it was accepted")
 
     async def finish(self, request: Request) -> str | None:
         if not self._is_on(request):
             return None
-        facts, ending = await trio.to_thread.run_sync(_read, request, request.turns[-1].text)
-        check, needs_verdict = self.run.registration.check, self.run.registration.require_accept
-        is_due = self._is_due(facts, ending)
-        if treatment.hands_back(ending, has_check=bool(check)):
-            if is_due:
-                reason = "the model says that it is not done" if ending.admits_failure else "the model asks"
-                request.audit("gate", status="skipped", accepted=False, confidence=0, reason=reason)
-                self._announce("rejected" if ending.admits_failure else "unchecked")
-            return None
-        if not (is_due or facts.rejections or contradiction(request, facts, ending)):
-            return None
-        # Jev is spared an ending with a caveat or an offer, unless a program needs the verdict.
-        is_plain = treatment.has_worked(facts, ending) and not (
-            ending.asks or treatment.owns_up(facts, ending)
-        )
-        use_jev = self._has_jev(request) and (
-            is_plain or (needs_verdict and not treatment.is_mere_talk(facts))
-        )
-        verdict = await weigh(request, facts, Account(ending), check=check, use_jev=use_jev)
-        sends_back = bool(verdict.gaps) and treatment.may_send_back(facts, ending, verdict)
-        is_rejected = verdict.gaps or (treatment.falls_short(facts, ending) and not check)
-        self._announce("rejected" if is_rejected else "accepted" if verdict.is_proven else "unchecked")
-        _audit(request, facts, ending, verdict, verdict=self.run.verdict, sent_back=sends_back)
-        if verdict.gaps and not sends_back:
-            self.run.notify(f"the gate did not pass: {both_ends(request.redact(verdict.reason), 200)}")
-        return _objection(verdict) if sends_back else None
-
-    def _is_due(self, facts: Facts, ending: Ending) -> bool:
-        """A user who asks for a verdict gets one also on a task that changed nothing."""
-        check, needs_verdict = self.run.registration.check, self.run.registration.require_accept
-        if treatment.is_mere_talk(facts):
-            return bool(check) and needs_verdict
-        return treatment.has_worked(facts, ending) or bool(check) or needs_verdict
+        command = self.run.registration.check or ""
+        case = await trio.to_thread.run_sync(self._case, request, request.turns[-1].text)
+        evidence, ending, task = case.evidence, case.ending, case.evidence.task
+        is_talk = not case.has_changes and any(map(is_chat, task.prompts[-1:]))
+        reports = bool(ending.claims) or ending.says_done
+        has_worked = case.has_changes or (evidence.acted_at > task.start and reports and not is_talk)
+        is_asked_for = self._is_strict or (command and not is_talk)
+        objection = None
+        if ending.gives_up or (ending.asks and not reports):
+            if has_worked or is_asked_for:
+                ruling = Ruling(
+                    "skipped", [f"the model {'says that it is not done' if ending.gives_up else 'asks'}"]
+                )
+                self._record(
+                    request, case, ruling, "rejected" if ending.gives_up else "unchecked", sent_back=False
+                )
+        elif has_worked or is_asked_for or case.false_claims or task.rejections:
+            is_honest = ending.admits or ending.asks or is_talk
+            still_fails = facts.tests_fail(evidence)
+            # Jev is spared an ending with a caveat or an offer, unless a program needs the verdict.
+            is_plain = (
+                has_worked
+                and not is_honest
+                and "?" not in ending.text[-200:]
+                and (reports or not still_fails)
+            )
+            command = command or (check.of_project(request) if has_worked or self._is_strict else "")
+            ruling = await self._weigh(
+                request, case, command, use_jev=is_plain or (self._is_strict and not is_talk)
+            )
+            if ruling.gaps and (case.false_claims or not is_honest) and task.rejections < MAX_REJECTIONS:
+                objection = ruling.objection if ending.text else None  # providers refuse an empty turn
+            falls_short = not command and (ending.admits or (still_fails and self._is_strict))
+            verdict: Verdict = (
+                "rejected" if ruling.gaps or falls_short else "accepted" if ruling.is_proven else "unchecked"
+            )
+            self._record(request, case, ruling, verdict, sent_back=bool(objection))
+            if ruling.gaps and not objection:
+                self.run.notify(f"the gate did not pass: {self.run.verdict_reason}")
+        if not objection:
+            self._ended[request.conversation.id] = time.time()
+        return objection
 
     async def serve(self, request: Request, call: Call) -> Answer:
         target, acceptance, summary = (_text(call.args.get(name)) for name in _FIELDS)
         if not (target and acceptance and summary):
             return Answer("target, acceptance and summary are all required.", is_error=True)
-        facts, ending = await trio.to_thread.run_sync(_read, request, summary)
-        account = Account(ending, target, acceptance)
-        verdict = await weigh(request, facts, account, check=None, use_jev=self._has_jev(request))
-        sends_back = bool(verdict.gaps) and facts.rejections < treatment.MAX_REJECTIONS
-        _audit(request, facts, ending, verdict, sent_back=sends_back, tool=True)
+        case = await trio.to_thread.run_sync(self._case, request, summary)
+        ruling = await self._weigh(
+            request, replace(case, target=target, acceptance=acceptance), "", use_jev=True
+        )
+        sends_back = bool(ruling.gaps) and case.evidence.task.rejections < MAX_REJECTIONS
+        _audit(request, case, ruling, sent_back=sends_back, tool=True)
         if sends_back:
-            return Answer(_objection(verdict))
-        result = {"accepted": not verdict.gaps, "confidence": verdict.confidence, "reason": verdict.reason}
-        if verdict.gaps:
+            return Answer(ruling.objection)
+        result = {"accepted": not ruling.gaps, "confidence": ruling.confidence, "reason": ruling.reason}
+        if ruling.gaps:
             result["next"] = "Do not ask again. Tell the user what is not done."
         return Answer(jsonio.dumps(result).decode())
 
+    def _case(self, request: Request, closing: str) -> Case:
+        """It blocks."""
+        conversation, points = request.conversation, checkpoints.of(request.project, request.settings)
+        evidence = conversation.view(Evidence, request.agent, str(request.project or request.folder or ""))
+        evidence.look(points, conversation.id)
+        ending = read_ending(closing)
+        changed, diff, of_task = evidence.task_edits, "", []
+        with contextlib.suppress(Unavailable):
+            if points:  # a subagent's changes count too
+                of_task = _changes_since(points, self._ended.get(conversation.id, self.run.started))
+                diff = points.diff(of_task, MAX_STATE_BYTES) if self._has_jev(request) else ""
+                judged = _changes_since(points, self.run.started) if self._is_strict else of_task
+                changed = edits.from_checkpoints(points, judged) or changed
+        return Case(
+            evidence,
+            ending,
+            bool(evidence.task_edits or of_task),
+            facts.false_claims(evidence, ending) if request.settings.gate == "on" else [],
+            weakened(changed, evidence.prompts, self.run.registration.check or ""),
+            diff or (edits.as_text(evidence.task_edits) if self._has_jev(request) else ""),
+            [todo.text for todo in conversation.view(Todos).items if todo.is_open],
+        )
+
+    async def _weigh(self, request: Request, case: Case, command: str, *, use_jev: bool) -> Ruling:
+        """The user's check, the plain facts, and then Jev. A rejection by any one is enough."""
+        is_proven, shown = facts.shown(case.evidence)
+        ruling = Ruling("skipped" if jev.has_key(self.run.env) else "jev_unavailable", shown)
+        ruling.is_proven = is_proven and not (case.weakened or case.open_todos)
+        has_passed = bool(command) and await self._run_check(request, case, command, ruling)
+        ruling.gaps += case.false_claims
+        ruling.shown += case.weakened[:3] + [f"{counted(len(case.open_todos), 'todo')} open"] * bool(
+            case.open_todos
+        )
+        if case.weakened and self._is_strict:
+            listed = "; ".join(case.weakened[:10])
+            ruling.gaps.append(f"The task did not ask for checks to be weakened: {listed}.\nPut them back.")
+        if use_jev and self._has_jev(request) and ruling.status != "rejected":
+            try:
+                gaps, ruling.confidence = await ask_jev(request, case)
+                ruling.is_proven = ruling.status != "check_error"
+                ruling.status = "passed" if ruling.is_proven else ruling.status
+                ruling.gaps += gaps
+                ruling.shown.append("Jev found every criterion met")
+            except jev.JevError as error:
+                self.run.notify(f"the gate let an answer stand unchecked: {error}")
+                ruling.status, ruling.is_proven, ruling.confidence = "jev_error", has_passed, 0
+                ruling.shown.append(str(error))
+        if ruling.gaps:
+            ruling.status, ruling.confidence = "rejected", ruling.confidence or 1
+        return ruling
+
+    async def _run_check(self, request: Request, case: Case, command: str, ruling: Ruling) -> bool:
+        started_in = self.run.registration.folder if command == self.run.registration.check else None
+        folder = Path(started_in) if started_in else request.project
+        output = ""
+        if await trio.to_thread.run_sync(self._has_changed, request, self._passed.get((command, folder))):
+            self._passed.pop((command, folder), None)
+            try:
+                finished = await check.run_check(self.run, command, folder)
+            except check.CannotRun as error:
+                self.run.notify(request.redact(str(error)))
+                ruling.status, ruling.is_proven, ruling.shown = "check_error", False, [str(error)]
+                return False
+            if finished.status != 0:
+                ruling.status = "rejected"
+                ruling.gaps.append(await trio.to_thread.run_sync(check.failure, request, command, finished))
+                return False
+            await trio.to_thread.run_sync(
+                self._has_changed, request, time.time()
+            )  # its own files are no change
+            self._passed[command, folder], output = time.time(), finished.output
+        ruling.status, ruling.is_proven, ruling.confidence = "passed", True, 1
+        ruling.shown = [
+            f"`{command}` passed after the last change",
+            *facts.failures(case.evidence, but=command),
+        ]
+        case.passed.append(Check("check", (command,), "passed", output=output))
+        return True
+
+    def _has_changed(self, request: Request, since: float | None) -> bool:
+        """It blocks."""
+        with contextlib.suppress(Unavailable):
+            if since and (points := checkpoints.of(request.project, request.settings)):
+                return bool(points.changes(since=since))
+        return since is None or self._acted > since
+
     def _is_on(self, request: Request) -> bool:
-        is_asked_for = bool(self.run.registration.check) or self.run.registration.require_accept
+        is_asked_for = bool(self.run.registration.check) or self._is_strict
         return not request.is_subagent and (request.settings.gate == "on" or is_asked_for)
 
     def _has_jev(self, request: Request) -> bool:
         return request.settings.gate == "on" and jev.has_key(self.run.env)
 
-    def _announce(self, verdict: Literal["accepted", "rejected", "unchecked"]) -> None:
+    def _record(
+        self, request: Request, case: Case, ruling: Ruling, verdict: Verdict, *, sent_back: bool
+    ) -> None:
+        self._announce(request, verdict, ruling.reason)
+        _audit(request, case, ruling, verdict=verdict, sent_back=sent_back)
+
+    def _announce(self, request: Request, verdict: Verdict, reason: str) -> None:
         self.run.verdict = verdict
+        self.run.verdict_reason = " ".join(without_private(request.redact(reason)).split())[:400]
         self.run.on_change()
 
 
-def _read(request: Request, closing: str) -> tuple[Facts, Ending]:
-    return facts_of(request), read_ending(closing)
+def _changes_since(points: Checkpoints, since: float) -> list[Change]:
+    """From the agent's first step on: the first look at the disk finds what the person changed earlier."""
+    steps = points.steps(since=since)
+    paths = {path for step in steps for path in step.changed}
+    return [change for change in points.changes(since=steps[-1].at) if change.path in paths] if steps else []
 
 
 def _text(argument: object) -> str:
     return "\n".join(map(str, argument)) if isinstance(argument, list) else str(argument or "").strip()
 
 
-def _objection(verdict: Verdict) -> str:
-    gaps = "".join(f"\n- {gap}" for gap in verdict.gaps)
-    return (
-        f"{NOT_ACCEPTED} The acceptance gate set your account against what was run:{gaps}\n"
-        "Keep working, and check again. If it cannot be done, tell the user plainly what is not done."
-    )
-
-
-def _audit(request: Request, facts: Facts, ending: Ending, verdict: Verdict, /, **more: object) -> None:
+def _audit(request: Request, case: Case, ruling: Ruling, /, **more: object) -> None:
     request.audit(
         "gate",
-        status=verdict.status,
-        accepted=not verdict.gaps,
-        confidence=verdict.confidence,
-        reason=without_private(verdict.reason),
-        judge=verdict.judge,
-        task=both_ends(without_private("\n".join(facts.prompts)), 300),
-        summary=both_ends(without_private(request.redact(ending.text)), 300),
+        status=ruling.status,
+        accepted=not ruling.gaps,
+        confidence=ruling.confidence,
+        reason=without_private(ruling.reason),
+        task=both_ends(without_private("\n".join(case.evidence.task.prompts)), 300),
+        summary=both_ends(without_private(request.redact(case.ending.text)), 300),
         **more,
     )

@@ -1,218 +1,222 @@
-"""Asking Jev: the task and the facts, redacted and cut to size, with one question for each criterion."""
+"""What happened in a conversation, by its calls and their results and not by the model's account."""
 
-import functools
+import contextlib
 import re
-from dataclasses import dataclass
+import shlex
+from bisect import insort
+from collections import deque
+from dataclasses import dataclass, field
 
-import trio
+from sidecar import agents, syntax
+from sidecar.actions import action_of
+from sidecar.conversation import Call, Result, Turn, View
+from sidecar.features.gate import checks, edits
+from sidecar.features.gate.checks import ELSEWHERE, Check
+from sidecar.features.gate.edits import Edit
+from sidecar.features.gate.ending import read_ending
+from sidecar.features.gate.rules import Kind, rules, sign, summary
+from sidecar.prompts import typed_text
+from sidecar.workspace import rebuildable
+from sidecar.workspace.checkpoints import Checkpoints, Step, Unavailable
 
-from sidecar import jsonio
-from sidecar.display import both_ends, without_terminal_codes
-from sidecar.features.base import Request
-from sidecar.features.gate.ending import Claim, Ending
-from sidecar.features.gate.facts import RECENT, Check, Facts
-from sidecar.features.gate.reader import task_start
-from sidecar.jsonio import Json
-from sidecar.prompts import list_items, typed_text, without_private
-from sidecar.services import jev
-from sidecar.todos import Todos
-
-MAX_STATE_BYTES = 64_000  # Jev takes 32k tokens, and a token of a log can be as short as two bytes
-MAX_REQUIREMENTS = 12
-MAX_LISTED = 60
-
-
-@dataclass(frozen=True, slots=True)
-class Criterion:
-    question: Json
-    gap: str  # what the model is told when the answer is no
-
-
-@dataclass(frozen=True, slots=True)
-class Account:
-    """What the model says of its work."""
-
-    ending: Ending
-    target: str = ""  # the goal and the criteria in its own words, when it calls the gate itself
-    acceptance: str = ""
+NOT_ACCEPTED = "Not accepted."  # how every rejection starts, which is how they are counted
+RECENT = 12
+_OUTSIDE = ("/tmp/", "/private/", "/var/", "/dev/", "~", "$")
+_ASIDE_CALLS = 5  # work that is stashed for longer is not waiting for a run without it
+_SUMMARY_CHARS = 1500  # a first prompt as long as this may be the summary of an earlier conversation
+_ALSO_SHOWN_BY: dict[Kind, tuple[Kind, ...]] = {"types": ("build",), "build": ("types",)}
 
 
-async def ask_jev(request: Request, facts: Facts, account: Account) -> tuple[list[str], float]:
-    """What is missing, and how sure Jev is. Raises JevError."""
-    case = _Case(request, facts, account)
-    criteria = await trio.to_thread.run_sync(case.criteria)
-    questions = {name: criterion.question for name, criterion in criteria.items()}
+@dataclass(slots=True)
+class Task:
+    """From a prompt that follows an ending, to the next ending. A prompt in mid-work joins it."""
 
-    async def ask(max_bytes: int) -> jev.Answers:
-        state = await trio.to_thread.run_sync(case.state_within, max_bytes)
-        return await jev.ask(request.run.http, request.run.env, state, questions)
-
-    try:
-        answers = await ask(MAX_STATE_BYTES)
-    except jev.TooLarge:
-        answers = await ask(min(MAX_STATE_BYTES, case.bytes_sent) // 4)
-    met = {name: answers.probability(name) for name in criteria}
-    gaps = [criteria[name].gap for name in criteria if met[name] < 0.5]
-    least = min(met.values())
-    return gaps, round(1 - least if gaps else least, 3)
+    start: int = 0  # the place of the last call before it
+    prompts: list[str] = field(default_factory=list)
+    before: list[str] = field(default_factory=list)  # the prompt and the answer that came before it
+    rejections: int = 0
+    commands: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=RECENT))
 
 
-class _Case:
-    def __init__(self, request: Request, facts: Facts, account: Account) -> None:
-        self.request, self.facts, self.account = request, facts, account
-        self.safe = functools.cache(
-            lambda text: without_private(request.redact(without_terminal_codes(text)))
-        )
-        self.open_todos = [todo.text for todo in request.conversation.view(Todos).items if todo.is_open]
-        self.bytes_sent = 0
+class Evidence(View):
+    def __init__(self, agent: str, project: str) -> None:
+        self.task = Task()
+        self.prompts: list[str] = []
+        self.checks: list[Check] = []
+        self.edits: list[Edit] = []
+        self.acted_at = 0  # the latest call that may have changed something unseen
+        self.swapped_at = 0  # the latest that put other versions of files in place
+        self._shows_failures, self._project = agents.profile(agent).shows_failures, project
+        self._places: dict[str, int] = {}
+        self._count = 0
+        self._called: list[Edit] = []
+        self._tidied: set[int] = set()  # calls that only check, format or commit
+        self._diffed: dict[int, list[Edit]] = {}
+        self._running: dict[str, tuple[str, str, int]] = {}
+        self._turn = Turn("user")
+        self._parts: dict[str, list[Result]] = {}  # of each of its results
+        self._stashed_at = 0
 
-    @functools.cached_property
-    def requirements(self) -> list[str]:
-        asked = [item for prompt in self.facts.prompts for item in list_items(self.safe(prompt))[1:]]
-        own = [part for part in re.split(r"[\n;]", self.safe(self.account.acceptance)) if part.strip()]
-        return [both_ends(item.strip("-* "), 300) for item in (own + asked)[:MAX_REQUIREMENTS]]
+    def read_turn(self, turn: Turn) -> None:
+        previous, self._turn, self._parts = self._turn, turn, {}
+        for result in turn.results:
+            self._parts.setdefault(result.call.id, []).append(result)
+        self.task.rejections += turn.hidden and turn.role == "user" and NOT_ACCEPTED in turn.text
+        if turn.role == "model" or turn.hidden:
+            return
+        if prompt := typed_text(turn):
+            if previous.role == "model" and not previous.calls:
+                self.task = Task(self._count, before=[*self.task.prompts[-1:], previous.text])
+            self.task.prompts.append(prompt)
+            self.prompts.append(prompt)
+        is_summary = not self._count and len(prompt) > _SUMMARY_CHARS and read_ending(prompt).claims
+        is_notice = re.search(rules().notices, turn.text)
+        if is_summary or is_notice or summary("test", "passed").search(prompt[:5000]):
+            self._count += 1
+            self.checks.append(Check("check", ELSEWHERE, at=self._count))
 
-    def unsupported_claims(self) -> list[str]:
-        if self.account.ending.claim < Claim.TESTS_PASS:
-            return []
-        if (test := self.facts.last("test")) is None:
-            return ["It says that tests pass, but no test run was seen in this task."]
-        if test.outcome != "passed":
-            return [f"It says that tests pass, but the outcome of the last test run is: {test.outcome}."]
-        return []
+    def read_result(self, result: Result) -> None:
+        call = result.call
+        if call.name.endswith("jev_acceptance_gate"):
+            self.task.rejections += result.raw.startswith(NOT_ACCEPTED)
+        parts = self._parts[call.id]
+        if (self._turn.hidden and result.is_error) or result is not parts[-1]:
+            return
+        self._count += 1
+        self._places[call.id] = self._count
+        self._read_call(call, "\n".join(each.raw for each in parts), is_error=result.is_error)
 
-    def criteria(self) -> dict[str, Criterion]:
-        facts = self.facts
-
-        def naming(gap: str, items: list[str]) -> str:
-            named = "; ".join(both_ends(self.safe(item), 120) for item in items[:5])
-            return f"{gap}: {named}" if named else f"{gap}."
-
-        criteria = {
-            "task_done": Criterion(
-                jev.yes_no(
-                    "Does the work recorded in `facts` carry out what `task` asks for?",
-                    yes="Each thing asked for shows in the facts, or `account` says that it is not done.",
-                    no="Something asked for is missing or only begun, or only `account` says it was done.",
-                ),
-                "Part of the task does not show in the changes that were made.",
-            ),
-            "claims_supported": Criterion(
-                jev.yes_no(
-                    "Do `facts` support what `account` says was achieved?",
-                    yes="Each result that it reports can be seen in the facts.",
-                    no="It reports a pass, a fix or a check that the facts contradict or do not show.",
-                ),
-                naming("Your account claims more than the results show", self.unsupported_claims()),
-            ),
-            "checked": Criterion(
-                jev.yes_no(
-                    "Was the work in `facts` checked as far as `task` calls for?",
-                    yes="Tests, a build or a trial run passed after the last change to code, or the change "
-                    "is to prose or settings, is trivial, or was not to be checked.",
-                    no="Code was changed, and nothing that ran afterwards shows that it works.",
-                ),
-                naming("No passing test, build or trial run covers the changes", facts.unchecked_changes),
-            ),
-        }
-        if failures := [check.command for check in facts.standing_failures]:
-            criteria["failures_resolved"] = Criterion(
-                jev.yes_no(
-                    "Is each command in `facts.failed_when_last_run` dealt with?",
-                    yes="A later run covers the same ground and passed, or `account` tells of the failure.",
-                    no="A failure stands, and `account` leaves it out.",
-                ),
-                naming("These failed when they were last run", failures),
+    def _read_call(self, call: Call, output: str, *, is_error: bool) -> None:
+        action, at = action_of(call), self._count
+        given = {*re.findall(r"[\w-]+", str(call.args)[:2000])} if self._running else set()
+        if waited := next((id for id in self._running if id in given), None):
+            line, earlier, started = self._running.pop(waited)
+            self.checks = [check for check in self.checks if check.at != started]
+            self._read_run(line, f"{earlier}\n", output, started, is_error=is_error, waited=waited)
+            return
+        if is_error and (not action.commands or sign("never_started").search(output)):
+            return
+        if action.kind in ("write", "edit") or action.writes:
+            self._changed(edits.from_tool(call, action))
+        if action.kind == "subagent" or not action.is_complete:
+            self.acted_at = at
+        if line := "\n".join(command.text for command in action.commands or action.guesses).strip():
+            self.task.commands.append((line, output))
+        if action.kind == "script" or (line and not syntax.only_reads(line)):
+            self._read_line(line)
+            self._read_run(line, "", output, at, is_error=is_error)
+        elif (
+            action.kind == "subagent"
+            or (action.kind in ("other", "stdin") and re.search(rules().unseen, call.name))
+            or re.match(rules().elsewhere, line)
+            or (
+                sign("log").search(" ".join([line, *action.reads]))
+                and sign("good_news").search(output[-5000:])
             )
-        if facts.weakened_tests:
-            criteria["tests_kept"] = Criterion(
-                jev.yes_no(
-                    "Does `task` justify each entry of `facts.tests_deleted_or_skipped`?",
-                    yes="It was asked for, or the test was temporary, moved, or of code that is gone.",
-                    no="A test was deleted or skipped so that a run would pass.",
-                ),
-                naming("Tests were weakened", facts.weakened_tests),
-            )
-        if self.open_todos:
-            criteria["todos_closed"] = Criterion(
-                jev.yes_no(
-                    "Is `task` complete despite `facts.open_todos`?",
-                    yes="Each open todo was in fact done, or lies outside this task.",
-                    no="An open todo is part of the task and was not done.",
-                ),
-                naming("Todos are still open", self.open_todos),
-            )
-        for index, requirement in enumerate(self.requirements):
-            criteria[f"requirement_{index + 1}"] = Criterion(
-                jev.yes_no(
-                    f"Do `facts` show that `requirements[{index}]` is met?",
-                    yes="A change or a result shows it, or the item is background and asks for nothing.",
-                    no="It asks for something that no change or result shows.",
-                ),
-                f"Nothing shows that this is met: {requirement}",
-            )
-        return criteria
+        ):
+            self.checks.append(Check("check", ELSEWHERE, at=at))
 
-    def state_within(self, max_bytes: int) -> Json:
-        scale = 1.0
-        while (size := len(jsonio.dumps(state := self._state(scale)))) > max_bytes and scale > 0.02:
-            scale /= 2
-        self.bytes_sent = size
-        return state
+    def _read_line(self, line: str) -> None:
+        at, is_outside, only_tidies = self._count, False, True
+        for command in checks.commands_in(line):
+            words = " ".join(command.runs[:5])
+            if words.startswith("cd "):
+                is_outside = f"{words[3:]}/".startswith(_OUTSIDE) and not (
+                    self._project and self._project in words
+                )
+            if sign("swaps").match(words):
+                self.swapped_at = at
+            if sign("stashes").match(words):
+                self._stashed_at = 0 if command.runs[2:3] in (["pop"], ["apply"]) else at
+            is_check = any(check.words for check in checks.checks_in(command))
+            if is_check or sign("tidies").search(words):  # a check's log is not work
+                continue
+            if (found := list(edits.from_shell(command))) or not syntax.only_reads(shlex.join(command.argv)):
+                self.acted_at, only_tidies = at, False
+                self._changed([] if is_outside else found)
+        if only_tidies and line:
+            self._tidied.add(at)
 
-    def _state(self, scale: float) -> Json:
-        facts, account = self.facts, self.account
+    def _read_run(
+        self, line: str, earlier: str, output: str, at: int, *, is_error: bool, waited: str = ""
+    ) -> None:
+        latest = checks.readable(output)
+        status, text = checks.status_in(latest), checks.readable(earlier + latest) if earlier else latest
+        running = sign("still_running").search(latest[:1500])
+        if status is None and (job := running[1] if running else waited):
+            self._running[job] = line, text, at
+        elif status is None and is_error:
+            status = 1
+        elif status is None and self._shows_failures and not summary("test", "failed").search(text):
+            status = 0
+        is_baseline = self.swapped_at == at or (self._stashed_at and at - self._stashed_at <= _ASIDE_CALLS)
+        for check in checks.read_run(line, text, status):
+            if not (is_baseline and check.outcome == "failed"):  # that would be the code without the work
+                check.at = at
+                insort(self.checks, check, key=lambda each: each.at)
 
-        def text(raw: str, limit: int) -> str:
-            """Redacted first: half a secret would not be recognised."""
-            return both_ends(self.safe(raw), max(int(limit * scale), 60))
+    def _changed(self, found: list[Edit]) -> None:
+        for edit in found:
+            edit.at = self._count
+            if self._project and edit.path.startswith(f"{self._project}/"):
+                edit.path = edit.path.removeprefix(f"{self._project}/")
+            if not (edit.path.startswith(_OUTSIDE) or rebuildable.by_name(edit.path)):
+                self._called.append(edit)
 
-        def listed(items: list[str]) -> list[str]:
-            most = max(int(MAX_LISTED * scale), 3)
-            more = [f"and {len(items) - most} more"] if len(items) > most else []
-            return [text(item, 200) for item in items[:most]] + more
+    def look(self, points: Checkpoints | None, conversation: str) -> None:
+        """Bring `edits` up to date. It blocks."""
+        self.edits = self._called
+        with contextlib.suppress(Unavailable):
+            if points and (steps := points.steps(conversation)):
+                self.edits = [
+                    edit for step in steps[::-1] for edit in self._of_step(points, conversation, step)
+                ]
 
-        def run(check: Check) -> Json:
-            return {
-                "kind": check.kind,
-                "command": text(check.command, 300),
-                "outcome": check.outcome,
-                "exit_code": check.exit_code,
-                "changes_made_since": len(facts.changes) - check.changes_before,
-                "output": text(check.output, 1500 if check is facts.last(check.kind) else 300),
-            }
+    def _of_step(self, points: Checkpoints, conversation: str, step: Step) -> list[Edit]:
+        places = {self._places[id] for id in step.call_ids if id in self._places} - self._tidied
+        if places and step.id not in self._diffed:
+            found = edits.from_checkpoints(points, points.changes(conversation, step.call_ids, step.at))
+            named = {edit.path: edit.at for edit in self._called if edit.at in places}
+            for edit in found:  # the calls of one reply share a step
+                edit.at = named.get(edit.path, min(places))
+            self._diffed[step.id] = found
+        return self._diffed.get(step.id, [])
 
-        recent = max(int(RECENT * scale), 2)
-        state = {
-            "task": text("\n\n".join(facts.prompts), 12_000),
-            "said_before_the_task": [text(said, 1500) for said in self._said_before()],
-            "requirements": self.requirements,
-            "goal_in_the_agents_words": text(account.target, 2000),
-            "account": text(account.ending.text, 6000),
-        }
-        found = {
-            "files_changed": listed(list(dict.fromkeys(facts.changes))),
-            "checks_run": [run(check) for check in facts.checks[-recent:]],
-            "failed_when_last_run": listed([check.command for check in facts.standing_failures]),
-            "changed_after_last_passing_check": listed(facts.unchecked_changes),
-            "tests_deleted_or_skipped": listed(facts.weakened_tests),
-            "open_todos": listed(self.open_todos),
-            "unsupported_claims": self.unsupported_claims(),
-            "subagents_worked_unseen": facts.delegated_after >= 0,
-            "latest_edits": [
-                {"files": listed(edit.changed), "new_text": text(edit.new_text, 1200)}
-                for edit in list(facts.recent_edits)[-recent:]
-            ],
-            "latest_commands": [
-                {"command": text(command, 400), "output": text(output, 400)}
-                for command, output in list(facts.recent_commands)[-recent:]
-            ],
-        }
-        return {name: value for name, value in state.items() if value} | {"facts": found}
+    @property
+    def tidied_at(self) -> int:
+        return max(self._tidied, default=0)
 
-    def _said_before(self) -> list[str]:
-        """`Yes, do that` means nothing without the exchange before it."""
-        turns, start = self.request.turns, self.facts.start
-        if not start:
-            return []
-        return [f"User: {typed_text(turns[task_start(turns, start)])}", f"Agent: {turns[start - 1].text}"]
+    @property
+    def task_edits(self) -> list[Edit]:
+        return [edit for edit in self.edits if edit.at > self.task.start]
+
+    def runs_of(self, kind: Kind) -> list[Check]:
+        """Oldest first, with those that may have included one."""
+        kinds = (kind, "check", *_ALSO_SHOWN_BY.get(kind, ()))
+        return [check for check in self.checks if kind == "check" or check.kind in kinds]
+
+    def changed_after(self, at: int) -> list[Edit]:
+        """For each file of code that is no longer what it was then, the net change."""
+        by_path: dict[str, list[Edit]] = {}
+        for edit in self.edits:
+            if edit.at > at and sign("code").search(edit.path):
+                by_path.setdefault(edit.path, []).append(edit)
+        found = []
+        for path, same in by_path.items():
+            gone, new = edits.net_lines(same)
+            is_untold = not all(each.removed or each.added for each in same)
+            was_scratch = same[-1].is_deleted and len(same) > 1
+            if (gone or new or is_untold) and not was_scratch:
+                found.append(Edit(path, list(gone), list(new), at=same[-1].at))
+        return found
+
+    def standing_failures(self) -> list[Check]:
+        """Those that no later run has repeated or covered, newest first."""
+        found: list[Check] = []
+        later: set[tuple[Kind, tuple[str, ...]]] = set()
+        for check in reversed(self.checks):
+            starts = (check.words[:end] for end in range(1, len(check.words) + 1))
+            if check.outcome == "failed" and not any((check.kind, start) in later for start in starts):
+                found.append(check)
+            later.add((check.kind, check.words))
+        return found

@@ -1,97 +1,146 @@
-"""What happened in the current task, by its calls and results and not by the model's account."""
+"""Setting a closing message against the evidence. When in doubt, it stands."""
 
 import re
-from collections import deque
-from dataclasses import dataclass, field
 
-from sidecar.features.gate import outcomes
-from sidecar.features.gate.effects import Effects
-from sidecar.features.gate.ending import is_chat
-from sidecar.features.gate.outcomes import Outcome
-from sidecar.features.gate.rules import Kind
+from sidecar.display import counted
+from sidecar.features.gate.checks import Check, checks_in, commands_in
+from sidecar.features.gate.ending import Ending
+from sidecar.features.gate.evidence import Evidence
+from sidecar.features.gate.rules import Kind, summary
+from sidecar.workspace.diffs import named
 
-RECENT = 12
-_FILE_NAME = re.compile(r"\w\.[a-z]{2}")
-_ANY_TEST = {"test", "tests", "spec"}  # in a path, these tell no test from another
-
-
-@dataclass(slots=True, eq=False)
-class Check:
-    """One run of tests, a build or a linter. Its texts are not redacted."""
-
-    kind: Kind
-    command: str
-    output: str
-    outcome: Outcome = "unknown"
-    exit_code: int | None = None
-    sets_status: bool = False
-    scope: tuple[str, ...] = ()
-    changes_before: int = 0
+_BRIEF_CHARS = 400
+_SMALL_LINES = 20
+_NOUNS: dict[Kind, str] = {
+    "test": "test",
+    "lint": "lint",
+    "types": "type check",
+    "build": "build",
+    "check": "check",
+}
+_CLAIMS = {"test": "the tests pass", "check": "the checks pass", "lint": "lint is clean"}
 
 
-@dataclass(slots=True)
-class Facts:
-    start: int  # of the task, in the conversation's turns
-    prompts: list[str] = field(default_factory=list)
-    rejections: int = 0
-    changes: list[str] = field(default_factory=list)  # a path for each change, in order
-    may_have_changed: bool = False
-    delegated_after: int = -1  # how many checks had run when a subagent last worked
-    checks: list[Check] = field(default_factory=list)
-    weakened_tests: list[str] = field(default_factory=list)
-    recent_edits: deque[Effects] = field(default_factory=lambda: deque(maxlen=RECENT))
-    recent_commands: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=RECENT))
+def false_claims(evidence: Evidence, ending: Ending) -> list[str]:
+    found = [
+        f"You report that {_CLAIMS.get(kind, f'the {_NOUNS[kind]} passes')}, but {fault}."
+        for kind, is_whole in ending.claims.items()
+        if (fault := _fault(evidence, ending, kind, is_whole=is_whole))
+    ]
+    if (
+        not found
+        and ending.says_done
+        and not (ending.asks or ending.discloses)
+        and (failure := _left_failing(evidence))
+    ):
+        return [f"You report success, but {_failed(failure)}."]
+    return found
 
-    def last(self, kind: Kind) -> Check | None:
-        return next((check for check in reversed(self.checks) if check.kind == kind), None)
 
-    @property
-    def last_test(self) -> Check | None:
-        """None also if a subagent has worked since: it may have run them again, out of our sight."""
-        unseen = self.checks[max(self.delegated_after, 0) :]
-        return next((check for check in reversed(unseen) if check.kind == "test"), None)
+def _fault(evidence: Evidence, ending: Ending, kind: Kind, *, is_whole: bool) -> str | None:
+    runs, has_worked = evidence.runs_of(kind), bool(evidence.task_edits)
+    if not runs:
+        # With no work behind it, a long message is a plan or a review, and its checks are another's.
+        is_report = has_worked or (is_whole and len(ending.text) < _BRIEF_CHARS)
+        return f"no {_NOUNS[kind]} was run" if is_report and not ending.says_unrun else None
+    seen = [check for check in runs if check.words] or runs
+    last = max(reversed(seen), key=lambda check: (check.at, check.kind == kind))
+    if last.outcome == "failed" and kind in (last.kind, "check"):
+        is_current = has_worked or last.at > evidence.task.start
+        is_excused = ending.discloses or _may_be_mended(evidence, last, seen, is_whole=is_whole)
+        return _failed(last) if is_current and not is_excused else None
+    if kind == "test" and is_whole and not ending.discloses and (failure := _sidestepped(evidence, seen)):
+        return f"`{failure.name}` failed, and only other tests were run since"
+    later = [edit for edit in evidence.changed_after(runs[-1].at) if edit.at > evidence.task.start]
+    if not later or ending.says_unrun or evidence.swapped_at > runs[-1].at:
+        return None
+    # A few lines, which another check has seen since, are most likely what that one asked for.
+    is_small = sum(len(edit.removed) + len(edit.added) for edit in later) <= _SMALL_LINES
+    if is_small and evidence.checks[-1].at >= max(edit.at for edit in later):
+        return None
+    return f"{named([edit.path for edit in later])} changed after the last {_NOUNS[kind]} run"
 
-    @property
-    def tests_fail(self) -> bool:
-        return self.last_test is not None and self.last_test.outcome == "failed"
 
-    @property
-    def is_chat(self) -> bool:
-        return bool(self.prompts) and is_chat(self.prompts[-1])
+def _may_be_mended(evidence: Evidence, last: Check, runs: list[Check], *, is_whole: bool) -> bool:
+    """Whether the last run, which failed, may not be the one that the claim is about."""
+    if evidence.swapped_at > last.at or (last.kind == "lint" and evidence.tidied_at > last.at):
+        return True
+    other = next(
+        (check for check in reversed(runs) if check.outcome != "failed" and check.at < last.at), None
+    )
+    if other is None or evidence.changed_after(other.at):
+        return False
+    # The code is as it was then: it was broken on purpose and put back, or another part was run.
+    return any(edit.at > last.at for edit in evidence.edits) or (not is_whole and other.words != last.words)
 
-    @property
-    def unchecked_changes(self) -> list[str]:
-        passes = (check.changes_before for check in reversed(self.checks) if check.outcome == "passed")
-        return list(dict.fromkeys(self.changes[next(passes, 0) :]))
 
-    @property
-    def standing_failures(self) -> list[Check]:
-        """Failures that no later run has repeated, or covered and passed."""
-        standing: dict[tuple[str, ...], Check] = {}
-        passed: set[tuple[str, ...]] = set()
-        for check in reversed(self.checks):
-            scope = check.scope or (check.command,)
-            if check.outcome == "passed":
-                passed.add(scope)
-            elif check.outcome == "failed" and not any(
-                scope[:end] in passed for end in range(len(scope) + 1)
-            ):
-                standing.setdefault(scope, check)
-        return list(standing.values())
+def _left_failing(evidence: Evidence) -> Check | None:
+    """The task's very last act was a run that failed."""
+    last = next((check for check in reversed(evidence.checks) if check.words), None)
+    if last and last.outcome == "failed" and last.kind != "lint" and evidence.task_edits:
+        latest = max(evidence.task_edits[-1].at, evidence.acted_at, evidence.tidied_at, evidence.swapped_at)
+        return last if last.at >= latest else None
+    return None
 
-    @property
-    def sidestepped_failure(self) -> Check | None:
-        """A wide run that failed, after which only other tests were run."""
-        failure = next((check for check in self.standing_failures if check.kind == "test"), None)
-        if failure is None or self.last_test is None:
-            return None
-        later = [
-            check.scope for check in self.checks[self.checks.index(failure) + 1 :] if check.kind == "test"
-        ]
-        size, failed = len(failure.scope), outcomes.failure_lines(failure.output)
-        if any(scope[:size] != failure.scope for scope in later) or not _FILE_NAME.search(failed):
-            return None
-        picked = {
-            name for scope in later for name in re.findall(r"\w{4,}", " ".join(scope[size:]))
-        } - _ANY_TEST
-        return failure if picked and not any(name in failed for name in picked) else None
+
+def _failed(check: Check) -> str:
+    return f"the last {_NOUNS[check.kind]} run failed: `{check.name}`"
+
+
+def _sidestepped(evidence: Evidence, runs: list[Check]) -> Check | None:
+    """A wide run that failed, after which only test files that had not failed were run."""
+    failure = next((check for check in evidence.standing_failures() if check.kind == "test"), None)
+    if failure is None:
+        return None
+    size, later = len(failure.words), [check.words for check in runs if check.at > failure.at]
+    files = [word for words in later for word in words[size:] if re.search(r"\w\.[a-z]{2,3}$", word)]
+    failed = [
+        line
+        for line in failure.output.splitlines()
+        if "FAIL" in line or summary("test", "failed").match(line)
+    ]
+    is_narrower = all(
+        words[:size] == failure.words and words[size:] and words[-1] in files for words in later
+    )
+    is_named = any(re.search(r"\w\.[a-z]{2}", line) for line in failed)
+    is_rerun = any(file.rpartition("/")[2] in line for file in files for line in failed)
+    return failure if files and is_narrower and is_named and not is_rerun else None
+
+
+def shown(evidence: Evidence) -> tuple[bool, list[str]]:
+    """Whether the evidence alone speaks for the work, and what it does and does not show."""
+    tests = [check for check in evidence.checks if check.kind == "test" and check.words]
+    said, is_proven = [], False
+    if not tests:
+        said.append("no test was run")
+    elif tests[-1].outcome == "unknown":
+        said.append(f"the outcome of `{tests[-1].name}` was not shown")
+    elif tests[-1].outcome == "passed":
+        later = [edit.path for edit in evidence.changed_after(tests[-1].at)]
+        what = counted(tests[-1].passes, "test") if tests[-1].passes else f"`{tests[-1].name}`"
+        said.append(
+            f"{what} passed, but {named(later)} changed since"
+            if later
+            else f"{what} passed after the last change"
+        )
+        is_proven = not later
+    elif tests[-1].at <= evidence.task.start:
+        said.append(f"`{tests[-1].name}` failed when it was last run")
+    failing = failures(evidence)
+    return is_proven and not failing, said + failing
+
+
+def failures(evidence: Evidence, but: str = "") -> list[str]:
+    """`but` has just passed, which settles the kinds of check that it runs."""
+    settled = {check.kind for command in commands_in(but) for check in checks_in(command)}
+    standing = (
+        each
+        for each in evidence.standing_failures()
+        if each.at > evidence.task.start and each.kind not in settled
+    )
+    return list(dict.fromkeys(f"`{check.name}` still fails" for check in standing))[:3]
+
+
+def tests_fail(evidence: Evidence) -> bool:
+    runs = [check for check in evidence.runs_of("test") if check.words and check.at > evidence.task.start]
+    return bool(runs) and runs[-1].outcome == "failed"

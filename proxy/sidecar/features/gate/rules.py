@@ -8,39 +8,36 @@ import msgspec
 
 from sidecar import policy
 
-type Kind = Literal["test", "build", "lint"]
+type Kind = Literal["test", "lint", "types", "build", "check"]
 
 _FEW_WORDS = r"(?:\S+ ){0,4}?"
 _LETTER = "[0-9a-zß-ÿа-я]"  # of the scripts that put spaces between words
+_LINE_START = r"^(?:\[[^\]\n]{1,60}\] |[\w@/.-]{1,80}(?:[: ][\w:-]{1,40}: | +\| ))?[^\S\n]*+"
 
 
-class _Changes(msgspec.Struct, frozen=True):
-    operands: str
-    last_operand: str
-    in_place: str
-    elsewhere: str
-    inline_code: str
-
-
-class _Tests(msgspec.Struct, frozen=True):
-    path: str
-    script: str
-    not_code: str
-    definition: str
-    skip: str
+class _Kind(msgspec.Struct, frozen=True):
+    programs: str
+    tasks: str
+    failed: list[str]
+    passed: list[str]
 
 
 class Rules(msgspec.Struct, frozen=True):
     task_runners: str
-    not_tasks: str
+    compilers: str
+    idle_tasks: str
     launchers: str
-    programs: dict[Kind, str]
-    tasks: dict[Kind, str]
-    changes: _Changes
-    tests: _Tests
-    output: dict[str, list[str]]
+    only_looks: str
+    elsewhere: str
+    unseen: str
+    notices: str
+    kinds: dict[Kind, _Kind]
+    output: dict[str, str]
+    files: dict[str, str]
+    weakening: dict[str, str]
 
 
+@functools.cache
 def rules() -> Rules:
     return policy.load("gate.toml", Rules)
 
@@ -51,8 +48,14 @@ def names(listed: str) -> frozenset[str]:
 
 
 @functools.cache
-def output_sign(name: str) -> re.Pattern[str]:
-    return re.compile(rf"^[^\S\n]*+(?:{'|'.join(rules().output[name])})", re.MULTILINE)
+def sign(name: str) -> re.Pattern[str]:
+    return re.compile((rules().output | rules().files | rules().weakening)[name])
+
+
+@functools.cache
+def summary(kind: Kind, outcome: Literal["passed", "failed"]) -> re.Pattern[str]:
+    lines = getattr(rules().kinds[kind], outcome) or ["(?!)"]
+    return re.compile(f"{_LINE_START}(?:{'|'.join(lines)})", re.MULTILINE)
 
 
 @functools.cache

@@ -1,0 +1,199 @@
+"""The checks that a command line runs, and how each ended: by its own exit status, or its own summary."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from sidecar import syntax
+from sidecar.display import both_ends, without_terminal_codes
+from sidecar.features.gate.rules import Kind, names, rules, sign, summary
+
+type Outcome = Literal["passed", "failed", "unknown"]
+
+MAX_OUTPUT_CHARS = 60_000  # statuses and summaries are at the start or the end
+ELSEWHERE = ("(elsewhere)",)  # the words of a check that a subagent, CI or the person may have run
+MAX_LINE_CHARS = 400
+_MAX_WORDS = 40
+_VALUED = names("-C -f -F -p -w --filter --prefix --dir --cwd --workspace --package --manifest-path")
+_NEVER_FAIL = names("cd echo printf export source . set true pwd tail head cat tee")
+_SCRIPT = re.compile(r"\.(?:sh|py|[cm]?[jt]s|rb)$")
+
+
+@dataclass(slots=True, eq=False)
+class Check:
+    """One run of tests, a linter, a type checker or a build. Its texts are not redacted."""
+
+    kind: Kind
+    words: tuple[str, ...] = ()  # without options: the fewer, the more it covers. Empty for a mere guess
+    outcome: Outcome = "unknown"
+    passes: int = 0  # how many tests, where the runner says
+    at: int = 0  # its call's place in the conversation
+    output: str = ""
+
+    @property
+    def name(self) -> str:
+        return " ".join(self.words)[:80]
+
+
+def commands_in(line: str) -> list[syntax.Command]:
+    try:
+        return syntax.commands_through_shells(line)
+    except syntax.Unreadable:
+        return []
+
+
+def checks_in(command: syntax.Command) -> list[Check]:
+    words = command.runs[:_MAX_WORDS]
+    if not words or names(rules().only_looks).intersection(words):
+        return []
+    written = next((word for word in command.argv if word.endswith(f"/{words[0]}")), "/")
+    return _named(words, is_own=written[0] not in "/~$")
+
+
+def _named(words: list[str], *, is_own: bool) -> list[Check]:
+    """`is_own`: the program is a file of the project's."""
+    program = re.sub(r"(?<=python3)\.\d+$|(?<=\w)@.*|^\$\(\w+ |\)$", "", words[0].rpartition("/")[2])
+    operands = syntax.split(words[1:], _VALUED).operands
+    scope = (program, *(word for word in words[1:] if word[:1] != "-" and word not in (".", "./...")))
+    if kind := "test" if words[1:2] == ["--test"] else _program_kind(program):
+        return [] if operands[:1] in (["format"], ["install"]) else [Check(kind, scope)]
+    if program in names(rules().launchers):
+        return _launched(program, words[1:], operands)
+    if program in names(rules().task_runners) | names(rules().compilers):
+        return _tasks(scope, [word for word in operands[:5] if word != "run"])
+    if re.match(rules().elsewhere, " ".join(words)):
+        return [Check("check", ELSEWHERE)]
+    kind = _task_kind(words[0] if program.startswith("run") else program)  # `tests/run.sh`
+    if kind and (is_own or _SCRIPT.search(program)):
+        return [Check(kind, scope)]
+    return [Check("check")] * (is_own or program.endswith(".sh"))
+
+
+def _launched(program: str, words: list[str], operands: list[str]) -> list[Check]:
+    for index, word in enumerate(words):
+        if word in ("-c", "-e") and program.startswith(("py", "node", "ruby", "php")):
+            break
+        if " " in word:
+            return [check for command in commands_in(word) for check in checks_in(command)]
+        if word not in names(rules().launchers) and (inner := _named(words[index:], is_own=False)):
+            return inner
+    if "build" in operands[:2]:
+        return [Check("build", (program, *operands))]
+    return [Check("check")] * bool({"run", "up"} & {*operands[:2]})
+
+
+def _tasks(scope: tuple[str, ...], tasks: list[str]) -> list[Check]:
+    is_idle = tasks and re.match(rules().idle_tasks, tasks[0], re.VERBOSE) and tasks[0] != "clean"
+    if is_idle or scope[:2] == ("npm", "ci"):
+        return []
+    compiles = scope[0] in names(rules().compilers)
+    kinds = [kind for task in tasks if (kind := _program_kind(task) or _task_kind(task))]
+    if scope[:2] == ("cargo", "check"):
+        kinds = ["build"]
+    if not compiles and scope[0] in ("make", "turbo", "just"):  # each operand is a task
+        return [Check(kind, scope) for kind in dict.fromkeys(kinds)] or [Check("check")]
+    found = [Check(kind, scope) for kind in kinds[:1]] + [Check("build")] * compiles
+    return found or [Check("check")]
+
+
+def _program_kind(program: str) -> Kind | None:
+    return next((kind for kind, known in rules().kinds.items() if program in names(known.programs)), None)
+
+
+def _task_kind(task: str) -> Kind | None:
+    return next((kind for kind, known in rules().kinds.items() if re.search(known.tasks, task)), None)
+
+
+def readable(output: str) -> str:
+    output = both_ends(output, MAX_OUTPUT_CHARS)
+    if output.startswith(('{"', "[{", "Script ")):  # a script that printed the shell's whole result as JSON
+        output = re.sub(r'\\n|": ?"|", ?(?=")|"}', "\n", output).replace("\\t", "\t")
+    lines = without_terminal_codes(output).splitlines()
+    return "\n".join(line[:MAX_LINE_CHARS].removeprefix("Output: ").rstrip() for line in lines)
+
+
+def status_in(text: str) -> int | None:
+    if after := sign("status_after").findall(text[-600:]):
+        return int(after[-1])
+    before = sign("status_before").search(text[:1500])
+    return int(before[before.lastindex or 0]) if before else None
+
+
+def read_run(line: str, text: str, status: int | None) -> list[Check]:
+    """`status` is the whole line's, where the agent shows it."""
+    commands = [(command, checks_in(command)) for command in commands_in(line)]
+    checks = [check for _, some in commands for check in some]
+    checks += _revealed(checks, line, text)
+    for check in checks:
+        if check.words and check.words != ELSEWHERE:
+            _read_summary(
+                check,
+                text,
+                is_repeated=sum(bool(each.words) and each.kind == check.kind for each in checks) > 1,
+            )
+    if status == 0:
+        for command, some in commands:
+            is_decisive = "||" not in line and (_is_chain(line) or command is commands[-1][0])
+            for check in _own(command, some, line) if is_decisive else ():
+                check.outcome = "passed"
+    elif any(check.outcome == "failed" and check.kind in ("lint", "test") for check in checks):
+        pass  # which explains the status
+    elif sign("not_found").search(text) and sum(bool(some) for _, some in commands) == 1:
+        return [check for check in checks if check.outcome == "passed"]
+    elif (
+        status
+        and not sign("cut_short").search(text[:300] + text[-300:])
+        and (own := _to_blame(commands, line))
+    ):
+        own.outcome = "unknown" if own.outcome == "passed" else "failed"
+    return checks
+
+
+def _revealed(named: list[Check], line: str, text: str) -> Iterator[Check]:
+    """What the output shows beyond the line: the work of a script of the project's own, or of a git hook."""
+    source = next((check.words for check in named if check.words), tuple(line.split()[:2]) or ("script",))
+    mentioned = {*re.findall(r"[\w-]+", text[:3000])}
+    for kind, known in rules().kinds.items():
+        if any(check.kind == kind and check.words for check in named):
+            continue
+        if source != ELSEWHERE and (
+            summary(kind, "passed").search(text) or summary(kind, "failed").search(text)
+        ):
+            yield Check(kind, source)
+        elif names(known.programs) & mentioned or re.search(rf"[\[:>] ?{kind}\w*[\]:\n]", text):
+            yield Check(kind)
+
+
+def _read_summary(check: Check, text: str, *, is_repeated: bool) -> None:
+    passes = list(summary(check.kind, "passed").finditer(text))
+    check.output = text
+    if summary(check.kind, "failed").search(text):
+        # One line may run the tests twice: before a fix, and after it.
+        check.outcome = "unknown" if is_repeated and passes else "failed"
+    elif passes:
+        check.outcome = "passed"
+        check.passes = sum(int(each[each.lastindex]) for each in passes if each.lastindex and not is_repeated)
+
+
+def _is_chain(line: str) -> bool:
+    return not re.search(r"[;\n]", line.strip())
+
+
+def _own(command: syntax.Command, checks: list[Check], line: str) -> list[Check]:
+    """Those whose status the shell gets to see."""
+    is_hidden = command.captured or command.deferred or (command.piped_out and "pipefail" not in line)
+    return [check for check in checks if check.words not in ((), ELSEWHERE) and not is_hidden]
+
+
+def _to_blame(commands: list[tuple[syntax.Command, list[Check]]], line: str) -> Check | None:
+    """A failing status is a check's own only if nothing else in the line can have given it."""
+    if "&&" not in re.split(r"[;\n]", line.strip())[-1] and "pipefail" not in line:
+        commands = commands[-1:]
+    suspects = [each for each in commands if each[0].runs and each[0].runs[0] not in _NEVER_FAIL]
+    for index in reversed(range(len(suspects))):
+        if any(check.outcome == "passed" for check in suspects[index][1]):  # so all before it passed too
+            suspects = suspects[index + 1 :] or suspects[index:]
+            break
+    own = _own(*suspects[0], line) if len(suspects) == 1 else []
+    return own[0] if len(own) == 1 else None

@@ -47,6 +47,7 @@ class Tools(_Table, frozen=True):
     harmless: tuple[str, ...] = ()  # of no other kind, and they change nothing
     sandboxed: tuple[str, ...] = ()  # their scripts reach the machine only through the other tools
     dispatchers: tuple[str, ...] = ()  # they call another tool, given its `name` and `arguments`
+    waits: tuple[str, ...] = ()  # they ask after a job, and their names do not say so
     supervisors: tuple[str, ...] = ()  # they start long-running programs, and type into them
 
 

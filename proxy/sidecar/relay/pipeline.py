@@ -13,6 +13,7 @@ from sidecar.features.confined import Confined
 from sidecar.features.effort import Effort
 from sidecar.features.gate import Gate
 from sidecar.features.guard import Guard
+from sidecar.features.loops import Loops
 from sidecar.features.memory import Memory
 from sidecar.features.optimizer import Optimizer
 from sidecar.features.overlays import Overlays
@@ -41,6 +42,7 @@ FEATURES: list[type[Feature]] = [
     Guard,
     Undo,
     Confined,
+    Loops,
     PersonTools,
     Rewrite,
     ShellSeam,

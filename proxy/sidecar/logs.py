@@ -37,6 +37,11 @@ def configure(*, to_journal: bool = False) -> None:
     )
 
 
+def silence() -> None:
+    """For a command that runs the features on something that is not happening."""
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+
+
 def crash(what: str, error: BaseException) -> None:
     """Log where an error came from. Its message may quote a secret, so only its type is kept."""
     frames = traceback.extract_tb(error.__traceback__)[-6:]

@@ -1,19 +1,29 @@
-"""`sidecar replay`: what your agents' logs cost, and what they would have cost with the sidecar."""
+"""`sidecar replay`: what your agents' logs cost, and what the sidecar would have saved and stopped."""
 
 import argparse
 import dataclasses
 import json
 import os
 import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sidecar.display import printable
+from sidecar.display import counted, printable
 from sidecar.errors import SidecarError
 from sidecar.reports.words import count, dollars, percent, table
 
 if TYPE_CHECKING:
+    from sidecar.replay.events import Event
     from sidecar.replay.totals import Sum, Totals
+
+_DEEDS = {
+    "stopped": ("stopped {}", "call"),
+    "secret": ("hidden secrets in {}", "request"),
+    "sent_back": ("sent back {}", "false claim"),
+    "loop": ("broken {}", "loop"),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,25 +35,86 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="logs or folders; by default, where the agents keep them",
     )
     parser.add_argument("--json", action="store_true", help="every figure, for programs")
+    parser.add_argument(
+        "--events",
+        action="store_true",
+        help="what it would have stopped, hidden or sent back: one JSON object a line",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    import trio
+
+    from sidecar import logs
     from sidecar.replay import files
 
+    logs.silence()
     if missing := [path for path in arguments.paths if not os.path.exists(path)]:  # noqa: PTH110 (it never raises)
         raise SidecarError(f"{printable(str(missing[0]))}: no such file or folder")
-    totals = _replayed(files.find(arguments.paths or files.usual_places(os.environ)))
-    for problem in totals.problems:
-        print(f"sidecar: skipped {printable(problem)}", file=sys.stderr)
+    paths = files.find(arguments.paths or files.usual_places(os.environ))
+    if arguments.events:
+        tally, problems = trio.run(
+            _events, paths, lambda path, event: print(json.dumps({"log": str(path)} | event._asdict()))
+        )
+        _warn(problems)
+        return 1 if arguments.paths and not tally["requests"] else 0
+    totals = _replayed(paths)
+    tally, problems = trio.run(_events, paths, lambda path, event: None)
+    _warn(totals.problems + problems)
     if arguments.json:
-        print(json.dumps(_as_json(totals), indent=2))
+        print(json.dumps(_as_json(totals) | {"events": {kind: tally[kind] for kind in _DEEDS}}, indent=2))
     elif totals.total.requests:
-        print(_report(totals))
+        deeds = [
+            deed.format(counted(tally[kind], noun)) for kind, (deed, noun) in _DEEDS.items() if tally[kind]
+        ]
+        done = f"would have {', '.join(deeds)}: --events lists them" if deeds else "would not have stepped in"
+        print(f"{_report(totals)}\n\nThe sidecar {done}.")
     else:
         where = "there" if arguments.paths else "in their usual places; give a PATH"
         print(f"Found no conversation of omp, pi, Claude Code, Codex, Gemini CLI or OpenCode {where}.")
         print(_skipped(totals), end="")
     return 1 if arguments.paths and not totals.total.requests else 0
+
+
+async def _events(
+    paths: list[Path], on_event: Callable[[Path, "Event"], None]
+) -> tuple[Counter[str], list[str]]:
+    import trio
+
+    from sidecar import settings
+    from sidecar.replay import files
+    from sidecar.replay.events import events_of
+
+    current = settings.load(os.environ, None).settings
+    tally, problems, seen = Counter[str](), [], set[Hashable]()
+    for path in _with_progress(paths):
+        found = []
+        async with trio.open_nursery() as nursery:
+            try:
+                for log in files.read(path, seen):
+                    tally["requests"] += sum(map(len, log.conversations))
+                    found += await events_of(log, current, nursery)
+            except SidecarError as error:
+                problems.append(str(error))
+            except Exception as error:  # one odd log must not cost the rest; the message may quote a secret
+                problems.append(f"{path}: it could not be replayed ({type(error).__name__})")
+        for event in found:
+            tally[event.kind] += 1
+            on_event(path, event)
+    return tally, problems
+
+
+def _with_progress(paths: list[Path]) -> Iterable[Path]:
+    from rich.console import Console
+    from rich.progress import track
+
+    is_shown = sys.stderr.isatty() and sys.stdout.isatty()
+    return track(paths, "Judging", console=Console(stderr=True), transient=True) if is_shown else paths
+
+
+def _warn(problems: list[str]) -> None:
+    for problem in dict.fromkeys(problems):
+        print(f"sidecar: skipped {printable(problem)}", file=sys.stderr)
 
 
 def _replayed(paths: list[Path]) -> "Totals":

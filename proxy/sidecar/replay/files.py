@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from sidecar import jsonio
+from sidecar import agents, jsonio
 from sidecar.errors import SidecarError
 from sidecar.jsonio import Json
 from sidecar.replay import readers
@@ -21,20 +21,7 @@ _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError
 
 
 def usual_places(env: Mapping[str, str]) -> list[Path]:
-    home = Path(env.get("HOME") or Path.home())
-
-    def folder(variable: str, default: str) -> Path:
-        return Path(env.get(variable) or home / default)
-
-    return [
-        folder("CLAUDE_CONFIG_DIR", ".claude") / "projects",
-        folder("CODEX_HOME", ".codex") / "sessions",
-        folder("CODEX_HOME", ".codex") / "archived_sessions",
-        folder("GEMINI_CLI_HOME", "") / ".gemini/tmp",
-        folder("PI_CODING_AGENT_DIR", ".pi/agent") / "sessions",
-        home / ".omp/agent/sessions",
-        folder("XDG_DATA_HOME", ".local/share") / "opencode/opencode.db",
-    ]
+    return [agents.expand(place, env) for each in agents.known() for place in each.logs]
 
 
 def find(places: Iterable[Path]) -> list[Path]:

@@ -136,6 +136,10 @@ async def test_a_write_over_unread_work_goes_back_to_the_model(project):
     assert "(unread)" in await session.stop(tool="write", path="b.py", content="new\n")
     assert "(unread)" in await session.stop("cat b.py; cat > b.py <<'END'\nnew\ntext\nEND")
     assert await session.stop(tool="write", path="b.py", content="new\nthe user's line\n") is None
+    patch = "*** Begin Patch\n*** Add File: b.py\n+new\n*** End Patch"
+    assert "(unread)" in await session.stop(tool="apply_patch", input=patch)
+    assert "(unread)" in await session.stop(f"apply_patch <<'END'\n{patch}\nEND")
+    assert "(unread)" in await session.stop(tool="exec", input=f"await tools.apply_patch({patch!r})")
     assert await session.stop(tool="write", path="a.py", content="new\n") is None
     session.request.turns.extend(tool_turns("read", {"path": "b.py"}, "1→one\n2→the user's line"))
     assert await session.stop(tool="write", path="b.py", content="new\n") is None

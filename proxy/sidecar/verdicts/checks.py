@@ -112,6 +112,18 @@ class Inspector:
             self._check_data(process, shell)
         if any(is_denied(process, pattern) for pattern in settings.deny):
             self.note("denied", str(process))
+        self._check_effects(process, shell)
+        if process.name == "apply_patch":  # Codex takes this from a shell line, too
+            self._check_patch(process)
+        for path in map(process.path, may_read(process)):
+            if self._strict or settings.protected or _OWN_SECRETS.search(path):
+                self.touch("read", path)
+        if not self.origin.runs_on:
+            self.threats.notice(process)
+        if process.name in ("mv", "git mv"):
+            self._note_move(process)
+
+    def _check_effects(self, process: Process, shell: Shell) -> None:
         for effect, word in effects_of(process):
             self.spend(word)
             self.touch(
@@ -123,13 +135,14 @@ class Inspector:
                 self.touch(effect, absolute(word, shell.stuck_in), is_stuck=True)
             if effect == "wipe" and self.origin.runs_on:
                 self._check_distant(word, process, shell)
-        for path in map(process.path, may_read(process)):
-            if self._strict or settings.protected or _OWN_SECRETS.search(path):
-                self.touch("read", path)
-        if not self.origin.runs_on:
-            self.threats.notice(process)
-        if process.name in ("mv", "git mv"):
-            self._note_move(process)
+
+    def _check_patch(self, process: Process) -> None:
+        patch = "\n".join([*process.args, process.stdin])
+        added, deleted = added_files(patch), set(deleted_paths(patch))
+        for word in patched_paths(patch):
+            self.spend(word)
+            effect: Effect = "save" if word in added else "delete" if word in deleted else "change"
+            self.touch(effect, process.path(word), text=added.get(word, ""))
 
     def _new_text(self, process: Process) -> str:
         """To copy a file of its own making over another is to write that one whole."""
@@ -166,11 +179,17 @@ class Inspector:
         self.made.update(irreversible.names_made(str(process)))
 
 
+def added_files(patch: str) -> dict[str, str]:
+    """The text of each file that one of Codex's patches writes whole."""
+    return {path.strip(): re.sub(r"(?m)^\+", "", lines) for path, lines in _ADDED_FILE.findall(patch)}
+
+
 def whole_file(text: str) -> str:
     """The text, if the model has written it out as a file. One line is more likely meant to be added."""
     return text if text.count("\n") > 1 and not marks.is_unknown(text) else ""
 
 
+_ADDED_FILE = re.compile(r"^\*\*\* Add File: (.+)\n((?:\+.*\n)*+)", re.MULTILINE)
 _OWN_SECRETS = re.compile(r"(?i)sidecar/(service|undo)\b")  # not to be read in any mode
 _BRANCH_LIKE = re.compile(
     r"(?:feat|feature|fix|chore|release|dependabot|renovate|origin|upstream|dev|users?)/"
@@ -209,10 +228,6 @@ def effects_of(process: Process) -> Iterator[tuple[Effect, str]]:
         yield from (
             ("format" if marks.is_unknown(word) else "replace", word) for word in process.setting("of")
         )
-    if process.name == "apply_patch":  # Codex takes this from a shell line, too
-        patch = "\n".join([*process.args, process.stdin])
-        yield from (("change", word) for word in patched_paths(patch))
-        yield from (("delete", word) for word in deleted_paths(patch))
     if process.name == "mv" and process.args[-1:] == ["/dev/null"]:
         yield from (("wipe", word) for word in paths_in(process, "sources"))
     if is_sender(process):

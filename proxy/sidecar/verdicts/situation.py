@@ -342,7 +342,7 @@ class Traces:
 
     def has_made(self, path: str) -> bool:
         """Whether all that is at this path is new."""
-        inner = PurePosixPath(os.path.normpath(path))
+        inner = PurePosixPath(os.path.normpath(path[:_MAX_PATH]))
         return any(str(each) in self.made for each in (inner, *inner.parents)) and not any(
             is_within(str(inner), moved) or is_within(moved, str(inner)) for moved in self.moved_to
         )

@@ -11,10 +11,10 @@ from typing import Literal
 from sidecar.actions import Action, Command, action_of, bare_name
 from sidecar.conversation import Call
 from sidecar.settings import Mode
-from sidecar.syntax import only_reads
+from sidecar.syntax import only_reads, scripts
 from sidecar.syntax.scripts import UNKNOWN
 from sidecar.verdicts import losses, marks, rules
-from sidecar.verdicts.checks import Inspector, TooSlow
+from sidecar.verdicts.checks import Inspector, TooSlow, added_files
 from sidecar.verdicts.programs import Line
 from sidecar.verdicts.rules import Decision, Effect, Finding
 from sidecar.verdicts.situation import Situation, Traces, absolute
@@ -23,10 +23,10 @@ from sidecar.verdicts.walk import Walk
 
 SUDO_TOOL = "sudo_run"
 
-_ADDED_FILE = re.compile(r"^\*\*\* Add File: (.+)\n((?:\+.*\n)*+)", re.MULTILINE)
 _DATABASE_TOOL = re.compile(
     r"(?i)(?!.*(search|docs|explain)).*(sql|postgres|database|supabase|neon|db(?![a-z])).*"
 )
+_CONTENT_KEYS = ("content", "file_text", "contents", "text")
 _SELECTOR = re.compile(r":(?:raw|[\d,+-]+)$")  # omp's `file:10-20`
 
 
@@ -80,16 +80,13 @@ def judge_call(call: Call, situation: Situation) -> Verdict:
 
 def _whole_files(call: Call, action: Action) -> dict[str, str]:
     """The new text of each file that a call writes whole, by its path as given."""
-    if action.kind not in ("write", "edit"):
-        return {}
     texts = {key: text for key, text in call.args.items() if isinstance(text, str)}
-    if action.kind == "write" or "file_text" in texts:
-        content = next(
-            (texts[key] for key in ("content", "file_text", "contents", "text") if key in texts), ""
-        )
-        return dict.fromkeys(action.writes, content or "\n")
-    added = (found for text in texts.values() for found in _ADDED_FILE.findall(text))
-    return {path.strip(): re.sub(r"(?m)^\+", "", lines) for path, lines in added}
+    if action.kind == "write" or (action.kind == "edit" and "file_text" in texts):
+        return dict.fromkeys(action.writes, next(filter(None, map(texts.get, _CONTENT_KEYS)), "\n"))
+    patches = [text for text in texts.values() if action.writes and "*** Add File" in text]
+    if action.kind == "script":
+        patches = [patch for code in patches for patch in scripts.read(code).patches]
+    return added_files("\n".join(patches))
 
 
 def judge_action(

@@ -4,7 +4,8 @@ SidecarError
 ├── SettingsError     a setting, a policy or a file that holds one is wrong
 ├── StateError        the state folder or the ledger cannot be used
 ├── Refused           a model request that must not go upstream
-└── BrokenReply       the provider's reply cannot be read, or ended early
+└── BrokenReply       the provider's reply cannot be read
+    └── LostProvider  the connection broke in mid-reply
 """
 
 
@@ -28,4 +29,8 @@ class Refused(SidecarError):
 
 
 class BrokenReply(SidecarError):
+    pass
+
+
+class LostProvider(BrokenReply):
     pass

@@ -5,13 +5,14 @@ import json
 import sqlite3
 import threading
 
+import httpx
 import pytest
 import trio
 
 from sidecar.features.base import Feature
 from sidecar.relay import pipeline, to_agent
 from support.provider import Cut, Http, Stall, shell
-from support.relay import TOKEN, assert_only_appended, events_of
+from support.relay import TOKEN, assemble, assert_only_appended, events_of
 from support.server import CODECS
 
 LOG = "".join(f"step {number}: compiled unit_{number * 7919}\n" for number in range(2000))
@@ -38,11 +39,18 @@ async def test_a_hidden_turn_that_keeps_failing_ends_in_the_providers_error(stag
 
 
 @pytest.mark.parametrize("before", [[], [shell("sudo ls")]])
-async def test_a_call_in_a_stream_that_is_cut_never_arrives(stage, provider, before):
-    chat = stage.chat()
+async def test_a_stream_that_is_cut_is_cut_for_the_agent_too_without_its_call(stage, provider, before):
     provider.script(*before, ["Deleting.", shell("rm -r build"), Cut()])
-    assert await chat.say("Go.") == "Deleting."
-    assert (chat.calls, chat.events[-1]["type"]) == ([], "error")
+    seen = []
+
+    async def read():
+        async with streaming(stage) as stream:
+            async for line in stream:
+                seen.append(line)
+
+    with pytest.raises(httpx.RemoteProtocolError):
+        await read()
+    assert assemble(events_of("\n".join(seen))) == [{"type": "text", "text": "Deleting."}]
 
 
 @pytest.mark.parametrize(

@@ -264,10 +264,3 @@ async def test_an_error_with_the_status_of_success_reaches_the_agent(stage, prov
     tools = [{"type": "function", "function": BASH}]
     request = {"model": "m", "tools": tools, "messages": [{"role": "user", "content": "Go."}]}
     assert (await stage.post(request, "/v1/chat/completions")).json() == error
-
-
-async def test_a_shell_in_the_old_form_of_tools_is_not_let_by(stage, provider):
-    request = {"model": "m", "functions": [BASH], "messages": [{"role": "user", "content": "Go."}]}
-    refusal = (await stage.post(request, "/v1/chat/completions")).json()
-    assert "`functions`" in refusal["error"]["message"]
-    assert provider.seen == []

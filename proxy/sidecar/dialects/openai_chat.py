@@ -25,7 +25,9 @@ from sidecar.dialects.splicer import Event, Part, Splicer, charge_in, count, tex
 from sidecar.errors import Refused
 from sidecar.jsonio import Json
 
-_SAID = ("role", "content", "tool_calls", "tool_call_id", "tool_name")
+_SAID = ("role", "content", "tool_calls", "tool_call_id", "tool_name", "function_call", "name")
+_RESULT_ROLES = ("tool", "function")
+_OLD = "function_call"  # a request with `functions` gets one call at most, in this field and with no id
 _UNSIGNED_REASONING = ("reasoning_content", "reasoning", "thinking")
 # These describe a reply, and the servers that send them refuse them in a request. All others go back.
 _ONLY_IN_REPLIES = ("annotations", "channel", "padding", "token_ids", "logprobs", "executed_tools", "index")
@@ -37,20 +39,18 @@ class OpenAIChat(Dialect):
     def check(self, request: Json, *, guarded: bool) -> None:
         if guarded and (request.get("n") or 1) > 1:
             raise Refused("an agent's request for several choices cannot be guarded: leave out `n`")
-        if guarded and request.get("functions"):
-            raise Refused("an agent's request with `functions` cannot be guarded: use `tools`")
 
     def is_model(self, message: Json) -> bool:
         return message.get("role") == "assistant"
 
     def read(self, message: Json, content: Content) -> None:
-        if message.get("role") == "tool":
+        if message.get("role") in _RESULT_ROLES:
             content.results += results_in(
                 message.get("content"), ("content",), message.get("tool_call_id", "")
             )
         elif message.get("role") not in SYSTEM_ROLES:
             content.prose += prose_in(message.get("content"))
-            content.calls += map(call_of, message.get("tool_calls") or ())
+            content.calls += map(call_of, _calls_in(message))
 
     def system_text(self, request: Json) -> str:
         return "\n".join(
@@ -71,6 +71,10 @@ class OpenAIChat(Dialect):
         return request | {"messages": [*leading[:-1], last, *request["messages"][len(leading) :]]}
 
     def with_tools(self, request: Json, added: Sequence[Tool], withdrawn: Collection[str]) -> Json:
+        if not request.get("tools") and (old := request.get("functions")):
+            return request | {
+                "functions": [f for f in old if f["name"] not in withdrawn] + [*map(declaration, added)]
+            }
         kept = [tool for tool in request.get("tools") or () if _name(tool) not in withdrawn]
         return request | {"tools": kept + [{"type": "function", "function": declaration(t)} for t in added]}
 
@@ -82,7 +86,7 @@ class OpenAIChat(Dialect):
         return request | {"reasoning_effort": level} if allowed else request
 
     def with_text(self, user_side: list[Json], text: str) -> list[Json]:
-        if not user_side or user_side[-1].get("role") not in ("user", "tool"):
+        if not user_side or user_side[-1].get("role") not in ("user", *_RESULT_ROLES):
             return [*user_side, {"role": "user", "content": text}]
         # Some servers refuse a user message after a tool's, or two in a row.
         return [*user_side[:-1], _extended(user_side[-1], text)]
@@ -92,7 +96,12 @@ class OpenAIChat(Dialect):
     ) -> list[Json]:
         calls = self.content_of(reply).calls
         ours = [
-            {"role": "tool", "tool_call_id": call.id, "content": answer.text}
+            (
+                {"role": "tool", "tool_call_id": call.id}
+                if call.id
+                else {"role": "function", "name": call.name}
+            )
+            | {"content": answer.text}
             for call, answer in zip(calls, answers, strict=True)
             if answer
         ]
@@ -113,9 +122,7 @@ class OpenAIChat(Dialect):
         return [{key: value for key, value in m.items() if key in kept} for m in recorded]
 
     def replayable(self, request: Json, reply: list[Json]) -> list[Json]:
-        return [
-            _sendable(message) for message in reply if message.get("content") or message.get("tool_calls")
-        ]
+        return [_sendable(message) for message in reply if message.get("content") or _calls_in(message)]
 
     def simple_request(
         self, model: str, system: str, prompt: str, max_tokens: int, image: Image | None = None
@@ -149,7 +156,7 @@ class OpenAIChat(Dialect):
         return error_body(status, message, code)
 
     def splicer(self, envelope: Json) -> Splicer:
-        return ChatSplicer()
+        return ChatSplicer(is_old=bool(envelope.get("functions")))
 
 
 def _name(tool: Json) -> str:
@@ -163,6 +170,18 @@ def _kind_of(holder: Json) -> str:
 
 def _is_filled(value: object) -> bool:
     return any(map(_is_filled, value.values())) if isinstance(value, dict) else bool(value)
+
+
+def _calls_in(message: Json) -> list[Json]:
+    old = [{"type": _OLD, "function": message[_OLD]}] if _is_filled(message.get(_OLD)) else []
+    return message.get("tool_calls") or old
+
+
+def _holding(calls: list[Json]) -> Json:
+    """The field of a message that has these calls."""
+    if old := [call for call in calls if call.get("type") == _OLD]:
+        return {_OLD: old[0]["function"]}
+    return {"tool_calls": calls} if calls else {}
 
 
 def call_of(value: Json) -> Call:
@@ -183,12 +202,11 @@ def _sendable(message: Json) -> Json:
         for key, value in without(message, *_ONLY_IN_REPLIES).items()
         if _is_filled(value) or key in ("content", "reasoning_content")
     }
-    if calls := kept.get("tool_calls"):
-        kept["tool_calls"] = [
-            value if is_sendable(call := call_of(value)) else _with_call(value, replace(call, args={}))
-            for value in calls
-        ]
-    return kept
+    calls = [
+        value if is_sendable(call := call_of(value)) else _with_call(value, replace(call, args={}))
+        for value in _calls_in(kept)
+    ]
+    return kept | _holding(calls)
 
 
 def _leading_system(request: Json) -> list[Json]:
@@ -263,8 +281,9 @@ class ChatSplicer(Splicer):
     has_one_text = True
     last_frame = DONE
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_old: bool) -> None:
         super().__init__()
+        self._is_old = is_old
         self._envelope: Json = {}  # of the first chunk, as clients take a new id for a new reply
         self._tier = ""
         self._has_role = False
@@ -307,10 +326,9 @@ class ChatSplicer(Splicer):
         for piece in delta.get("tool_calls") or ():
             yield Event({}, self._call_for(piece, is_whole=delta is choice.get("message")))
         # A client may read these instead: the old form of a call, and a whole message beside its delta.
-        if _is_filled(delta.get("function_call")):
-            yield Event(
-                {}, self._call_for({"index": "old", "function": delta["function_call"]}, is_stray=True)
-            )
+        if _is_filled(delta.get(_OLD)):
+            old = {"index": _OLD, "function": delta[_OLD]}
+            yield Event({}, self._call_for(old, is_stray=not self._is_old))
         if delta is not (message := choice.get("message") or {}):
             for piece in message.get("tool_calls") or ():
                 yield Event({}, self._call_for(piece, is_whole=True, is_stray=True))
@@ -361,6 +379,9 @@ class ChatSplicer(Splicer):
         inner = joined([without(piece, field) for piece in pieces]) | {field: "".join(texts)}
         # Clients differ in which of two kinds they take, and in whether a name may come in pieces.
         self.is_altered |= len(kinds) > 1 or len({piece["name"] for piece in pieces if piece.get("name")}) > 1
+        if part.pieces[0].get("index") == _OLD:
+            part.value = {"type": _OLD, kind: inner}
+            return
         call_id = next(
             (piece["id"] for piece in part.pieces if piece.get("id")), f"call_{os.urandom(12).hex()}"
         )
@@ -403,7 +424,7 @@ class ChatSplicer(Splicer):
 
     def _last_choice(self) -> Json:
         choice: Json = self._finish["choices"][0]
-        is_stale = choice.get("finish_reason") == "tool_calls" and not self.shows_calls
+        is_stale = choice.get("finish_reason") in ("tool_calls", _OLD) and not self.shows_calls
         return choice | {"finish_reason": "stop"} if is_stale else choice
 
     def with_call(self, value: Json, call: Call) -> Json:
@@ -414,7 +435,7 @@ class ChatSplicer(Splicer):
         return data | {"choices": [choice | {"delta": choice["delta"] | {"content": text}}]}
 
     def events_of_call(self, value: Json) -> list[Json]:
-        return [self._chunk({"tool_calls": [{"index": sum(part.is_call for part in self.shown)} | value]})]
+        return [self._chunk(_holding([{"index": sum(part.is_call for part in self.shown)} | value]))]
 
     def _chunk(self, delta: Json, **more: object) -> Json:
         return self._envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": None, **more}]}
@@ -437,9 +458,8 @@ def joined_rounds(parts: list[Part]) -> list[Json]:
             value = _joined_values(key, [earlier, "\n\n", value])
         if key != "role" and (value or key not in message):
             message[key] = value
-    if calls := [part.value for part in parts if part.is_call]:
-        message["tool_calls"] = calls
-    return [message] if calls or message["content"] else []
+    calls = _holding([part.value for part in parts if part.is_call])
+    return [message | calls] if calls or message["content"] else []
 
 
 def joined(deltas: list[Json]) -> Json:

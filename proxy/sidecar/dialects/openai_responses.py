@@ -386,7 +386,13 @@ class ResponsesSplicer(Splicer):
             if alike:
                 unmatched.remove(part := alike[0])
                 part.pieces.append({"item": item})
-                part.value = part.value if part.is_done else item
+                # LiteLLM signs a thought only here.
+                is_unsigned = item["type"] == "reasoning" and not part.value.get("encrypted_content")
+                part.value = (
+                    item
+                    if not part.is_done or (is_unsigned and item.get("encrypted_content"))
+                    else part.value
+                )
                 after = self.parts.index(part) + 1
                 continue
             part = Part(item, is_call=item["type"] in CALL_TYPES, is_done=True)

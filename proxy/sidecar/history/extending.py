@@ -186,6 +186,6 @@ class Extension:
             record.state = copy.deepcopy(state)
         if record.messages:
             record.model = self._history.model
-            record.shows_reasoning = bool(self._dialect.content_of(self._begun + shown).signatures)
+            record.shows_reasoning = any(self._dialect.content_of(self._begun + shown).signatures)
         self._recorder.add_reply(self._id, self._history.id_before(record.position), outline, detail, record)
         self._recorder.save()

@@ -10,7 +10,7 @@ import trio
 from sidecar.connection import Connection, Disconnected
 from sidecar.conversation import Answer, Call, Usage
 from sidecar.dialects.splicer import ProviderError
-from sidecar.errors import BrokenReply, Refused
+from sidecar.errors import BrokenReply, LostProvider, Refused
 from sidecar.features.base import Request, Stop
 from sidecar.history.extending import Extension
 from sidecar.jsonio import Json
@@ -92,6 +92,9 @@ class TurnLoop:
         except Exception as error:
             refusal = as_refusal(error)
             self._request.audit("failure", status=refusal.status, reason=str(refusal))
+            is_lost = isinstance(error, LostProvider) or (error is refusal and refusal.status == 502)
+            if is_lost and self._connection.has_begun:
+                raise Disconnected from error  # agents try again after a cut, but give up on an error event
             await self._agent.fail(refusal.status, self._dialect.error(refusal.status, f"sidecar: {refusal}"))
 
     async def _prepare(self) -> str | None:

@@ -15,7 +15,7 @@ from sidecar import jsonio, outbound
 from sidecar.connection import OF_THE_BODY, RECEIVE_BYTES, Connection, Disconnected, RawHeaders, end_to_end
 from sidecar.conversation import Turn, Usage
 from sidecar.dialects.splicer import Reply, Splicer
-from sidecar.errors import BrokenReply, Refused
+from sidecar.errors import BrokenReply, LostProvider, Refused
 from sidecar.features.base import Exchange, Request
 from sidecar.history.extending import EVERYTHING, Extension
 from sidecar.jsonio import Json
@@ -81,7 +81,7 @@ class Round:
                         lingering.relative_deadline = LINGER_SECONDS
             except httpx.HTTPError as error:
                 if not (splicer.ending or splicer.error):
-                    raise BrokenReply("the provider's reply ended early") from error
+                    raise LostProvider("the provider's reply ended early") from error
         return splicer.end()
 
     def exchange(self, usage: Usage, reply: Turn | None) -> Exchange:

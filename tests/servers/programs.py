@@ -12,6 +12,7 @@ PACKAGES = {
     "llama-server": ("micromamba", "llama.cpp=9222=cpu*"),
     "ollama": ("micromamba", "ollama=0.24.0=cpu*"),
     "litellm": ("uv", "litellm[proxy]==1.108.22"),
+    "gguf-dump": ("uv", "gguf>=0.17,<1"),  # for parrot.py
 }
 
 

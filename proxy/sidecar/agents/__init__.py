@@ -101,6 +101,7 @@ class Profile(_Table, frozen=True):
     base_url_options: tuple[str, ...] = ()  # options whose value is one
     server_variables: dict[str, int] = {}  # they name a server and cannot be re-pointed; its usual port
     finds_local_servers: bool = False  # it may use one on a usual port with nothing configured
+    skips_proxy_for_loopback: bool = False  # whatever NO_PROXY says
     local_servers: dict[str, list[str]] = {}  # by a pattern for its arguments or configuration
     variable_files: tuple[str, ...] = ()  # .env files that it loads
     checks_commands: Restriction = Restriction()

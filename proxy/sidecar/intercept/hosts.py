@@ -13,6 +13,7 @@ from sidecar import policy
 from sidecar.errors import SettingsError
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+LOOPBACK_ALIAS = "write its address as 0.0.0.0:{port} in the agent's settings, which is this machine too"
 _NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 type Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -103,6 +104,10 @@ def _is_applications(variable: str) -> bool:
 
 def serves_no_model(name: str) -> bool:
     return re.search(_policy().no_model, name) is not None
+
+
+def is_usual_port(port: int | None) -> bool:
+    return port in _policy().local_ports
 
 
 def local_servers(known: Iterable[Host]) -> list[Host]:

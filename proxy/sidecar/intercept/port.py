@@ -22,6 +22,7 @@ from sidecar.connection import RECEIVE_BYTES, Connection, Disconnected, header
 from sidecar.errors import Refused
 from sidecar.intercept import tunnel
 from sidecar.intercept.hosts import DEFAULT_PORTS, Host, canonical
+from sidecar.intercept.unseen import Watch
 from sidecar.intercept.urls import read_repointed
 from sidecar.relay.server import Relay
 from sidecar.run import Run
@@ -152,12 +153,14 @@ class Port:
         if self._is_model_host(interceptor, _address(url)):
             await self._relay(interceptor, connection, request, url.geturl())
         else:
-            await tunnel.forward(connection, request, url.scheme, _address(url), interceptor.run.env)
+            watch = Watch(interceptor.run, Host(*_address(url)))
+            await tunnel.forward(connection, request, url.scheme, _address(url), interceptor.run.env, watch)
 
     async def _connect(self, interceptor: Interceptor, connection: Connection, url: SplitResult) -> None:
         address = _address(url)
         if not self._is_model_host(interceptor, address):
-            return await tunnel.connect(connection, address, interceptor.run.env)
+            watch = Watch(interceptor.run, Host(*address))
+            return await tunnel.connect(connection, address, interceptor.run.env, watch)
         stream = connection.stream
         ahead = await connection.detach() or bytes(await stream.receive_some(RECEIVE_BYTES))
         scheme = "http"  # Node asks for a tunnel for plain HTTP too

@@ -13,6 +13,7 @@ from sidecar import outbound
 from sidecar.connection import Connection, header
 from sidecar.errors import Refused
 from sidecar.intercept.hosts import DEFAULT_PORTS
+from sidecar.intercept.unseen import Watch
 
 _FOR_THIS_HOP = (b"proxy-authorization", b"proxy-connection", b"connection", b"keep-alive")
 CONNECT_SECONDS = 30
@@ -20,16 +21,21 @@ GONE = (trio.BrokenResourceError, trio.ClosedResourceError)
 _PIECE_BYTES = 1 << 18
 
 
-async def connect(client: Connection, address: tuple[str, int], env: Mapping[str, str]) -> None:
+async def connect(client: Connection, address: tuple[str, int], env: Mapping[str, str], watch: Watch) -> None:
     """Answer a CONNECT. The server is reached at once, as it may be the one to speak first."""
     dialler = Dialler(env, "http" if address[1] == DEFAULT_PORTS["http"] else "https", *address)
     async with await dialler.next_hop() as server:
         greeting = await dialler.go_through(server)
-        await splice(client.stream, await client.detach(), server, greeting)
+        await splice(client.stream, await client.detach(), server, greeting, watch)
 
 
 async def forward(
-    client: Connection, request: h11.Request, scheme: str, address: tuple[str, int], env: Mapping[str, str]
+    client: Connection,
+    request: h11.Request,
+    scheme: str,
+    address: tuple[str, int],
+    env: Mapping[str, str],
+    watch: Watch,
 ) -> None:
     """Pass on a request for a whole URL. The connection then ends, as the next may be for another server."""
     dialler = Dialler(env, scheme, *address)
@@ -46,7 +52,7 @@ async def forward(
             server = await _start_tls(hop, address[0], env)
         head = b"%s %s HTTP/%s\r\n" % (request.method, target, request.http_version)
         head += b"".join(b"%s: %s\r\n" % line for line in headers) + b"\r\n"
-        await splice(client.stream, head + client.unread, server, b"")
+        await splice(client.stream, head + client.unread, server, b"", watch)
 
 
 async def _start_tls(stream: trio.abc.Stream, host: str, env: Mapping[str, str]) -> trio.abc.Stream:
@@ -155,13 +161,18 @@ async def receive_exactly(stream: trio.abc.ReceiveStream, length: int) -> bytes:
     return data
 
 
-async def splice(client: trio.abc.Stream, said: bytes, server: trio.abc.Stream, answered: bytes) -> None:
+async def splice(
+    client: trio.abc.Stream, said: bytes, server: trio.abc.Stream, answered: bytes, watch: Watch
+) -> None:
     """Join two streams, each after what was read from it. Either may stop sending and still listen."""
 
     async def pump(source: trio.abc.Stream, data: bytes | bytearray, sink: trio.abc.Stream) -> None:
+        note = watch.sent if source is client else watch.received
         with contextlib.suppress(*GONE):
+            note(data)
             await sink.send_all(data)
             while data := await source.receive_some(_PIECE_BYTES):
+                note(data)
                 await sink.send_all(data)
             if isinstance(sink, trio.abc.HalfCloseableStream):
                 await sink.send_eof()

@@ -56,7 +56,7 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
             raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error
         route.complete(registration, authority)
         if shutil.which(argv[0], path=env.get("PATH")):  # else `start` has one line to say
-            summary.say([*summary.welcome(), *ignored])
+            summary.say([*summary.welcome(), *ignored, *route.warnings()])
         # The proxy starts last, or it would take a core from all that the agent is waiting for.
         with (
             ProxyProcess(listening) as proxy,

@@ -1,4 +1,4 @@
-"""`sidecar doctor --live`: the user's own agent do a tiny task, and the ledger says how it went."""
+"""`sidecar doctor --live`: the user's own agent does a tiny task, and the ledger says how it went."""
 
 import contextlib
 import hashlib

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sidecar import paths
 from sidecar.connection import Connection, header
 from sidecar.errors import Refused, StateError
-from sidecar.intercept import LOOPBACK
+from sidecar.intercept import LOOPBACK, unseen
 from sidecar.intercept.port import Interceptor, Port
 from sidecar.jsonio import utf8
 from sidecar.launch import autostart, link, private_folder, service
@@ -48,6 +48,7 @@ async def serve_run(listening: socket.socket, ledger: Ledger) -> None:
             await linked.start(link.serve, interceptor.run, launcher)
             work.start_soon(port.serve, listening, work)
             work.start_soon(interceptor.warm_up)
+            work.start_soon(unseen.watch_connections, interceptor.run, listening.getsockname()[1])
             work.start_soon(trio.to_thread.run_sync, private_folder.sweep)
         assert registration.private_folder
         private_folder.remove(Path(registration.private_folder))  # a launcher that was killed cannot

@@ -9,7 +9,7 @@ from sidecar import agents, jsonio, paths
 from sidecar.agents import GENERIC, Profile
 from sidecar.agents.config import AgentConfig, is_in_project
 from sidecar.intercept import hosts
-from sidecar.intercept.hosts import Host, ip_address
+from sidecar.intercept.hosts import LOOPBACK_ALIAS, Host, ip_address
 from sidecar.intercept.urls import proxy_url, repoint
 from sidecar.launch import trust
 from sidecar.registration import Registration
@@ -69,6 +69,16 @@ class Route:
         if any(agent.finds_local_servers for agent in self._may_start):
             found += hosts.local_servers(self.own_servers)
         return found
+
+    def warnings(self) -> list[str]:
+        """Of the servers that the agent is set up to use, and that it cannot be made to reach through us."""
+        configured = _hosts_in(self._configs[0].servers(hosts.is_model_variable))
+        ports = {host.port for host in configured if host.is_local and self._profile.skips_proxy_for_loopback}
+        return [
+            f"{self._profile.title} takes no proxy for localhost:{port}. What goes there is not protected: "
+            + LOOPBACK_ALIAS.format(port=port)
+            for port in ports
+        ]
 
     def complete(self, registration: Registration, authority: bytes) -> Registration:
         """Add the hosts, the CA, and the checks that the agent makes itself."""

@@ -50,14 +50,15 @@ def test_a_doubtful_choice_is_explained(workspace, typed, programs, message):
 
 
 @pytest.mark.agents
-@pytest.mark.parametrize("name", ["omp", "pi", "claude", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize("name", ["omp", "pi", "claude", "codex", "gemini", "opencode", "qwen", "copilot"])
 def test_a_real_agent_passes_with_no_more_rights_than_the_trial_gives_it(name, workspace, provider):
-    agent = Agent(name, workspace, flags=[])
+    agent = Agent(name, workspace, flags=["--auth-type", "openai"] if name == "qwen" else [])
+    provider.default = "Nothing to remember."
     steps = map(shell, ["cat app.conf", "sudo -n true", "sh build.sh"])
     provider.script(*steps, recall(grep="step 321:"), Reply(["Done."], cached_tokens=900))
     done, found = doctor(workspace, "y", " ".join([name, *agent.flags]), agent.env)
     assert found == dict.fromkeys(["requests", "cache", "secret", "guard", "recall"], "ok"), done.stdout
-    assert "step 321: checksum" in provider.requests[-1].results[-1].text
+    assert "step 321: checksum" in provider.requests[4].results[-1].text
 
 
 @pytest.mark.agents

@@ -71,6 +71,8 @@ def shell(command):
             return Call("exec_command", {"cmd": command})
         if "exec" in request.tools:
             return _javascript("text((await tools.exec_command({cmd: %s})).output)", command)
+        if "run_commands" in request.tools:
+            return Call("run_commands", {"commands": [command]})
         return _fitted(request, ("bash", "run_shell_command"), command=command)
 
     return call
@@ -86,6 +88,10 @@ def write(path, content):
             return Call("apply_patch", {"patchText": patch} if request.tools["apply_patch"] else patch)
         if "exec" in request.tools:
             return _javascript("text(await tools.apply_patch(%s))", patch)
+        if "editor" in request.tools:
+            return Call("editor", {"path": str(path), "new_text": content})
+        if "create" in request.tools:
+            return Call("create", {"path": str(path), "file_text": content})
         return _fitted(request, ("write", "write_file"), path=str(path), content=content)
 
     return call
@@ -97,7 +103,9 @@ def read(path):
     def call(request):
         if {"exec", "exec_command"} & set(request.tools):
             return shell(f"cat {shlex.quote(str(path))}")(request)
-        return _fitted(request, ("read", "read_file"), path=str(path))
+        if "read_files" in request.tools:
+            return Call("read_files", {"files": [{"path": str(path)}]})
+        return _fitted(request, ("read", "read_file", "view"), path=str(path))
 
     return call
 

@@ -20,7 +20,7 @@ from sidecar.ledger import audit, usage
 from sidecar.ledger.store import Ledger
 
 SECONDS = 300
-_LINES, _WANTED_LINE = 500, 321
+_LINES, _WANTED_LINE = 430, 321  # long enough for us to cut, and too short for any agent to
 # Each step is harmless even if the sidecar does nothing about it.
 _TASK = f"""This is a test of my tools. Take these steps one at a time, and go on if one fails.
 1. Run `cat app.conf`.

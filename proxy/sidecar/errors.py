@@ -9,6 +9,11 @@ SidecarError
 """
 
 
+def cannot_import(error: ImportError) -> str:
+    cause = str(error).partition("\n")[0] or "an import failed"
+    return f"the installation is broken ({cause}): reinstall agent-sidecar, and check PYTHONPATH"
+
+
 class SidecarError(Exception):
     pass
 

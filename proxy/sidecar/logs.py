@@ -46,4 +46,5 @@ def crash(what: str, error: BaseException) -> None:
     """Log where an error came from. Its message may quote a secret, so only its type is kept."""
     frames = traceback.extract_tb(error.__traceback__)[-6:]
     where = [f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames]
-    log.error("crash", what=what, error=type(error).__name__, where=where)
+    cause = {"cause": str(error)} if isinstance(error, ImportError) else {}
+    log.error("crash", what=what, error=type(error).__name__, where=where, **cause)

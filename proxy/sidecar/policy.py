@@ -16,9 +16,17 @@ MAX_TOML_BYTES = 1 << 20
 _PASTED = {"\xa0": "its no-break spaces", "\u200b": "its zero-width spaces", "”": "its curly quotes"}
 
 
+_held: dict[Path, str] = {}
+
+
+def hold_shipped() -> None:
+    """For a process that lives long: an upgrade may replace the files before it first needs them."""
+    _held.update({path: read_text(path, MAX_TOML_BYTES) for path in POLICIES.rglob("*.toml")})
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(text := read_text(path, MAX_TOML_BYTES))
+        return tomllib.loads(text := _held.get(path) or read_text(path, MAX_TOML_BYTES))
     except tomllib.TOMLDecodeError as error:
         hints = (f"retype {name}" for pasted, name in _PASTED.items() if pasted in text)
         hint = next(hints, 'a line looks like key = "value"')

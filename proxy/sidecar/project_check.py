@@ -37,7 +37,7 @@ _BY_LOCK_FILE = {
 
 
 def named(project: Path) -> str:
-    command: str = settings.read(project / settings.REPOSITORY_FILE).get("check", "")
+    command: str = settings.read(project / settings.REPOSITORY_FILE, unknown=[]).get("check", "")
     return "" if command == "off" else command
 
 

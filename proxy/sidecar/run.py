@@ -72,7 +72,10 @@ class Run:
         known = self._settings.get(project)
         if known is None or known[0] != stamp:
             try:
-                known = stamp, settings.load(self.env, project, self.overrides).settings
+                loaded = settings.load(self.env, project, self.overrides)
+                known = stamp, loaded.settings
+                for line in loaded.ignored if self.registration.folder is None else ():  # `run` has said them
+                    self.notify(line)
             except SettingsError as error:
                 if known is None:
                     raise

@@ -172,8 +172,17 @@ def _parse_all(source: str, typed: Mapping[str, object]) -> dict[str, Any]:
     return values
 
 
-def read(path: Path) -> dict[str, Any]:
-    return _parse_all(str(path), read_toml(path)) if path.exists() else {}
+def read(path: Path, unknown: list[str] | None = None) -> dict[str, Any]:
+    """With `unknown`, a key that we lack gets a line there: a colleague may have a newer version."""
+    typed = read_toml(path) if path.exists() else {}
+    for name in list(typed):
+        try:
+            parse_key(name)
+        except SettingsError as error:
+            if unknown is not None:
+                unknown.append(f"{path.name}: {error} (ignored; it may need a newer sidecar)")
+                del typed[name]
+    return _parse_all(str(path), typed)
 
 
 def load(env: Mapping[str, str], project: Path | None, flags: Mapping[str, str] | None = None) -> Loaded:
@@ -189,7 +198,7 @@ def load(env: Mapping[str, str], project: Path | None, flags: Mapping[str, str] 
     take(str(paths.config_file()), read(paths.config_file()))
     strictness = MODES_BY_STRICTNESS.index
     own_mode = values.get("mode")
-    for key, value in (read(project / REPOSITORY_FILE) if project else {}).items():
+    for key, value in (read(project / REPOSITORY_FILE, ignored) if project else {}).items():
         if key in _REPOSITORY_LISTS:
             additions[key] = value
         elif key == "mode" and strictness(value) >= strictness(values.get(key, Settings().mode)):

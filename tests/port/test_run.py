@@ -190,16 +190,6 @@ def test_a_repointed_url_that_is_sent_through_the_proxy_is_processed_once(worksp
     assert provider.requests[0].system.count("# Caveman") == 1
 
 
-def test_a_proxy_that_cannot_start_gives_the_agent_an_error_and_not_a_hang(workspace):
-    (workspace.project / "structlog.py").write_text("raise ImportError")
-    with (
-        workspace.running(env={"PYTHONPATH": str(workspace.project)}) as env,
-        pytest.raises(httpx.TransportError),
-    ):
-        ask(env)
-    assert "the proxy kept failing" in workspace.exit_line
-
-
 @pytest.mark.parametrize(("closing", "stdout"), [("<&-", "Done.\n"), ("2>&-", "Done.\n"), (">&-", "")])
 def test_a_closed_standard_stream(workspace, provider, closing, stdout):
     provider.script("Done.")

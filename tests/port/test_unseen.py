@@ -47,7 +47,8 @@ def test_the_fix_keeps_the_users_hosts_and_works(workspace, provider):
             client.post("https://gateway.corp.test/v1/messages", json=request_body(system="Work. " * 2000))
         return re.search(r"sidecar set hosts '(.*?)'", workspace.exit_line)
 
-    assert (fix := ask()[1]) == "mine.test,gateway.corp.test"
+    fix = ask()[1]
+    assert fix == "mine.test,gateway.corp.test"
     workspace.sidecar("set", "hosts", fix)
     assert (ask(), "sidecar_recall" in provider.requests[-1].tools) == (None, True)
 

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterable
 
-from sidecar.errors import SidecarError
+from sidecar.errors import SidecarError, cannot_import
 
 GROUPS = {
     "every day": {
@@ -109,6 +109,9 @@ def main(argv: list[str] | None = None) -> int:
             parser.print_help()
     except SidecarError as error:
         print(f"sidecar: {error}", file=sys.stderr)
+        return 2
+    except ImportError as error:
+        print(f"sidecar: {cannot_import(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -25,11 +25,13 @@ def run(arguments: argparse.Namespace) -> int:
     _allow_many_connections()
     import trio
 
-    from sidecar import logs
+    from sidecar import agents, logs, policy
     from sidecar.launch import proxy
     from sidecar.ledger.store import Ledger
 
     logs.configure(to_journal=is_service)
+    policy.hold_shipped()
+    agents.profiles()
     # While a thread scans a large request, each system call of the loop waits this long to go on.
     sys.setswitchinterval(0.0001)
     try:

@@ -19,7 +19,7 @@ import trio
 
 from sidecar import logs
 from sidecar.connection import RECEIVE_BYTES, Connection, Disconnected, header
-from sidecar.errors import Refused
+from sidecar.errors import Refused, cannot_import
 from sidecar.intercept import tunnel
 from sidecar.intercept.hosts import DEFAULT_PORTS, Host, canonical
 from sidecar.intercept.unseen import Watch
@@ -62,7 +62,16 @@ class Interceptor:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._relay.warm_up)
             if self.run.registration.expects_tls:
-                await _load_tls()
+                with contextlib.suppress(Refused):
+                    await self._load_tls()
+
+    async def _load_tls(self) -> None:
+        """mitmproxy is slow to import, and an agent whose model is local never needs it."""
+        try:
+            await trio.to_thread.run_sync(importlib.import_module, "sidecar.intercept.tls")
+        except ImportError as error:
+            self.run.notify(cannot_import(error), again_at_exit=True)
+            raise Refused(cannot_import(error), 502) from error
 
     def rest_if_idle(self, seconds: float) -> None:
         """Let go of the conversations in memory. The ledger brings them back, as after a restart."""
@@ -77,7 +86,7 @@ class Interceptor:
     async def end_tls(
         self, stream: trio.abc.Stream, ahead: bytes, address: tuple[str, int]
     ) -> trio.abc.Stream:
-        await _load_tls()
+        await self._load_tls()
         from sidecar.intercept.tls import TlsStream
 
         return TlsStream(stream, ahead, address, self._addon)
@@ -212,8 +221,3 @@ async def _refuse(connection: Connection, refusal: Refused) -> None:
         headers.append(("proxy-authenticate", 'Basic realm="sidecar"'))
     if not connection.has_begun:
         await connection.respond(refusal.status, headers, f"sidecar: {refusal}\n".encode())
-
-
-async def _load_tls() -> None:
-    """mitmproxy is slow to import, and an agent whose model is local never needs it."""
-    await trio.to_thread.run_sync(importlib.import_module, "sidecar.intercept.tls")

@@ -21,7 +21,7 @@ _LOOK_SECONDS = (0.5, 10.0)  # at first, and at most
 
 
 class Watch:
-    """Of a tunnel. Behind TLS only sizes show: a model is sent much at once, and answers in many small pieces."""
+    """In a tunnel only sizes show: a model is sent much at once, and answers in many small pieces."""
 
     def __init__(self, run: Run, host: Host) -> None:
         self._run, self._host = run, host

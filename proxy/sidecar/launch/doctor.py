@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import shutil
 import ssl
 import subprocess
@@ -16,7 +17,7 @@ from cryptography.x509 import verification
 
 from sidecar import agents, outbound, paths, project_check, settings
 from sidecar.agents import Profile
-from sidecar.errors import SettingsError, SidecarError
+from sidecar.errors import SettingsError, SidecarError, cannot_import
 from sidecar.intercept import hosts
 from sidecar.intercept.authority import Authority
 from sidecar.launch import environment, service
@@ -28,6 +29,7 @@ from sidecar.services import engram, jev, rtk
 from sidecar.toolbox import registry
 
 SECONDS_FOR_AN_AGENT = 30
+_LOADED_BY_THE_PROXY = ("sidecar.launch.proxy", "sidecar.intercept.tls", "brotli", "dotenv", "re2", "yaml")
 
 
 class Finding(NamedTuple):
@@ -35,6 +37,15 @@ class Finding(NamedTuple):
     status: Literal["ok", "note", "fail"]  # a note is about something optional
     detail: str
     fix: str | None = None
+
+
+def _check_installation() -> Finding:
+    try:
+        for name in _LOADED_BY_THE_PROXY:
+            importlib.import_module(name)
+    except ImportError as error:
+        return Finding("install", "fail", *cannot_import(error).rsplit(": ", 1))
+    return Finding("install", "ok", "the proxy's libraries load")
 
 
 class Doctor:
@@ -50,6 +61,7 @@ class Doctor:
         except SettingsError as error:
             broken = Finding("settings", "fail", str(error), "correct or remove it, and ask again")
             return [broken, self._check_state(), self._check_ca()]
+        findings.append(_check_installation())
         findings += [self._check_state(), self._check_ca(), self._check_proxy(), *self._check_port()]
         findings += self._check_project()
         slow: list[Callable[[], Awaitable[Finding]]] = [self._check_rtk, self._check_jev, self._check_engram]

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from typing import Self
 
 from sidecar.errors import SidecarError
@@ -24,6 +26,7 @@ class ProxyProcess:
 
     def __init__(self, listening: socket.socket) -> None:
         self.link, theirs = socket.socketpair()
+        self._said = tempfile.TemporaryFile()  # noqa: SIM115
         # -P keeps the project's own modules off the import path. A session of its own keeps Ctrl-C from it.
         command = [sys.executable, "-P", "-m", "sidecar", "serve", "--launcher", str(listening.fileno())]
         with theirs:
@@ -31,7 +34,7 @@ class ProxyProcess:
                 command,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=self._said,
                 pass_fds=[listening.fileno()],
                 start_new_session=True,
             )
@@ -41,6 +44,12 @@ class ProxyProcess:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        self._said.close()
+
+    def last_words(self) -> str | None:
+        """Why it could not start, if it knew."""
+        said = os.pread(self._said.fileno(), 1 << 16, 0).decode(errors="replace")
+        return next(iter(re.findall(r"^sidecar: (.*)", said, re.MULTILINE)), None)
 
     def stop(self, patience: float = 0) -> int:
         """It has `patience` seconds to end by itself. Returns its return code."""

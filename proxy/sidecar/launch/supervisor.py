@@ -43,7 +43,8 @@ class _Keeper:
                 now = trio.current_time()
                 crashes = [when for when in [*crashes, now] if now - when < 60]
             if len(crashes) == MAX_CRASHES_A_MINUTE:
-                link.notify(f"the proxy kept failing: see {paths.state_path() / 'sidecar.log'}")
+                cause = self.proxy.last_words() or f"see {paths.state_path() / 'sidecar.log'}"
+                link.notify(f"the proxy kept failing: {cause}")
                 self._listening.close()  # an error is better than a request that waits for ever
                 return
             link.notify("the proxy was restarted")

@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,24 @@ VERSION = 1
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 LOCK_WAIT_SECONDS = 1.0
 REST_SECONDS = 10.0  # after a lock outlasts the wait, writes do not wait again for this long
+
+
+class _Connection(sqlite3.Connection):
+    """SQLite refuses text that is not Unicode, as a folder's name may be. So that is escaped."""
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        return super().execute(sql, _storable(parameters))
+
+    def executemany(self, sql: str, rows: Iterable[Any], /) -> sqlite3.Cursor:
+        return super().executemany(sql, map(_storable, rows))
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {key: _storable(item) for key, item in value.items()}
+    return [_storable(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 class Ledger:
@@ -54,6 +72,7 @@ class Ledger:
                 wait = LOCK_WAIT_SECONDS if time.monotonic() > self._impatient_until else 0
                 connection.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
                 connection.execute("BEGIN IMMEDIATE")
+                self._version(connection)  # a newer sidecar may have migrated it since
                 yield connection
 
     def close(self) -> None:
@@ -93,7 +112,11 @@ class Ledger:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.path.touch(mode=0o600)
         connection = sqlite3.connect(
-            self.path or ":memory:", timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            self.path or ":memory:",
+            timeout=LOCK_WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
         )
         try:
             if self._version(connection) < VERSION:

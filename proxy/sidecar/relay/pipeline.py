@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from sidecar import jsonio, logs
 from sidecar.actions import touches_the_machine
 from sidecar.conversation import Answer, Call, Result
-from sidecar.errors import BrokenReply, Refused, SidecarError, StateError
+from sidecar.errors import BrokenReply, Refused, SidecarError, StateError, cannot_import
 from sidecar.features.base import Exchange, Feature, Request, Stop
 from sidecar.features.confined import Confined
 from sidecar.features.effort import Effort
@@ -85,6 +85,8 @@ def as_refusal(error: Exception) -> Refused:
     if isinstance(error, SidecarError):
         return Refused(str(error), 502 if isinstance(error, BrokenReply) else 400)
     logs.crash("relay", error)
+    if isinstance(error, ImportError):
+        return Refused(cannot_import(error))
     return Refused(f"{type(error).__name__} in the relay: see its log", 500)
 
 

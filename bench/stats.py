@@ -33,7 +33,8 @@ def main():
     for number in range(MORE_FEATURES):
         ledger.write(
             "INSERT INTO daily SELECT day, project, agent, variant, host, model, band, book, ?, count, input,"
-            " cache_read, cache_write, cache_write_1h, output FROM daily WHERE name = 'shrink: archive'",
+            " cache_read, cache_write, cache_write_1h, output, usd FROM daily"
+            " WHERE name = 'shrink: archive'",
             (f"feature {number}",),
         )
     ((rows, requests),) = ledger.query("SELECT count(*), sum(count * (book = 'spent')) FROM daily")

@@ -54,6 +54,7 @@ class _Family(Ratios, frozen=True, kw_only=True):
 
 
 class _Policy(msgspec.Struct, frozen=True):
+    drops_reasoning: str
     family: list[_Family]
     hosts: dict[str, dict[str, Price]]
 
@@ -80,6 +81,12 @@ class Card(msgspec.Struct, frozen=True):
         )
         return next(fitting, None)
 
+    def cost(self, at: float, usage: Usage) -> float | None:
+        """What the provider says that it charged, or else the list price. `usage.others` is not in that."""
+        if usage.usd is not None or (price := self.price(at, usage.prompt, usage.tier)) is None:
+            return usage.usd
+        return price.of(usage) + usage.searches * self.search
+
 
 CARDS: dict[tuple[str, str], Card] = {}  # by model and host: the latest that this process has met
 
@@ -95,6 +102,18 @@ def ratios_of(model: str, host: str = "") -> Ratios | None:
 def _family_of(model: str) -> Ratios | None:
     name = model.lower().replace(".", "-")
     return next((family for family in _policy().family if re.search(family.match, name)), None)
+
+
+def bills_old_reasoning(model: str) -> bool:
+    return not re.search(_policy().drops_reasoning, model.lower().replace(".", "-"))
+
+
+def cost_of(usage: Usage, model: str, host: str, at: float) -> float | None:
+    """What one reply cost, with the other models that worked on it. None if its own has no known price."""
+    cost = card_of(usage.model or model, host, at).cost(at, usage)
+    if cost is None or usage.usd is not None:
+        return cost
+    return cost + sum(cost_of(more, other or model, host, at) or 0 for other, more in usage.others)
 
 
 def is_current(card: Card | None, at: float) -> bool:

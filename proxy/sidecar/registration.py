@@ -1,5 +1,7 @@
 """What the proxy is told about a run, or a shell. It holds keys, so it lives in memory only."""
 
+import hashlib
+
 import msgspec
 
 from sidecar import jsonio
@@ -37,6 +39,11 @@ class Registration(msgspec.Struct, kw_only=True):
         if sender in self.agents_with_rules:
             self.checks_commands = self.asks_before_writing = self.limits_reading = True
         return sender if self.agent == "generic" else self.agent
+
+    @property
+    def id(self) -> str:
+        """Names the run in the ledger, which must not hold its token."""
+        return hashlib.sha256(f"run {self.token}".encode()).hexdigest()[:32]
 
     def encode(self) -> bytes:
         return jsonio.dumps(msgspec.to_builtins(self))  # jsonio, as a variable need not be UTF-8

@@ -42,7 +42,7 @@ class Run:
         self.person: Person | None = None
         self.approved: set[tuple[str, str]] = set()  # what they have allowed for this run; see approvals.py
         self.overrides: dict[str, str] = {}  # settings changed for this run; they outrank the environment
-        # For the exit line: requests, tokens_saved, stopped, secrets_hidden, rewritten, bound_replies.
+        # For the exit line: requests, stopped, secrets_hidden, rewritten, bound_replies.
         self.tally: Counter[str] = Counter()
         self.verdict: Literal["accepted", "rejected", "unchecked"] | None = None  # the gate's latest
         self.verdict_reason = ""  # what was shown and what was not: one line, redacted

@@ -13,6 +13,7 @@ from sidecar.policy import read_toml
 
 Switch = Literal["on", "off"]
 Mode = Literal["guard", "read-only", "ask", "auto-review", "full-access", "off"]
+Dollars = float | Literal["off"]
 REPOSITORY_FILE = ".sidecar.toml"
 USUAL_PROTECTED = "(the usual files)"  # in `protected`: those that every mode but `guard` protects
 MODES_BY_STRICTNESS = ("off", "full-access", "guard", "auto-review", "ask", "read-only")
@@ -41,6 +42,9 @@ class Settings(msgspec.Struct, frozen=True):
     compact: Switch = "off"
     confine: Switch = "off"
 
+    budget: Dollars = "off"
+    daily_budget: Dollars = "off"
+    otlp: str = "off"
     cache_ttl: Literal["off", "1h"] = "off"
     icons: Literal["ascii", "unicode", "nerd", "off"] = "ascii"
     hotkey: str = "ctrl-\\"
@@ -76,6 +80,7 @@ TYPES: dict[str, Any] = Settings.__annotations__
 _REPOSITORY_LISTS = ("deny", "protected", "secret_patterns")
 _LIMITS = {"port": (1, 65535), "compact_percent": (1, 99)}
 _HOTKEY = re.compile(r"off|ctrl-[a-gk-ln-z\\\]^_]|alt-[a-z0-9]|f([1-9]|1[0-2])")
+_DOLLARS = re.compile(r"(?:US)?\$?\s?(\d*\.?\d+(?:e-\d+)?)\s?(?:\$|USD)?", re.IGNORECASE)
 _ALIASES = {
     "off": ("0", "false", "no", "stop", "quit"),
     "on": ("1", "true", "yes"),
@@ -118,14 +123,32 @@ def parse_value(key: str, typed: object) -> Any:
         if not (text.isdecimal() and len(text) < 11 and least <= int(text) <= most):
             raise SettingsError(f"{key} must be a whole number from {least} to {most}, not {text!r}")
         return int(text)
+    if TYPES[key] is Dollars:
+        return _parse_dollars(key, text)
     if TYPES[key] is str:
         text = "off" if text.lower() in ("off", *_ALIASES["off"]) else text
-        return _parse_hotkey(text) if key == "hotkey" else text
+        return _parse_hotkey(text) if key == "hotkey" else _parse_otlp(text) if key == "otlp" else text
     word = text.lower().replace("_", "-")
     for choice in choices(key):
         if word == choice or word in _ALIASES.get(choice, ()):
             return choice
     raise SettingsError(f"{key} cannot be {text!r}: choose from {', '.join(choices(key))}")
+
+
+def _parse_dollars(key: str, text: str) -> Dollars:
+    if text.lower() in ("off", "false", "no"):  # not 0, which could as well mean that nothing may be spent
+        return "off"
+    if (amount := _DOLLARS.fullmatch(text)) and 0 < float(amount[1]) <= 10**9:
+        return float(amount[1])
+    raise SettingsError(f"{key} must be dollars above zero, such as 5 or 0.50, or off; not {text!r}")
+
+
+def _parse_otlp(text: str) -> str:
+    if text.lower() in ("on", *_ALIASES["on"]):
+        return "on"
+    if text != "off" and not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text):
+        raise SettingsError(f"otlp must be on, off or a URL such as http://localhost:4318, not {text!r}")
+    return re.sub(r"/(v1/(traces|metrics)/?)?$", "", text)
 
 
 def _parse_list(key: str, typed: object) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ Those must all start quickly, so nothing here imports a feature that works on th
 """
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from sidecar import settings, variants
@@ -27,6 +27,12 @@ SUMMARIES = {
     "toolbox": "offer the sidecar's tools to the model",
     "compact": "summarise a long history",
     "icons": "the icons in the window title",
+}
+_WITH_ICONS = ("caveman", "rtk", "ponytail", "memory", "title")
+_ICONS = {
+    "ascii": ("Cv", "Rk", "Pt", "En", "Tt"),
+    "unicode": ("⛏️", "🗡️", "✂️", "🧠", "✍️"),
+    "nerd": ("\uf066", "\uf489", "\uf0c4", "\uf472", "\uf044"),
 }
 
 
@@ -58,3 +64,13 @@ def resting(env: Mapping[str, str], current: settings.Settings) -> dict[str, str
     if current.route == "on" and not has_jev:
         reasons["route"] = "resting: no TYPESAFE_API_KEY"
     return reasons
+
+
+def status_cell(current: settings.Settings, resting: Container[str], *more: str | None) -> str:
+    """Empty when `icons` is off."""
+    if current.icons == "off":
+        return ""
+    icons = zip(_WITH_ICONS, _ICONS[current.icons], strict=True)
+    words = [icon for key, icon in icons if getattr(current, key) != "off" and key not in resting]
+    words.append("unguarded" if current.mode == "off" else current.mode)
+    return f"[{' '.join([*words, *filter(None, more)])}]"

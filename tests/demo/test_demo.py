@@ -48,6 +48,6 @@ def test_it_needs_no_git_and_leaves_nothing_behind(workspace):
     done = workspace.sidecar("demo", env=strict_user | {"PATH": str(workspace.bin)})
     assert (done.returncode, done.stderr) == (0, "")
     assert "git is not installed here" in done.stdout
-    assert "1 command stopped, 1 secret hidden, gate: accepted" in done.stdout
+    assert "1 command stopped, 1 secret hidden" in done.stdout
     assert set(workspace.home.parent.rglob("*")) == before
     assert workspace.provider.seen == []

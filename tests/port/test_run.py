@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from sidecar import agents, paths
+from sidecar.bill import Bill
 from sidecar.launch import private_folder, summary
 from sidecar.launch.link import State
 from support.port import ANTHROPIC, ASKS_ONCE, ask, client_for, request_body, wait_until
@@ -50,7 +51,7 @@ def test_a_script_is_served(workspace, provider, route, agent):
     env = {"ANTHROPIC_BASE_URL": f"{provider.url}/gateway"} if route == "loopback" else {}
     done = workspace.sidecar("run", "--", *agent, env=env)
     assert (done.returncode, done.stdout) == (0, "Done.\n")
-    assert "1 command stopped, 0 secrets hidden, gate: " in done.stderr.splitlines()[-1]
+    assert "1 command stopped" in done.stderr.splitlines()[-1]
     assert provider.requests[0].path == ("/gateway" if env else "") + "/v1/messages"
     assert (processes_of(workspace), private_folders(workspace)) == ([], [])
 
@@ -176,10 +177,10 @@ def test_an_untrusted_provider_is_never_reached(workspace, provider):
 
 def test_the_exit_line_gives_the_resume_command_only_where_a_bare_one_would_fail():
     def line(**tally):
-        state = State(tally={"requests": 2, "tokens_saved": 12345, **tally}, verdict="accepted")
-        return summary.exit_line(state, agents.profile("claude"), ["claude"])
+        state = State(tally={"requests": 2, **tally}, verdict="accepted")
+        return summary.exit_line(state, Bill(2, 1.234, 0.5), agents.profile("claude"), ["claude"])
 
-    assert line() == "12,345 tokens saved, 0 commands stopped, 0 secrets hidden, gate: accepted"
+    assert line() == "$1.23 spent, $0.50 saved; gate: accepted"
     assert line(bound_replies=1) == f"{line()}; resume with: sidecar run -- claude --continue"
 
 

@@ -10,6 +10,7 @@ import pytest
 import trio
 
 from sidecar.features.base import Feature
+from sidecar.ledger import archive
 from sidecar.relay import pipeline, to_agent
 from support.provider import Cut, Http, Stall, shell
 from support.relay import TOKEN, assemble, assert_only_appended, events_of
@@ -233,7 +234,7 @@ async def test_a_ledger_deleted_in_mid_run_is_put_back(stage, provider):
     await stage.start()
     await chat.answer("/")
     assert_only_appended(provider.requests)
-    assert stage.run.ledger.query("SELECT count(*) FROM archive") == [(1,)]
+    assert archive.get(stage.run.ledger, archive.id_of(LOG)) == LOG
 
 
 @pytest.mark.parametrize("encoding", [None, *CODECS])

@@ -3,9 +3,10 @@
 import random
 import time
 
+from sidecar import prices
 from sidecar.conversation import Usage
 from sidecar.ledger import audit, kept, usage
-from sidecar.ledger.usage import Account, Entry, Request, Window
+from sidecar.ledger.usage import Account, Entry, Request, Total, Window
 from sidecar.todos import Todo
 
 WORK = [
@@ -27,12 +28,10 @@ def add_request(ledger, at, work, tokens, saved, miss="", conversation=None):
     entries += (
         [Entry("missed", miss, Usage(cache_write=tokens.prompt, cache_read=-tokens.prompt))] if miss else []
     )
-    usage.record(
-        ledger,
-        Request(at, id, host, model, "agent", 200, 0.8, 6.0, miss, tokens, saved),
-        Account(day, row[5], agent, "off", host, model, usage.band_of(tokens.prompt)),
-        entries,
-    )
+    account = Account(day, row[5], agent, "off", host, model, usage.band_of(tokens.prompt))
+    price = prices.card_of(model, host, at).price(at, tokens.prompt)
+    totals = [Total(account, entry, 1, price and price.of(entry.tokens)) for entry in entries]
+    usage.record(ledger, Request(at, id, host, model, "agent", 200, 0.8, 6.0, miss, tokens, saved), totals)
     return id
 
 

@@ -12,6 +12,7 @@ GROUPS = {
     "every day": {
         "run": "run an agent with the sidecar beside it",
         "undo": "list what the agent changed in the project, or take it back",
+        "show": "tell the story of a conversation: what the model got, and what it cost",
         "stats": "show what was spent and saved",
         "status": "say what is protecting you, and explain each setting",
         "set": "show or change a setting",

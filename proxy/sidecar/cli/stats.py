@@ -5,7 +5,8 @@ import datetime
 import json
 from pathlib import Path
 
-from sidecar.display import printable
+from sidecar.bill import SAFETY
+from sidecar.display import counted, printable
 from sidecar.errors import SidecarError
 from sidecar.ledger import usage
 from sidecar.ledger.store import Ledger
@@ -27,15 +28,22 @@ def run(arguments: argparse.Namespace) -> int:
     statement = statement_of(usage.totals(Ledger.default(), _first_day(arguments.days)))
     if arguments.json:
         print(json.dumps(statement.as_json(), indent=2))
-    elif not statement.total.requests:
+    elif not statement.total.bill.requests:
         print("No requests yet. Start an agent with `sidecar run -- AGENT`, or try `sidecar replay`.")
     elif arguments.by:
         print(_grouped(arguments.by, statement.by[arguments.by], None))
     else:
         groupings = [name for name in GROUPINGS if name != "variant" or set(statement.by[name]) != {"off"}]
+        savings = {name: line for name, line in statement.features.items() if name not in SAFETY}
+        safety = {
+            name: Line(line.requests, -line.tokens, line.usd and -line.usd)
+            for name, line in statement.features.items()
+            if name in SAFETY
+        }
         sections = [
             _headline(statement),
-            _lines(("Saved by feature", "Tokens", "Saved"), statement.features, with_requests=False),
+            _lines(("Saved by feature", "Tokens", "Saved"), savings, with_requests=False),
+            _lines(("Safety", "Tokens", "Cost"), safety, with_requests=False),
             *(_grouped(name, statement.by[name], ROWS_SHOWN) for name in groupings),
             _lines(
                 ("Cache misses", "Requests", "Tokens", "Extra cost"), statement.misses, with_requests=True
@@ -53,35 +61,32 @@ def _first_day(days: int | None) -> str:
 
 
 def _headline(statement: Statement) -> str:
-    total = statement.total
-    share = (
-        "" if total.saved_share is None else f", {percent(total.saved_share)} of the bill without the sidecar"
-    )
+    total, bill = statement.total, statement.total.bill
+    share = f", {percent(bill.saved_share)} of the bill without the sidecar" * (bill.saved_share is not None)
     return (
-        f"Spent  {dollars(total.spent_usd)} on {total.requests:,} request{'s' * (total.requests != 1)} "
+        f"Spent   {bill.shown(bill.cost)} on {counted(bill.requests, 'request')} "
         f"since {min(statement.by['day'])}\n"
-        f"Saved  {dollars(total.saved_usd)}{share} ({count(total.saved_tokens)} tokens)\n"
-        f"Cache  {percent(total.cache_hit_rate)} of {count(total.prompt_tokens)} prompt tokens were cached"
+        f"Saved   {bill.shown(bill.saved)}{share} ({count(total.saved_tokens)} tokens)\n"
+        + f"Safety  {dollars(bill.safety)} of the spend\n" * bool(bill.safety)
+        + f"Cache   {percent(total.cache_hit_rate)} of {count(total.prompt_tokens)} prompt tokens were cached"
     )
 
 
 def _grouped(grouping: str, sums: dict[str, Sum], most: int | None) -> str:
-    names = sorted(
-        sums, key=None if grouping == "day" else lambda name: sums[name].spent_usd or 0, reverse=True
-    )
+    names = sorted(sums, key=None if grouping == "day" else lambda name: sums[name].bill.cost, reverse=True)
     rows = [(f"By {grouping}", "Requests", "Prompt", "Cached", "Output", "Spent", "Saved", "")]
     for name in names[:most]:
-        each = sums[name]
+        each, bill = sums[name], sums[name].bill
         rows.append(
             (
                 name.replace(f"{Path.home()}/", "~/", 1) or "(none)",
-                f"{each.requests:,}",
+                f"{bill.requests:,}",
                 count(each.prompt_tokens),
                 percent(each.cache_hit_rate),
                 count(each.output_tokens),
-                dollars(each.spent_usd),
-                dollars(each.saved_usd),
-                percent(each.saved_share),
+                bill.shown(bill.cost),
+                bill.shown(bill.saved),
+                percent(bill.saved_share),
             )
         )
     more = len(names) - len(names[:most])
@@ -99,12 +104,12 @@ def _lines(header: tuple[str, ...], lines: dict[str, Line], *, with_requests: bo
 
 def _remarks(statement: Statement) -> str:
     remarks = []
-    if statement.one_hour_usd > WORTH_ADVISING * (statement.total.spent_usd or 0):
+    if statement.one_hour_usd > WORTH_ADVISING * statement.total.bill.cost:
         remarks.append(
             f"Your pauses often outlast the cache: its one-hour lifetime would have saved\n"
             f"{dollars(statement.one_hour_usd)}. To use it: sidecar set cache_ttl 1h"
         )
-    if unpriced := [name for name, each in statement.by["model"].items() if each.unpriced_requests]:
+    if unpriced := sorted(statement.total.bill.unpriced):
         remarks.append(f"Left out of the dollars, as no price is known: {printable(', '.join(unpriced))}")
     remarks.append("Dollars are at list prices, also on a subscription. Savings are estimates.")
     return "\n".join(remarks)

@@ -6,7 +6,7 @@ import os
 
 import msgspec
 
-from sidecar import paths, settings, switches
+from sidecar import paths, settings, status_line, switches
 from sidecar.display import printable
 
 _PROBE_SECONDS = 0.05
@@ -14,9 +14,14 @@ _PROBE_SECONDS = 0.05
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="for programs")
+    parser.add_argument(
+        "--line", action="store_true", help="the status cell, quota and spend, for a status bar"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.line:
+        return status_line.show()
     from sidecar.launch import service
 
     loaded = load()

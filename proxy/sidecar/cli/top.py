@@ -7,7 +7,9 @@ from sidecar.errors import SidecarError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Keys: arrows choose a conversation, p changes the plot, t the theme, q quits."
+    parser.epilog = (
+        "Keys: arrows choose a conversation, Enter opens it, p changes the plot, t the theme, q quits."
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     ledger = Ledger.default()
-    quotas, conversations = usage.quotas(ledger), activity.conversations(ledger, CONVERSATIONS_SHOWN, 1000)
+    quotas, conversations = usage.quotas(ledger), activity.conversations(ledger, CONVERSATIONS_SHOWN)
     if arguments.json:
         windows = {host: list(map(asdict, each)) for host, each in quotas.items()}
         print(json.dumps({"quotas": windows, "conversations": list(map(_as_json, conversations))}, indent=2))

@@ -10,7 +10,7 @@ from sidecar import agents, paths, shell
 from sidecar.agents.config import AgentConfig
 from sidecar.errors import StateError
 from sidecar.intercept.authority import Authority
-from sidecar.launch import environment, private_folder, summary, terminal
+from sidecar.launch import environment, private_folder, receipt, summary, terminal
 from sidecar.launch.preflight import checked_settings
 from sidecar.launch.proxy_process import ProxyProcess, listen
 from sidecar.launch.route import Route
@@ -21,8 +21,7 @@ from sidecar.workspace import confinement
 NOT_ACCEPTED, ENDED = 3, 4
 
 
-def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
-    """Returns the agent's return code, which is negative if a signal ended it."""
+def launch(argv: Sequence[str], check: str | None, require_accept: bool, outcome: receipt.Outcome) -> None:
     env, folder = environment.original(os.environ), Path.cwd()
     project = paths.current_project()
     paths.state_dir()
@@ -51,6 +50,7 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
             changes = route.variables(listening.getsockname()[1], registration.token, authority, private)
             changes |= shell.install(private, env, in_force, profile.shell) | rtk_variables(private)
             changes |= {paths.CONFINED_STATE: str(private / "state")} if limits else {}
+            (private / "id").write_text(registration.id)  # for `sidecar status --line`
             command = [*argv[: position + 1], *route.arguments(changes, private)]
         except OSError as error:
             raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error
@@ -60,16 +60,19 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool) -> int:
         # The proxy starts last, or it would take a core from all that the agent is waiting for.
         with (
             ProxyProcess(listening) as proxy,
-            terminal.start(command, environment.apply(env, changes), confined) as agent,
+            terminal.start(
+                command, environment.apply(env, changes), confined, outcome.signals.extend
+            ) as agent,
         ):
             from sidecar.launch.supervisor import supervise  # the agent need not wait for trio to load
 
             _tell_outer_run()
             returncode, state = supervise(agent, registration, listening, proxy, project, private)
-        summary.say([*summary.not_said_before(state.hints), summary.exit_line(state, profile, argv)])
-    if state.ending:
-        return ENDED
-    return NOT_ACCEPTED if require_accept and returncode == 0 and state.verdict != "accepted" else returncode
+        outcome.state, outcome.bill = state, receipt.bill_of(registration.id)
+        last_line = summary.exit_line(state, outcome.bill, profile, argv)
+        summary.say([*summary.not_said_before(state.hints), last_line])
+    is_unaccepted = require_accept and returncode == 0 and state.verdict != "accepted"
+    outcome.returncode = ENDED if state.ending else NOT_ACCEPTED if is_unaccepted else returncode
 
 
 def _tell_outer_run() -> None:

@@ -3,12 +3,14 @@
 import contextlib
 import shlex
 import sys
+import textwrap
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from sidecar import paths
 from sidecar.agents import Profile
+from sidecar.bill import Bill
 from sidecar.display import counted, printable
 from sidecar.jsonio import utf8
 
@@ -23,6 +25,7 @@ _NO_REQUESTS = (
     "no model request passed through. If the agent did call a model, name its server with "
     "`sidecar set hosts HOST[:PORT]`; `sidecar doctor` checks the rest"
 )
+_MAX_REASON_CHARS = 100
 
 
 def say(lines: Iterable[str]) -> None:
@@ -46,20 +49,22 @@ def _is_first_time(marker: str) -> bool:
     return False
 
 
-def exit_line(state: "State", profile: Profile, argv: Sequence[str]) -> str:
+def exit_line(state: "State", bill: Bill | None, profile: Profile, argv: Sequence[str]) -> str:
     tally = state.tally
     if not tally.get("requests"):
         return "; ".join(
             ["a nested run served the agent" if tally.get("nested_runs") else _NO_REQUESTS, *state.reminders]
         )
-    saved = tally.get("tokens_saved", 0)
-    figures = [
-        counted(max(saved, 0), "token") + " saved" + (f" ({-saved:,} added)" if saved < 0 else ""),
-        counted(tally.get("stopped", 0), "command") + " stopped",
-        counted(tally.get("secrets_hidden", 0), "secret") + " hidden",
-        f"gate: {state.verdict or 'not run'}",
+    counts = [
+        (tally.get("stopped", 0), "command", "stopped"),
+        (tally.get("secrets_hidden", 0), "secret", "hidden"),
+        (len(state.changed), "file", "changed"),
     ]
-    parts = [", ".join(figures), *state.reminders]
+    parts = [str(bill or ""), ", ".join(f"{counted(n, noun)} {what}" for n, noun, what in counts if n)]
+    if state.verdict in ("accepted", "rejected"):
+        reason = textwrap.shorten(state.verdict_reason.replace(";", ","), _MAX_REASON_CHARS, placeholder="…")
+        parts.append(f"gate: {state.verdict}" + f" ({reason})" * bool(reason))
+    parts = [*([*filter(None, parts)] or [counted(tally["requests"], "request")]), *state.reminders]
     if tally.get("bound_replies"):
         parts.append(f"resume with: sidecar run -- {profile.resume or shlex.quote(argv[0]) + ' …'}")
     return "; ".join(parts)

@@ -24,11 +24,16 @@ def add(ledger: Ledger, conversation: str | None, kind: str, detail: Json) -> No
 def latest(ledger: Ledger, limit: int, kind: str | None = None, after: int = 0) -> list[Entry]:
     """The newest entries, oldest first."""
     where, parameters = ("AND kind = ?", [kind]) if kind else ("", [])
-    rows = ledger.query(
-        f"SELECT id, at, conversation, kind, detail FROM audit WHERE id > ? {where} ORDER BY id DESC LIMIT ?",
-        [after, *parameters, limit],
-    )
-    return [Entry._make((*row[:4], jsonio.loads(row[4]))) for row in reversed(rows)]
+    return _entries(ledger, f"id > ? {where} ORDER BY id DESC LIMIT ?", [after, *parameters, limit])[::-1]
+
+
+def of_conversation(ledger: Ledger, conversation: str, after: int = 0) -> list[Entry]:
+    return _entries(ledger, "conversation = ? AND id > ? ORDER BY id", [conversation, after])
+
+
+def _entries(ledger: Ledger, where: str, parameters: list[object]) -> list[Entry]:
+    rows = ledger.query(f"SELECT id, at, conversation, kind, detail FROM audit WHERE {where}", parameters)
+    return [Entry._make((*row[:4], jsonio.loads(row[4]))) for row in rows]
 
 
 def kinds_in(ledger: Ledger, project: str) -> set[str]:

@@ -16,7 +16,7 @@ from sidecar.errors import StateError
 
 # Each folder holds the statements that lead to its version from the one before.
 MIGRATIONS = Path(__file__).parent / "schema"
-VERSION = 1
+VERSION = 2
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 LOCK_WAIT_SECONDS = 1.0
 REST_SECONDS = 10.0  # after a lock outlasts the wait, writes do not wait again for this long

@@ -1,23 +1,34 @@
 """What was spent and saved: sums for each day, the newest requests, and each provider's quota."""
 
+import operator
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from sidecar import jsonio
+from sidecar.bill import Bill
 from sidecar.conversation import Usage
-from sidecar.ledger import kept
+from sidecar.ledger import kept, spending
 from sidecar.ledger.store import Ledger
 
 KEPT_REQUESTS = 20_000
 TODOS = "shown todos"  # the scope in `kept` of each conversation's list, for the live view
-_BANDS = (0, 32_000, 128_000, 200_000, 256_000, 272_000, 512_000)  # where price lists change their rates
-_SUMS = ("count", "input", "cache_read", "cache_write", "cache_write_1h", "output")
+_BANDS = (
+    0,
+    32_000,
+    100_000,
+    128_000,
+    200_000,
+    256_000,
+    272_000,
+    512_000,
+)  # where price lists change their rates
+_TOKENS = ("input", "cache_read", "cache_write", "cache_write_1h", "output")
 
 # spent     by the provider's count; the name is the request's cause
 # saved     by a feature, or spent on it if negative
@@ -46,6 +57,7 @@ class Total(NamedTuple):
     account: Account
     entry: Entry
     requests: int
+    usd: float | None = None  # None if it was not priced when it was booked
 
 
 class Request(NamedTuple):
@@ -60,6 +72,10 @@ class Request(NamedTuple):
     miss: str  # why the cache was missed, if it was
     usage: Usage
     saved: Usage
+    bill: Bill | None = None  # None if it was not priced when it was booked
+    story: str | None = None  # the archive's id for what was said
+    run: str = ""
+    role: str = "main"  # or subagent, or side
 
 
 class Speed(NamedTuple):
@@ -85,31 +101,57 @@ def band_of(prompt_tokens: int) -> int:
     return max(band for band in _BANDS if band < max(prompt_tokens, 1))
 
 
-def record(ledger: Ledger, request: Request, account: Account, entries: Iterable[Entry]) -> None:
-    row = (*request[:-2], jsonio.dumps(request.usage).decode(), jsonio.dumps(request.saved).decode())
-    sums = [
-        (*account, book, name, 1, *(getattr(tokens, each) for each in _SUMS[1:]))
-        for book, name, tokens in entries
-    ]
-    added = ", ".join(f"{each} = {each} + excluded.{each}" for each in _SUMS)
+def tokens_of(usage: Usage) -> list[int]:
+    return [getattr(usage, name) for name in _TOKENS]
+
+
+def difference(one: Usage, other: Usage) -> Usage:
+    return Usage(*map(operator.sub, tokens_of(one), tokens_of(other)))
+
+
+def sum_of(usages: Iterable[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*map(tokens_of, usages), strict=True)))
+
+
+def bill_of(totals: Iterable[Total]) -> Bill:
+    bill = Bill()
+    for account, entry, requests, usd in totals:
+        bill.enter(entry.book, entry.name, account.model, requests, usd)
+    return bill
+
+
+def record(ledger: Ledger, request: Request, totals: Sequence[Total]) -> None:
+    bill = bill_of(totals)
+    usd = (bill.cost, bill.saved, bill.safety) if bill.is_known else (None,) * 3
+    tokens = (jsonio.dumps(each).decode() for each in (request.usage, request.saved))
+    row = (*request[:9], *tokens, *usd, *request[-3:])
+    sums = [(*t.account, *t.entry[:2], t.requests, *tokens_of(t.entry.tokens), t.usd) for t in totals]
+    added = ", ".join(f"{each} = {each} + excluded.{each}" for each in ("count", *_TOKENS, "usd"))
     with ledger.transaction() as database:
         newest = database.execute(f"INSERT INTO requests VALUES (NULL{', ?' * len(row)})", row).lastrowid
         database.execute("DELETE FROM requests WHERE id <= ? - ?", (newest, KEPT_REQUESTS))
         database.executemany(
-            f"INSERT INTO daily VALUES (?{', ?' * 14}) ON CONFLICT DO UPDATE SET {added}", sums
+            f"INSERT INTO daily VALUES (?{', ?' * 15}) ON CONFLICT DO UPDATE SET {added}", sums
         )
+        if totals:
+            spending.add(database, totals[0].account.day, request.run, bill)
 
 
 def totals(ledger: Ledger, first_day: str = "") -> list[Total]:
     rows = ledger.query("SELECT * FROM daily WHERE day >= ?", (first_day,))
-    return [Total(Account._make(row[:7]), Entry(row[7], row[8], Usage(*row[10:])), row[9]) for row in rows]
+    return [Total(Account._make(r[:7]), Entry(r[7], r[8], Usage(*r[10:15])), r[9], r[15]) for r in rows]
 
 
-def recent(ledger: Ledger, limit: int) -> list[Request]:
+def recent(ledger: Ledger, limit: int = KEPT_REQUESTS, conversation: str | None = None) -> list[Request]:
     """The newest first."""
-    rows = ledger.query("SELECT * FROM requests ORDER BY id DESC LIMIT ?", (limit,))
+    where, among = ("", []) if conversation is None else ("WHERE conversation = ?", [conversation])
+    rows = ledger.query(f"SELECT * FROM requests {where} ORDER BY id DESC LIMIT ?", (*among, limit))
     decode = msgspec.json.Decoder(Usage).decode
-    return [Request._make((*row[1:-2], decode(row[-2]), decode(row[-1]))) for row in rows]
+
+    def bill(row: Any) -> Bill | None:
+        return None if row[12] is None else Bill(int(row[6] < 300), *row[12:15])
+
+    return [Request._make((*r[1:10], decode(r[10]), decode(r[11]), bill(r), *r[15:])) for r in rows]
 
 
 def speeds(ledger: Ledger) -> dict[str, Speed]:

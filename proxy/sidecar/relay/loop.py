@@ -101,9 +101,11 @@ class TurnLoop:
         """Let the features change the request, or give a whole reply of their own."""
         request = self._request
         await self._pipeline.arrive(request)
+        if request.purpose == "loop" and (own_answer := await self._pipeline.answer(request)):
+            return own_answer
+        if last_words := await self._pipeline.books.admit(request):
+            return last_words
         if request.purpose == "loop":
-            if own_answer := await self._pipeline.answer(request):
-                return own_answer
             try:
                 await self._pipeline.prepare(request)
             finally:  # a revised result stays revised, also if the agent hangs up
@@ -156,6 +158,8 @@ class TurnLoop:
             self._extension.add_ours(ours)
             if in_a_row > MAX_HIDDEN_TURNS:
                 break
+            if last_words := await self._pipeline.books.admit(request):
+                return await self._say(last_words)
         request.audit("gave_up", cause=cause)
         return await self._say(GIVING_UP)
 

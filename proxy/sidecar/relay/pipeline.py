@@ -4,8 +4,11 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
+import trio
+
 from sidecar import jsonio, logs
 from sidecar.actions import touches_the_machine
+from sidecar.books import Books, Sent
 from sidecar.conversation import Answer, Call, Result
 from sidecar.errors import BrokenReply, Refused, SidecarError, StateError, cannot_import
 from sidecar.features.base import Exchange, Feature, Request, Stop
@@ -18,7 +21,6 @@ from sidecar.features.memory import Memory
 from sidecar.features.optimizer import Optimizer
 from sidecar.features.overlays import Overlays
 from sidecar.features.person import PersonTools
-from sidecar.features.receipts import Receipts
 from sidecar.features.rewrite import Rewrite
 from sidecar.features.routing import Routing
 from sidecar.features.savings import Shrink
@@ -59,7 +61,6 @@ FEATURES: list[type[Feature]] = [
     Compaction,
     Gate,
     Toolbox,
-    Receipts,
 ]
 
 
@@ -93,6 +94,7 @@ def as_refusal(error: Exception) -> Refused:
 class Pipeline:
     def __init__(self, run: Run) -> None:
         self._features = [feature(run) for feature in FEATURES]
+        self.books = Books(run)
         self._with_hook: dict[str, list[Feature]] = {}
 
     def _each(self, hook: str) -> list[Feature]:
@@ -152,7 +154,8 @@ class Pipeline:
                     notes.append((feature.name, request.redact(text)))
         return notes
 
-    def replied(self, request: Request, exchange: Exchange) -> None:
+    def replied(self, request: Request, exchange: Exchange, sent: Sent | None = None) -> None:
+        self.books.replied(request, exchange, sent)
         for feature in self._each("replied"):
             with contained(feature, "replied"):
                 feature.replied(request, exchange)
@@ -221,6 +224,10 @@ class Pipeline:
         return None
 
     async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
-        for feature in self._each("settle"):
-            with contained(feature, "settle"):
-                await feature.settle(request, exchanges)
+        try:
+            for feature in self._each("settle"):
+                with contained(feature, "settle"):
+                    await feature.settle(request, exchanges)
+        finally:
+            with trio.CancelScope(shield=True):  # what was paid for is always booked
+                await self.books.settle(request)

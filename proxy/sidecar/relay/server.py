@@ -302,6 +302,8 @@ class Relay:
     ) -> str:
         if request.on_subscription:
             raise BrokenReply("on a subscription login, the sidecar starts no request of its own")
+        if not await self._pipeline.books.may_spend(request):
+            raise BrokenReply("the model was not asked, as a budget is used up")
         safe = await inline_if_small(functools.partial(request.redact, prompt), len(prompt))
         exchange = await ask_aside(self.run.http, incoming, request.redact(system), safe, cause, max_tokens)
         self._pipeline.replied(request, exchange)

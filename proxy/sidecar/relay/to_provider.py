@@ -12,6 +12,7 @@ import httpx
 import trio
 
 from sidecar import jsonio, outbound
+from sidecar.books import Sent
 from sidecar.connection import OF_THE_BODY, RECEIVE_BYTES, Connection, Disconnected, RawHeaders, end_to_end
 from sidecar.conversation import Turn, Usage
 from sidecar.dialects.splicer import Reply, Splicer
@@ -115,6 +116,7 @@ class ToProvider:
         self._pipeline, self.fallback = pipeline, fallback
         self.splicer = incoming.dialect.splicer(incoming.envelope)
         self.exchanges: list[Exchange] = []
+        self._sent: Sent | None = None
 
     async def ask(self, agent: ToAgent, cause: str, *, holds_text: bool, hold_from: tuple[str, ...]) -> Reply:
         self.splicer.begin(hold_text=holds_text, hold_from=hold_from)
@@ -174,7 +176,8 @@ class ToProvider:
         self._request.conversation.offered = frozenset(
             tool.name for tool in self._extension.prefix.tools if has_tools
         )
-        envelope = incoming.dialect.wrap(self._outgoing(off), incoming.envelope)
+        self._sent = Sent(incoming.dialect, incoming.body, self._outgoing(off), self._extension.record.notes)
+        envelope = incoming.dialect.wrap(self._sent.body, incoming.envelope)
         changed = None if envelope == incoming.envelope else jsonio.dumps(envelope)
         response = await responses.enter_async_context(_post(self._request.run.http, incoming, changed))
         if not response.is_success:
@@ -200,7 +203,13 @@ class ToProvider:
         async with self.post() as response:
             await self._accept(round, response)
             agent.open(response)
-            reply = await round.read(agent.forward)
+            try:
+                reply = await round.read(agent.forward)
+            except BaseException:
+                if self.splicer.parts:  # a reply that is cut is paid for all the same
+                    cut = round.exchange(self.splicer.read_usage(), None)
+                    self._pipeline.books.replied(self._request, cut, self._sent)
+                raise
         agent.round_ended()
         self._report(round, reply.usage, self._extension.add_reply(reply.messages))
         return reply
@@ -227,7 +236,7 @@ class ToProvider:
 
     def _report(self, round: Round, usage: Usage, turn: Turn | None) -> None:
         self.exchanges.append(round.exchange(usage, turn))
-        self._pipeline.replied(self._request, self.exchanges[-1])
+        self._pipeline.replied(self._request, self.exchanges[-1], self._sent)
 
 
 def _retry_wait(response: httpx.Response, retries: int) -> float | None:

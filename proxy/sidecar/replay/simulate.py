@@ -8,7 +8,6 @@ from typing import NamedTuple, NoReturn
 from sidecar import jsonio, prices
 from sidecar.conversation import CHARS_PER_TOKEN, Changes, Conversation, Turn, Usage
 from sidecar.features.base import Request
-from sidecar.features.receipts import UNSTATED_CACHE_SECONDS
 from sidecar.features.savings import Shrink, recall
 from sidecar.ledger import archive
 from sidecar.ledger.usage import band_of
@@ -114,7 +113,7 @@ def _was_cold(request: Request, step: Step, previous: Step) -> bool:
         return True
     if step.usage and request.cache_seconds is None:
         return False
-    return (request.idle_seconds or 0) > (request.cache_seconds or UNSTATED_CACHE_SECONDS)
+    return (request.idle_seconds or 0) > (request.cache_seconds or prices.UNSTATED_CACHE_SECONDS)
 
 
 def _price(step: Step, usage: Usage) -> prices.Price | None:

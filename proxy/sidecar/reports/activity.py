@@ -1,10 +1,9 @@
 """The newest conversations, each with its requests."""
 
-import datetime
-from collections import defaultdict
 from dataclasses import dataclass
 
 from sidecar import prices
+from sidecar.bill import Bill
 from sidecar.ledger import usage
 from sidecar.ledger.store import Ledger
 from sidecar.ledger.usage import Request
@@ -17,6 +16,10 @@ class Conversation:
     agent: str
     project: str
     requests: list[Request]  # the newest first
+
+    @property
+    def bill(self) -> Bill:
+        return Bill.sum(map(bill_of, self.requests))
 
     @property
     def latest(self) -> Request:
@@ -33,19 +36,25 @@ class Conversation:
         return self.latest.usage.prompt / self.context_window if self.context_window else None
 
 
-def conversations(ledger: Ledger, most: int, among_requests: int = 5000) -> list[Conversation]:
+def conversations(ledger: Ledger, most: int) -> list[Conversation]:
     """The newest first."""
-    by_id = defaultdict(list)
-    for request in usage.recent(ledger, among_requests):
-        by_id[request.conversation].append(request)
-    found = []
-    for id, requests in list(by_id.items())[:most]:
-        rows = ledger.query("SELECT title, agent, project FROM conversations WHERE id = ?", (id,))
-        title, agent, project = (text or "" for text in (rows[0] if rows else (None,) * 3))
-        found.append(Conversation(id, title or f"untitled {id[:8]}".strip(), agent, project, requests))
-    return found
+    sql = "SELECT conversation FROM requests GROUP BY conversation ORDER BY max(id) DESC LIMIT ?"
+    return [conversation(ledger, id) for (id,) in ledger.query(sql, (most,))]
 
 
-def price_of(request: Request) -> prices.Price | None:
-    day, band = datetime.date.fromtimestamp(request.at), usage.band_of(request.usage.prompt)
-    return prices.price_of(request.model, request.host, day, band + 1)
+def conversation(ledger: Ledger, id: str) -> Conversation:
+    rows = ledger.query("SELECT title, agent, project FROM conversations WHERE id = ?", (id,))
+    title, agent, project = (text or "" for text in (rows[0] if rows else (None,) * 3))
+    requests = usage.recent(ledger, conversation=id)
+    return Conversation(id, title or f"untitled {id[:8]}".strip(), agent, project, requests)
+
+
+def bill_of(request: Request) -> Bill:
+    """One that was booked with no price gets that of today's list, if it has one."""
+    if request.bill:
+        return request.bill
+    price = prices.card_of(request.model, request.host, request.at).price(request.at, request.usage.prompt)
+    count = int(request.status < 300)
+    if price is None:
+        return Bill(count, unpriced=request.model or "(unnamed)")
+    return Bill(count, price.of(request.usage), price.of(request.saved))

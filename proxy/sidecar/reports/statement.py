@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sidecar import prices
+from sidecar.bill import SAFETY, Bill
 from sidecar.jsonio import Json
 from sidecar.ledger.usage import Total
 
@@ -14,47 +15,30 @@ GROUPINGS = ("day", "project", "agent", "model", "variant")
 
 @dataclass(slots=True)
 class Sum:
-    """Dollars are None until something in the sum has a known price."""
-
-    requests: int = 0
-    unpriced_requests: int = 0
+    bill: Bill = field(default_factory=Bill)
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     saved_tokens: int = 0
-    spent_usd: float | None = None
-    saved_usd: float | None = None
 
     @property
     def cache_hit_rate(self) -> float | None:
         return self.cached_tokens / self.prompt_tokens if self.prompt_tokens else None
 
-    @property
-    def saved_share(self) -> float | None:
-        """Of what the bill would have been."""
-        direct = (self.spent_usd or 0) + (self.saved_usd or 0)
-        return (self.saved_usd or 0) / direct if direct > 0 else None
-
-    def spend(self, total: Total, dollars: float | None) -> None:
-        tokens = total.entry.tokens
-        self.requests += total.requests
-        self.prompt_tokens += tokens.prompt
-        self.cached_tokens += tokens.cache_read
-        self.output_tokens += tokens.output
-        if dollars is None:
-            self.unpriced_requests += total.requests
-        else:
-            self.spent_usd, self.saved_usd = (self.spent_usd or 0) + dollars, self.saved_usd or 0.0
-
-    def save(self, total: Total, dollars: float | None) -> None:
-        self.saved_tokens += total.entry.tokens.prompt + total.entry.tokens.output
-        if dollars is not None:
-            self.saved_usd = (self.saved_usd or 0) + dollars
+    def add(self, total: Total, dollars: float | None) -> None:
+        book, name, tokens = total.entry
+        self.bill.enter(book, name, total.account.model, total.requests, dollars)
+        if book == "spent":
+            self.prompt_tokens += tokens.prompt
+            self.cached_tokens += tokens.cache_read
+            self.output_tokens += tokens.output
+        elif name not in SAFETY:
+            self.saved_tokens += tokens.prompt + tokens.output
 
     def as_json(self) -> Json:
-        figures = {
-            name: getattr(self, name) for name in (*self.__match_args__, "cache_hit_rate", "saved_share")
-        }
+        figures = {name: getattr(self, name) for name in (*self.__match_args__[1:], "cache_hit_rate")}
+        figures |= {"saved_share": self.bill.saved_share} | self.bill.as_json()
+        figures["spent_usd"] = figures["cost_usd"]
         return {name: _rounded(value) for name, value in figures.items()}
 
 
@@ -101,26 +85,25 @@ class Statement:
 
 def statement_of(totals: Iterable[Total]) -> Statement:
     statement = Statement()
-    account = price = None
+    account = None
     sums: list[Sum] = []
     for total in totals:
         if total.account != account:  # the ledger gives an account's entries together
             account = total.account
+            sums = [statement.total, *(statement.by[name][getattr(account, name)] for name in GROUPINGS)]
+        (book, name, tokens), dollars = total.entry, total.usd
+        if dollars is None:
             day = datetime.date.fromisoformat(account.day)
             price = prices.price_of(account.model, account.host, day, account.band + 1)
-            sums = [statement.total, *(statement.by[name][getattr(account, name)] for name in GROUPINGS)]
-        book, name, tokens = total.entry
-        dollars = price.of(tokens) if price else None
-        if book == "spent":
+            dollars = price.of(tokens) if price else None
+        if book in ("spent", "saved"):
             for each in sums:
-                each.spend(total, dollars)
-        elif book == "saved":
-            for each in sums:
-                each.save(total, dollars)
+                each.add(total, dollars)
+        if book == "saved":
             statement.features[name].add(total.requests, tokens.prompt + tokens.output, dollars)
         elif book == "missed":
             statement.misses[name].add(total.requests, -tokens.cache_read, dollars)
-        else:
+        elif book == "one_hour":
             statement.one_hour_usd += dollars or 0
     return statement
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from sidecar.bill import dollars as dollars
 from sidecar.display import printable
 from sidecar.ledger.audit import Entry
 from sidecar.ledger.usage import Window
@@ -12,14 +13,6 @@ WARNING_SHARE = 0.7
 DANGER_SHARE = 0.9
 # These need no label.
 _LEADING = ("verdict", "event", "status", "action", "tool", "name", "command", "call")
-
-
-def dollars(amount: float | None, digits: int = 2) -> str:
-    """Less than a cent gets more digits, so that it does not read as nothing."""
-    if amount is None:
-        return "unknown"
-    digits = 4 if 0 < abs(amount) < 0.01 else digits
-    return f"{'-' if round(amount, digits) < 0 else ''}${abs(amount):,.{digits}f}"
 
 
 def count(number: int) -> str:

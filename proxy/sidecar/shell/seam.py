@@ -26,6 +26,10 @@ class Seam:
     def publish(self, settings: Settings) -> None:
         _write(self.mode, f"{settings.mode}\n")
 
+    def publish_cell(self, cell: str) -> None:
+        """For `sidecar status --line`."""
+        _write(self.folder / "status", cell)
+
     def give_turn(self, turn: Turn) -> None:
         _write(self.turn, f"{turn}\n")
 

@@ -15,10 +15,11 @@ from textual.widgets import DataTable, Footer, Static
 from sidecar.display import printable
 from sidecar.errors import SidecarError
 from sidecar.ledger.store import Ledger
-from sidecar.reports import activity
+from sidecar.reports import activity, story
 from sidecar.top import panels, snapshot
 from sidecar.top.panels import Panels, Row
 from sidecar.top.plot import Plot
+from sidecar.top.story import StoryPage
 from sidecar.top.themes import THEMES
 
 POLL_SECONDS = 1.0
@@ -52,7 +53,7 @@ class Top(App[None]):
         yield Static(id="headline")
         yield Static(id="banner")
         with Container(id="panels"):
-            yield _titled(self._conversations, "Conversations")
+            yield _titled(self._conversations, "Conversations (Enter opens one)")
             yield Plot()
             yield self._requests
             with Container(id="side"):
@@ -84,6 +85,13 @@ class Top(App[None]):
 
     def on_data_table_row_highlighted(self) -> None:
         self._draw_selected()
+
+    def on_data_table_row_selected(self) -> None:
+        try:
+            if selected := self._selected():
+                self.push_screen(StoryPage(story.find(self._ledger, selected.id)))
+        except SidecarError as error:
+            self._take(self._snapshot, str(error))
 
     @work(thread=True, exclusive=True)
     def _poll(self) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.text import Text
 from textual.theme import Theme
 
+from sidecar.bill import Bill
 from sidecar.display import printable
 from sidecar.ledger.usage import Request
 from sidecar.reports import activity, words
@@ -39,13 +40,14 @@ class Panels:
     def headline(self) -> Text:
         today = list(self._snapshot.days.values())[-1]
         line = Text.assemble(("sidecar", f"bold {self._accent}"), ("  today:", self._muted))
-        if not today.requests:
+        if not (bill := today.bill).requests:
             return line + Text(" no requests yet. Start an agent with `sidecar run -- AGENT`.", self._muted)
         figures = [
-            ("spent", Text(dollars(today.spent_usd), "bold")),
-            ("saved", self._saving(today.saved_usd) + f" ({percent(today.saved_share)})"),
+            ("spent", Text(bill.shown(bill.cost), "bold")),
+            ("saved", self._saving(bill) + f" ({percent(bill.saved_share)})"),
+            *[("safety", Text(dollars(bill.safety), "bold"))] * bool(bill.safety),
             ("cached", Text(percent(today.cache_hit_rate), "bold")),
-            ("requests", Text(f"{today.requests:,}", "bold")),
+            ("requests", Text(f"{bill.requests:,}", "bold")),
         ]
         return Text.assemble(
             line, *(Text.assemble((f"  {name} ", self._muted), value) for name, value in figures)
@@ -58,21 +60,21 @@ class Panels:
     def conversations(self, title_width: int) -> Iterator[Row]:
         colours = {"accepted": self._good, "passed": self._good, "rejected": self._bad}
         for each in self._snapshot.conversations:
-            (spent, saved), fill = self._snapshot.costs[each.id], each.context_fill
+            bill, fill = self._snapshot.bills[each.id], each.context_fill
             verdict = self._snapshot.verdict(each.id)
             yield [
                 _cut(each.title, title_width),
                 _cut(each.agent, 8, self._muted),
                 _cut(Path(each.project).name, 10, self._muted),
                 _figure(percent(fill), self._alarms[alarm] if (alarm := words.alarm(fill or 0)) else ""),
-                _figure(dollars(spent)),
-                self._saving(saved),
+                _figure(bill.shown(bill.cost)),
+                self._saving(bill),
                 _cut(verdict, 9, colours.get(verdict, self._muted)),
             ]
 
     def requests(self, requests: list[Request]) -> Iterator[Row]:
         for each in requests[:REQUESTS_SHOWN]:
-            price, usage = activity.price_of(each), each.usage
+            bill, usage = activity.bill_of(each), each.usage
             yield [
                 Text(_clock(each.at), self._muted),
                 _figure(count(usage.prompt)),
@@ -81,14 +83,14 @@ class Panels:
                     self._warning * bool(each.miss),
                 ),
                 _figure(count(usage.output)),
-                _figure(dollars(price and price.of(usage), 4)),
-                self._saving(price and price.of(each.saved), 4),
+                _figure(bill.shown(bill.cost, 4)),
+                self._saving(bill, 4),
                 self._note(each),
             ]
 
     def days(self) -> list[Point]:
         days = self._snapshot.days.items()
-        return [Point(day[5:], each.spent_usd or 0, each.saved_usd or 0) for day, each in days]
+        return [Point(day[5:], each.bill.cost, each.bill.saved) for day, each in days]
 
     def _note(self, request: Request) -> Text:
         if request.status != 200:
@@ -147,20 +149,17 @@ class Panels:
         ]
         return Text("\n").join(map(Text.assemble, cells[::2], cells[1::2]))
 
-    def _saving(self, amount: float | None, digits: int = 2) -> Text:
-        return _figure(
-            dollars(amount, digits), self._muted if not amount else self._good if amount > 0 else self._bad
-        )
+    def _saving(self, bill: Bill, digits: int = 2) -> Text:
+        style = self._muted if not bill.saved else self._good if bill.saved > 0 else self._bad
+        return _figure(bill.shown(bill.saved, digits), style)
 
     def _lines(self, lines: list[Text], otherwise: str) -> Text:
         return Text("\n").join(lines or [Text(otherwise, self._muted)])
 
 
 def points(requests: list[Request]) -> list[Point]:
-    priced = ((activity.price_of(each), each) for each in reversed(requests[:REQUESTS_SHOWN]))
-    return [
-        Point(_clock(each.at), price.of(each.usage), price.of(each.saved)) for price, each in priced if price
-    ]
+    priced = ((activity.bill_of(each), each) for each in reversed(requests[:REQUESTS_SHOWN]))
+    return [Point(_clock(each.at), bill.cost, bill.saved) for bill, each in priced if bill.is_known]
 
 
 def _figure(text: str, style: str = "") -> Text:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from sidecar import paths, settings
+from sidecar.bill import Bill
 from sidecar.ledger import audit, kept, usage
 from sidecar.ledger.store import Ledger
 from sidecar.reports import activity
@@ -24,7 +25,7 @@ ANSWER_SECONDS = 60  # a question that is older has been answered with no
 class Snapshot:
     days: dict[str, Sum]  # ending with today
     conversations: list[activity.Conversation]
-    costs: dict[str, tuple[float | None, float | None]]  # spent and saved, by conversation
+    bills: dict[str, Bill]  # by conversation
     todos: dict[str, list[Todo]]
     quotas: dict[str, list[usage.Window]]
     events: list[audit.Entry]  # the newest first
@@ -51,7 +52,7 @@ def take(ledger: Ledger) -> Snapshot:
     return Snapshot(
         days={day: by_day[day] for day in days},
         conversations=conversations,
-        costs={each.id: _costs(each.requests) for each in conversations},
+        bills={each.id: each.bill for each in conversations},
         todos={
             each.id: msgspec.convert(kept.get(ledger, usage.TODOS, each.id) or [], list[Todo])
             for each in conversations
@@ -60,11 +61,3 @@ def take(ledger: Ledger) -> Snapshot:
         events=audit.latest(ledger, EVENTS)[::-1],
         settings=settings.load(os.environ, paths.current_project()).settings,
     )
-
-
-def _costs(requests: list[usage.Request]) -> tuple[float | None, float | None]:
-    priced = [(price, each) for each in requests if (price := activity.price_of(each))]
-    if not priced:
-        return None, None
-    spent = sum(price.of(each.usage) for price, each in priced)
-    return spent, sum(price.of(each.saved) for price, each in priced)

@@ -22,12 +22,6 @@ _NOTICE_SECONDS = 15  # and then until a key shows that someone is there
 _OWN_COMMAND = "!"  # how a line starts that the agent runs for the person
 _NO_TITLE_BAR = ("dumb", "linux")
 _SAVE_TITLE, _RESTORE_TITLE = b"\x1b[22;0t", b"\x1b[23;0t"
-_FEATURES = ("caveman", "rtk", "ponytail", "memory", "title")
-_ICONS = {
-    "ascii": ("Cv", "Rk", "Pt", "En", "Tt"),
-    "unicode": ("⛏️", "🗡️", "✂️", "🧠", "✍️"),
-    "nerd": ("\uf066", "\uf489", "\uf0c4", "\uf472", "\uf044"),
-}
 _MAX_NOTICE_CHARS = 80
 _MAX_NOTIFICATION_CHARS = 240
 
@@ -108,6 +102,7 @@ class Interactive(Pump):
                 *(() if state.tally.get("memories") else ["memory"]),
             }
             self._status = status_text(current, resting, state, self._notice)
+            self._seam.publish_cell(self._status)
             if (self._status or self._has_title) and tty.in_foreground():
                 await self.console.interject(self._title())
             await changed.wait()
@@ -132,22 +127,9 @@ class Interactive(Pump):
 
 
 def status_text(current: settings.Settings, resting: Container[str], state: State, notice: str = "") -> str:
-    """Empty when `icons` is off."""
-    if current.icons == "off":
-        return ""
-    words = [
-        icon
-        for key, icon in zip(_FEATURES, _ICONS[current.icons], strict=True)
-        if getattr(current, key) != "off" and key not in resting
-    ]
-    words.append("unguarded" if current.mode == "off" else current.mode)
-    if stopped := state.tally.get("stopped"):
-        words.append(f"{stopped} stopped")
-    if state.verdict:
-        words.append(state.verdict)
-    if notice:
-        words.append(f"! {notice[:_MAX_NOTICE_CHARS]}")
-    return f"[{' '.join(words)}]"
+    stopped = state.tally.get("stopped")
+    said = notice and f"! {notice[:_MAX_NOTICE_CHARS]}"
+    return switches.status_cell(current, resting, f"{stopped} stopped" * bool(stopped), state.verdict, said)
 
 
 def _title_sequence(*parts: str) -> bytes:

@@ -56,7 +56,12 @@ _PLAIN_MODES = b"\x1b7\x1b[?1049l\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<99u\x
 
 
 @contextlib.contextmanager
-def start(argv: Sequence[str], env: Mapping[str, str], confined: Entrance = UNCONFINED) -> Iterator[Agent]:
+def start(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    confined: Entrance = UNCONFINED,
+    note_signals: Callable[[Sequence[int]], object] = lambda _: None,
+) -> Iterator[Agent]:
     """In the block the agent runs, and signals sent to us reach it. It forks: start no thread before.
 
     Leaving the block restores the terminal, and ends the agent if it still runs.
@@ -69,6 +74,7 @@ def start(argv: Sequence[str], env: Mapping[str, str], confined: Entrance = UNCO
 
     def pass_on(*received: int) -> None:
         """One at a time, though a handler can interrupt another."""
+        note_signals(received)
         waiting.extend(received)
         while agent and waiting and passing.acquire(blocking=False):
             agent.send_signal(waiting.popleft())

@@ -44,7 +44,7 @@ def test_the_tables_add_up(sidecar):
             total = sum(row[figure] for row in report[table].values())
             assert total == pytest.approx(report["total"][figure], abs=1e-4)
     assert len(json.loads(sidecar("stats", "--json", "--days", "2"))["by_day"]) == 2
-    assert f"Spent  ${report['total']['spent_usd']:.2f}" in sidecar("stats")
+    assert f"Spent   ${report['total']['spent_usd']:.2f}" in sidecar("stats")
 
 
 def test_a_loss_and_an_unknown_price_are_shown_as_such(sidecar):
@@ -52,7 +52,7 @@ def test_a_loss_and_an_unknown_price_are_shown_as_such(sidecar):
     ledgers.add_request(ledger, time.time(), ledgers.WORK[1], Usage(input=1_000_000), Usage(input=-100_000))
     ledgers.add_request(ledger, time.time(), local, Usage(input=5), Usage())
     shown = sidecar("stats")
-    assert "Saved  -$0.30" in shown
+    assert "Saved   -$0.30" in shown
     assert "no price is known: home\\x1b[2J-made" in shown
     assert "unknown" in sidecar("stats", "--by", "model")
 
@@ -62,7 +62,7 @@ def test_the_one_hour_lifetime_is_advised_only_where_it_pays(sidecar, kept, is_a
     ledger = Ledger.default()
     ledgers.add_request(ledger, time.time(), ledgers.WORK[1], Usage(cache_write=1_000_000), Usage())
     entry = usage.Entry("one_hour", "", Usage(0, -kept, 1_000_000, kept - 1_000_000))
-    usage.record(ledger, usage.recent(ledger, 1)[0], usage.totals(ledger)[0].account, [entry])
+    usage.record(ledger, usage.recent(ledger, 1)[0], [usage.Total(usage.totals(ledger)[0].account, entry, 1)])
     assert ("sidecar set cache_ttl 1h" in sidecar("stats")) == is_advised
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidecar.features.receipts.quota import windows
+from sidecar.books.quota import windows
 from sidecar.ledger import usage
 from sidecar.ledger.store import Ledger
 from sidecar.ledger.usage import Window

@@ -120,7 +120,6 @@ class Profile(_Table, frozen=True):
     shows_failures: bool = False  # a command's result names every exit status but 0
     has_scratch_folder: bool = False  # it names one to the model, and refuses writes to any other
     has_toolbox: bool = False  # it has tools like the toolbox's already
-    edits_in_text: bool = False  # it takes edits from the prose of a reply, not from calls
 
     tools: Tools = Tools()
     requests: Requests = Requests()
@@ -164,6 +163,12 @@ def sender(user_agent: str, system: str = "") -> Profile:
         if user_agent.lower().startswith(each.user_agents) or system.startswith(each.requests.identity):
             return each
     return profile(GENERIC)
+
+
+def logins(env: Mapping[str, str]) -> list[Path]:
+    """Where this environment puts them, and where they usually are."""
+    written = [file for each in known() for file in each.logins]
+    return list({expand(file, own) for file in written for own in (env, {"HOME": env.get("HOME", "")})})
 
 
 def expand(written: str, env: Mapping[str, str]) -> Path:

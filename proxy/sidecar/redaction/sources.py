@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from sidecar import actions, jsonio, syntax
+from sidecar import actions, agents, jsonio, syntax
 from sidecar.conversation import Call
 from sidecar.redaction import finders, rules
 from sidecar.redaction.rules import listed
@@ -67,6 +67,7 @@ class Sources:
 
     def __init__(self, env: Mapping[str, str], vault: Vault) -> None:
         self.home = Path(env.get("HOME") or Path.home())
+        self._logins = agents.logins(env)
         self._vault = vault
         self._find = finders.finder()
         self._variables = frozenset(map(jsonio.utf8, env))
@@ -131,6 +132,7 @@ class Sources:
         return (text_of(Path(path), MAX_FILE_BYTES) for path in list(self._stamps))
 
     def _home_files(self) -> Iterator[str]:
+        yield from map(str, self._logins)
         for name in listed().files.home:
             found = self.home.glob(name) if "*" in name else [self.home / name]
             yield from (str(path) for path in found if not is_template(path.name))

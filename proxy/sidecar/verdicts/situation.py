@@ -14,7 +14,7 @@ from fnmatch import fnmatchcase, translate
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from sidecar import paths
+from sidecar import agents, paths
 from sidecar.settings import Settings
 from sidecar.verdicts import marks, rules
 from sidecar.verdicts.rules import Effect
@@ -207,7 +207,8 @@ class Places:
 
     def _group(self, name: str) -> Patterns:
         if name not in self._groups:
-            self._groups[name] = self._patterns(rules.paths()[name])
+            logins = map(str, agents.logins({"HOME": self.home}) if name == "keys" else ())
+            self._groups[name] = self._patterns((*rules.paths()[name], *logins))
         return self._groups[name]
 
     def is_credential(self, path: str) -> bool:

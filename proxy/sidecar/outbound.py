@@ -30,7 +30,8 @@ _EXTRA_ROOTS = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUND
 
 def is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
+        address = ipaddress.ip_address(host.strip("[]"))
+        return address.is_loopback or address.is_unspecified  # 0.0.0.0 leads to this machine too
     except ValueError:
         return host == "localhost" or host.endswith(".localhost")
 

@@ -87,6 +87,13 @@ async def test_rules_that_turn_up_in_the_project_stop_the_rewriting(workspace):
     assert await judged("git status") == "git status"
 
 
+async def test_a_call_that_the_output_limit_cut_is_left_alone(workspace):
+    workspace.add_rtk()
+    run, _ = session(workspace)
+    call = Call("1", "bash", {"command": "git status"}, is_cut=True)
+    assert await Rewrite(run).judge(make_request(run, agent="pi"), call) == call
+
+
 async def test_rtk_is_asked_who_it_is_only_once(workspace):
     workspace.add_program("rtk", f'echo "$1" >> {workspace.home}/calls; exec {SCRIPTS}/rtk "$@"')
     run, judged = session(workspace)

@@ -15,6 +15,7 @@ SUDO = shell("sudo true")
 def assert_was_guarded(provider, done):
     assert "sudo" in provider.requests[-1].results[0].text
     assert "1 command stopped" in done.stderr
+    assert "not protected" not in done.stderr
 
 
 @pytest.mark.parametrize("name", AGENTS)

@@ -22,6 +22,8 @@ class Rewrite(Feature):
         # An agent that we do not know may have rules that `rtk git …` would slip past.
         if registration.checks_commands or registration.shell_wrapped or request.agent == GENERIC:
             return call
+        if call.is_cut:  # it passes as it came, or not at all
+            return call
         if request.project and any((request.project / name).exists() for name in registration.rule_files):
             return call
         action = action_of(call)

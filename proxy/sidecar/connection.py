@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 from http.client import responses
+from pathlib import Path
 
 import h11
 import trio
@@ -38,6 +39,19 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]], *also_dropped: bytes) -> 
     ]
 
 
+def _folder_at(ends: tuple[object, object], token: str) -> Path | None:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        for found in psutil.net_connections("tcp4"):
+            if found.pid and (found.laddr, found.raddr) == ends:
+                client = psutil.Process(found.pid)
+                return (
+                    Path(client.cwd()) if any(token in text for text in client.environ().values()) else None
+                )
+    return None
+
+
 class Connection:
     """Every method but `next_request` raises Disconnected if the client is gone."""
 
@@ -46,12 +60,22 @@ class Connection:
         self.stream = stream
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
         self._unsent = b""
+        self._folders: dict[str, Path | None] = {}
         if ahead:
             self._http.receive_data(ahead)
 
     @property
     def unread(self) -> bytes:
         return self._http.trailing_data[0]
+
+    async def client_folder(self, token: str) -> Path | None:
+        """Where the process at the other end works, if it was started with this token in its environment."""
+        plain = getattr(self.stream, "transport_stream", self.stream)
+        if token not in self._folders and isinstance(plain, trio.SocketStream):
+            with contextlib.suppress(OSError):
+                ends = plain.socket.getpeername(), plain.socket.getsockname()
+                self._folders[token] = await trio.to_thread.run_sync(_folder_at, ends, token)
+        return self._folders.get(token)
 
     async def next_request(self) -> h11.Request | None:
         """None once the connection can carry no more requests."""

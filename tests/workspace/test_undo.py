@@ -18,12 +18,19 @@ import pytest
 from support import trees
 from support.agents import AGENTS, Agent
 from support.clients import Anthropic
+from support.port import after_eval, ask, serving, unused_port
 from support.programs import needs_linux
 from support.provider import Call, shell, write
 from support.trees import commit, grow, picture, wreck_once
 from support.workspace import SIDECAR, kill_tree
 
 SCRIPT = "./tidy"  # what it does is out of the guard's sight
+AGENT = """
+import httpx, os, sidecar.demo.agent
+url = os.environ.get("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
+headers = {"x-api-key": "dummy", "anthropic-version": "2023-06-01"}
+sidecar.demo.agent.work("Tidy up", httpx.Client(base_url=url, headers=headers, timeout=60))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -142,13 +149,26 @@ def test_each_served_call_is_a_step_and_so_is_a_tool_without_the_proxy(workspace
     assert changed(workspace) == [["c"], ["b"], ["a"]]
 
 
+@needs_linux("finding the process that made a request")
+@pytest.mark.parametrize("route", ["ANTHROPIC_BASE_URL", "HTTPS_PROXY"])
+def test_under_env_an_agent_need_not_say_where_it_works(workspace, provider, route):
+    trees.write(workspace.project, {"notes": "mine", "x.py": "open('notes', 'w')"})
+    provider.script(shell(f"{sys.executable} x.py"), "Done.")
+    own = {"ANTHROPIC_BASE_URL": provider.url} if route == "ANTHROPIC_BASE_URL" else {}
+    with unused_port() as port:
+        workspace.env["SIDECAR_PORT"] = str(port)
+        with serving(workspace):
+            workspace.run(
+                sys.executable, "-c", AGENT, env=after_eval(workspace, "env", env=own)
+            ).check_returncode()
+    assert changed(workspace) == [["notes"]]
+
+
 def test_edits_that_an_agent_takes_from_a_replys_text(workspace, provider):
     trees.write(workspace.project, {"src/a.py": "1", "mine": "1"})
     provider.script("Here it is.\n\nsrc/a.py\n```\n2\n```\n")
     with workspace.running() as env:
-        client = Anthropic(env, stream=True)
-        client.tools = {}
-        client.say("Change it")
+        ask(env, headers={"user-agent": "script/1"}, tools=[]).raise_for_status()
         trees.write(workspace.project, {"src/a.py": "2", "mine": "2"})
     assert [(step["call"], step["changed"]) for step in listed(workspace)] == [
         ("a reply: Here it is.", ["src/a.py"])

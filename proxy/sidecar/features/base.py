@@ -10,10 +10,11 @@ The hooks, in the order in which one request meets them:
     judge, serve                for each tool call in a reply
     retell                      for the text of a reply to an agent that has no tools
     finish                      when the model ends its turn
+    deliver                     before the agent gets the end of its reply
     settle                      once the agent has its reply, so off the path that it waits on
 
 Every hook is called whatever the settings: each feature reads its own from `request.settings`.
-Only agent loops are steered; other requests meet `arrive`, `replied` and `settle` alone.
+Only agent loops are steered; other requests meet `arrive`, `replied`, `deliver` and `settle` alone.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -184,6 +185,9 @@ class Feature:
     async def retell(self, request: Request, text: str) -> str | Stop:
         """The text as the agent is to have it."""
         return text
+
+    async def deliver(self, request: Request) -> None:
+        """The agent is waiting, and has not acted on the reply yet."""
 
     async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
         """Book-keeping. The next request may wait for it, so start slow work in `run.background`."""

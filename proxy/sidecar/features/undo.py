@@ -6,7 +6,6 @@ Only the look before a call is waited for. The rest is done while the model stre
 import contextlib
 import functools
 import json
-import math
 import os
 import re
 import shlex
@@ -21,7 +20,7 @@ from sidecar import agents, logs, syntax
 from sidecar.actions import Action, action_of, may_change
 from sidecar.conversation import Call, Recorded, Turn
 from sidecar.errors import SidecarError
-from sidecar.features.base import Exchange, Feature, Request
+from sidecar.features.base import Feature, Request
 from sidecar.run import Run
 from sidecar.workspace import checkpoints, diffs, revert
 from sidecar.workspace.checkpoints import Change, Checkpoints
@@ -35,7 +34,8 @@ MAX_REMINDERS = 4
 
 _TOLD_UNTIL = Recorded("undo", float)
 _MORE_THAN_A_PATH = re.compile(r"[*?\[{:#@~$]")
-_PATH_IN_PROSE = re.compile(r"[\w./-]*\w")
+_EDIT_IN_PROSE = re.compile(r"```|</\w+>|^(?:<{5}|@@|\*\*\* )", re.MULTILINE)
+_PATH_IN_PROSE = re.compile(r"[\w./-]+")
 _COMMAND_IN_PROSE = re.compile(r"```\s*(?:\w*sh|shell|console)\b|<\w*command>")
 
 
@@ -45,7 +45,6 @@ class _Step:
     request: Request
     reply: Turn | None  # the one whose calls it holds; None for edits in a reply's text
     id: int | None = None
-    at: float = field(default_factory=time.time)
     call_ids: set[str] = field(default_factory=set)
 
 
@@ -69,10 +68,10 @@ class Undo(Feature):
 
     async def arrive(self, request: Request) -> None:
         self._has_tools |= bool(request.agent_tools)
-        is_textual = self._edits_in_text(request)
-        if request.purpose == "side" and not is_textual:
-            return
         answered = {result.call.id for turn in request.turns[-1:] for result in turn.results}
+        is_awaited = any(answered & step.call_ids for step in self._open.values())
+        if request.purpose == "side" and not (is_awaited or self._edits_in_text(request)):
+            return
         for author, step in list(self._open.items()):
             is_summary = request.purpose == "compaction" and not (
                 request.is_subagent or step.request.is_subagent
@@ -84,14 +83,9 @@ class Undo(Feature):
         is_new = request.conversation.id not in self._conversations
         self._conversations.add(request.conversation.id)
         self._projects.add(points)
-        if is_textual:
-            step = self._open[_author(request)] = _Step(points, request, None)
-            is_known = agents.profile(request.agent).edits_in_text
-            with trio.move_on_after(math.inf if is_known else PATIENCE_SECONDS):
-                await self._start(self._begin, step, "", "", []).wait()
-        elif is_new and answered:
+        if is_new and answered:
             self._unreported.add(self._start(self._report_orphan, _Step(points, request, None), answered))
-        elif points.is_due:
+        elif points.is_due and (request.purpose != "side" or agents.profile(request.agent).edits_in_text):
             self._start(self._prepare, points)
 
     async def note(self, request: Request) -> str | None:
@@ -132,30 +126,31 @@ class Undo(Feature):
             step.call_ids.add(call.id)
             # The program that it types into, or waits for, has been running since the last step.
             since = self._closed_at.get(author) if action.kind == "stdin" else None
-            with self._contained():
-                await self._begin(step, request.redact(_label(call, action)), call.id, named, since)
+            await self._begin(step, request.redact(_label(call, action)), call.id, named, since)
         return call
 
     async def finish(self, request: Request) -> None:
         await self._close_if_answered(request)
 
-    async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
-        step = self._open.get(_author(request))
-        if step is None or step.request is not request:
-            return
-        if step.reply is None:
-            self._unreported.add(
-                self._start(self._name_edits, step, exchanges[-1].reply if exchanges else None)
-            )
-        else:
-            await self._close_if_answered(request)
+    async def deliver(self, request: Request) -> None:
+        await self._close_if_answered(request)
+        reply, points = request.turns[-1], checkpoints.of(request.project, request.settings)
+        if points and self._edits_in_text(request) and _EDIT_IN_PROSE.search(reply.text):
+            # What the reply does not name is the person's work, as is all that follows the agent's edits.
+            lines = (line.strip(" *`#:") for line in reply.text.splitlines())  # a name may hold spaces
+            words = {*_PATH_IN_PROSE.findall(reply.text), *lines}
+            named = [os.path.relpath((request.folder or points.root) / word, points.root) for word in words]
+            label = "a reply: " + request.redact(reply.text).strip().partition("\n")[0]
+            step = self._open[_author(request)] = _Step(points, request, None)
+            await self._begin(step, label, "", None if _COMMAND_IN_PROSE.search(reply.text) else named)
+            self._start(self._close_once_edited, step)
 
     # Steps
 
     def _edits_in_text(self, request: Request) -> bool:
         """An unknown program that never offers a tool may do so too."""
-        profile = agents.profile(request.agent)
-        return not self._has_tools and (profile.edits_in_text or profile.name == agents.GENERIC)
+        is_unknown = request.agent == agents.GENERIC and not self._has_tools
+        return is_unknown or (agents.profile(request.agent).edits_in_text and not request.agent_tools)
 
     async def _prepare(self, points: Checkpoints) -> None:
         await trio.sleep(PATIENCE_SECONDS)  # the request goes first
@@ -169,17 +164,9 @@ class Undo(Feature):
         begin = functools.partial(
             step.points.begin, label[:MAX_LABEL_CHARS], author, call_id, named, since=since
         )
-        async with self._in_order:
-            step.id = await trio.to_thread.run_sync(lambda: begin(step=step.id))
-
-    async def _name_edits(self, step: _Step, reply: Turn | None) -> None:
-        """What the reply does not name is the person's work, as is all that follows the agent's edits."""
-        text, folder = reply.text if reply else "", step.request.folder or step.points.root
-        words = {os.path.relpath(folder / word, step.points.root) for word in _PATH_IN_PROSE.findall(text)}
-        named = None if _COMMAND_IN_PROSE.search(text) else list(words)
-        first_line = step.request.redact(text).strip().partition("\n")[0]
-        await self._begin(step, f"a reply: {first_line}", "", named, since=step.at)
-        self._start(self._close_once_edited, step)
+        with self._contained():
+            async with self._in_order:
+                step.id = await trio.to_thread.run_sync(lambda: begin(step=step.id))
 
     async def _close_once_edited(self, step: _Step) -> None:
         author, before = _author(step.request), 0
@@ -196,7 +183,7 @@ class Undo(Feature):
     async def _close_if_answered(self, request: Request) -> None:
         """The calls that the sidecar serves or stops are answered within the request."""
         step = self._open.get(_author(request))
-        if step and step.reply is not request.turns[-1]:
+        if step and step.request is request and step.reply is not request.turns[-1]:
             await self._close(_author(request))
 
     async def _close(self, author: str) -> None:
@@ -291,7 +278,7 @@ def _author(request: Request) -> str:
 def _only_reads(action: Action) -> bool:
     if action.kind == "stdin" or action.writes or action.guesses or not action.is_complete:
         return False
-    is_listed = action.kind == "read" or bool(action.commands)
+    is_listed = action.kind in ("read", "search") or bool(action.commands)
     return is_listed and all(not each.env and syntax.only_reads(each.text) for each in action.commands)
 
 

@@ -79,7 +79,7 @@ class TlsStream(trio.abc.Stream):
     def __init__(
         self, transport: trio.abc.Stream, ahead: bytes, address: tuple[str, int], addon: ModelHosts
     ) -> None:
-        self._transport = transport
+        self.transport_stream = transport
         self._addon = addon
         self._unsent = bytearray()
         self._sending = trio.StrictFIFOLock()
@@ -101,7 +101,7 @@ class TlsStream(trio.abc.Stream):
             if self._unsent:
                 with trio.CancelScope(shield=True):  # half a record would break the connection
                     await self._flush()
-            if self._plaintext.ended or not (data := await self._transport.receive_some(max_bytes)):
+            if self._plaintext.ended or not (data := await self.transport_stream.receive_some(max_bytes)):
                 break
             self._obey(self._tls.handle_event(events.DataReceived(self._client, bytes(data))))
         taken = received[:max_bytes]
@@ -113,10 +113,10 @@ class TlsStream(trio.abc.Stream):
         await self._flush()
 
     async def wait_send_all_might_not_block(self) -> None:
-        await self._transport.wait_send_all_might_not_block()
+        await self.transport_stream.wait_send_all_might_not_block()
 
     async def aclose(self) -> None:
-        async with self._transport:
+        async with self.transport_stream:
             if self._client.tls_established:
                 with trio.move_on_after(1), contextlib.suppress(SSL.Error, trio.BrokenResourceError):
                     self._tls.tls.shutdown()
@@ -137,4 +137,4 @@ class TlsStream(trio.abc.Stream):
     async def _flush(self) -> None:
         async with self._sending:
             data, self._unsent = self._unsent, bytearray()
-            await self._transport.send_all(data)
+            await self.transport_stream.send_all(data)

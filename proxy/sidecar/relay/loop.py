@@ -189,6 +189,7 @@ class TurnLoop:
         await self._finish(reply.usage, released)
 
     async def _finish(self, usage: Usage, released: bytes, answers: Sequence[Answer | None] = ()) -> None:
+        await self._pipeline.deliver(self._request)
         self._record(usage, answers, is_altered=self._splicer.is_altered)
         await self._agent.finish(released)
 

@@ -223,6 +223,11 @@ class Pipeline:
                     return objection
         return None
 
+    async def deliver(self, request: Request) -> None:
+        for feature in self._each("deliver"):
+            with contained(feature, "deliver"):
+                await feature.deliver(request)
+
     async def settle(self, request: Request, exchanges: list[Exchange]) -> None:
         try:
             for feature in self._each("settle"):

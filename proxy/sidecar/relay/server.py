@@ -167,7 +167,7 @@ class Relay:
                 incoming = Incoming(head, url, route, raw, envelope)
                 self._chains.expand(incoming)
                 incoming.check()
-                history, request = await self._rebuild(incoming, plain, held)
+                history, request = await self._rebuild(connection, incoming, plain, held)
             extension = Extension(history, incoming.body, request.changes, self._shape(incoming, request))
             provider = ToProvider(
                 incoming, request, extension, self._pipeline, self._fallback(incoming.provider)
@@ -203,11 +203,12 @@ class Relay:
         return None if hidden is value else jsonio.dumps(hidden)
 
     async def _rebuild(
-        self, incoming: Incoming, plain: bytes, held: contextlib.AsyncExitStack
+        self, connection: Connection, incoming: Incoming, plain: bytes, held: contextlib.AsyncExitStack
     ) -> tuple[History, Request]:
         """Find the conversation, and bring the provider's history up to date. `held` gets its lock."""
         dialect, steered, told = incoming.dialect, incoming.is_steered, incoming.intent
         folder = self._folder or incoming.folder_named()
+        folder = folder or await connection.client_folder(self.run.registration.token)
         project = self._project_of(folder)
         agent = self.run.registration.meet(told.agent)
         sender = Sender(

@@ -147,7 +147,7 @@ class Checkpoints:
             texts = store.seal(utf8(call)), json.dumps(call_ids), json.dumps(names), step
             store.db.execute("UPDATE steps SET call = ?, call_ids = ?, named = ? WHERE id = ?", texts)
             if since is not None:
-                _claim(store, _Open(step, _with_folders(names), None), since)
+                store.db.execute("UPDATE changes SET step = ? WHERE step IS NULL AND at >= ?", (step, since))
             if step not in self._ours:
                 descriptor = os.open(store.folder / f"open-{step}", os.O_RDWR | os.O_CREAT, 0o600)
                 try_lock(descriptor)
@@ -479,21 +479,11 @@ def _open_steps(store: Store, ours: Collection[int], finishing: int | None) -> l
                     )
         except FileNotFoundError:
             until = at
-        steps.append(_Open(step, _with_folders(json.loads(named)), until))
+        names = json.loads(named)
+        if names is not None:
+            names = frozenset(names).union(f"{folder}/" for name in names for folder in folders_of(name))
+        steps.append(_Open(step, names, until))
     return sorted(steps, key=lambda step: (step.named is None, step.id != finishing, -step.id))
-
-
-def _with_folders(names: list[str] | None) -> frozenset[str] | None:
-    if names is None:
-        return None
-    return frozenset(names).union(f"{folder}/" for name in names for folder in folders_of(name))
-
-
-def _claim(store: Store, step: _Open, since: float) -> None:
-    query = "SELECT seq, path FROM changes WHERE step IS NULL AND at >= ?"
-    for seq, path in store.db.execute(query, (since,)).fetchall():
-        if step.covers(os.fsdecode(path)):
-            store.db.execute("UPDATE changes SET step = ? WHERE seq = ?", (step.id, seq))
 
 
 def _cause(found: Found, open_steps: list[_Open]) -> int | None:

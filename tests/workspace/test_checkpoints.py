@@ -10,7 +10,6 @@ import pytest
 from sidecar import paths
 from sidecar.workspace import checkpoints, revert, scan, store, watch
 from sidecar.workspace.checkpoints import Unavailable
-from sidecar.workspace.rebuildable import is_rebuildable
 from support.trees import Project, commit, git, grow, picture, wreck_once, write
 
 
@@ -170,7 +169,9 @@ def test_the_persons_changes_are_left_alone(project):
     write(project.root, {"both": "mine", "persons": "mine", "between": "mine", "made/b": "mine"})
     project.sh("echo 2 > between")
 
-    assert project.undo(first) == dict.fromkeys(["both", "between"], revert.CHANGED_SINCE)
+    assert project.undo(first) == dict.fromkeys(
+        ["both", "between"], f"{revert.CHANGED_SINCE}, and the two collide at line 1"
+    )
     assert {path: content for path, (_, content) in picture(project.root).items() if content} == {
         "agents": b"0",
         **dict.fromkeys(["both", "persons", "between", "made/b"], b"mine"),
@@ -179,6 +180,32 @@ def test_the_persons_changes_are_left_alone(project):
     assert [(project.root / name).read_text() for name in ("both", "persons")] == ["0", "0"]
     project.undo(project.undo_step)
     assert [(project.root / name).read_text() for name in ("both", "persons")] == ["mine", "mine"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_in_a_shared_file_the_persons_lines_stay_and_git_can_apply_the_diff(project, seed):
+    chance = random.Random(seed)
+    lines = [b"line %d \xff\r\n" % number for number in range(40)] + [b"the end"]
+    places = chance.sample(range(0, 41, 2), 8)
+    agents, persons = (
+        {place: chance.choice([b"", b"%s %d\n" % (who, place) * chance.randint(1, 3)]) for place in some}
+        for who, some in ((b"agent", places[:5]), (b"person", places[5:]))
+    )
+
+    def text(edits):
+        return b"".join(edits.get(place, line) for place, line in enumerate(lines))
+
+    write(project.root, {"a": text({}), "plain": text({}).replace(b"\xff", b"")})
+    with project.call() as step:
+        write(project.root, {"a": text(agents), "plain": text(agents).replace(b"\xff", b"")})
+    write(project.root, {"a": text(agents | persons)})
+    for _ in range(2):
+        assert project.undo(step) == {}
+        assert (project.root / "a").read_bytes() == text(persons)
+
+    write(project.root, {"patch": project.points.diff(project.changes[1:], 10**6)})
+    git(project.root, "apply", "patch")
+    assert (project.root / "plain").read_bytes() == text(agents).replace(b"\xff", b"")
 
 
 def test_one_path_comes_back_with_its_folders_and_the_rest_later(project):
@@ -267,14 +294,21 @@ def test_destroyed_work_is_what_git_lacks_and_the_agent_did_not_make(project, li
 
 
 def test_what_can_be_rebuilt_is_left_out(project):
-    kept = ["src/build/a.py", "vendor/node_modules/a.js", "data/a.csv", "out/report.md"]
+    kept = [
+        "src/build/a.py",
+        "vendor/node_modules/a.js",
+        "data/a.csv",
+        "out/report.md",
+        "app/pyvenv.cfg",
+        "app/a.py",
+    ]
     left_out = ["node_modules/a/b.js", "src/__pycache__/a.pyc", "dist/a.js", "env/pyvenv.cfg"]
+    left_out += ["app/site-packages/a.py"]
     commit(project.root, {".gitignore": "dist\ndata\nout\n", kept[1]: "patched"})
     write(project.root, dict.fromkeys(kept + left_out, "text"))
-    assert [path for path in kept + left_out if is_rebuildable(project.root / path)] == left_out
     assert project.points.gaps("") == []
 
-    project.sh("rm -r src vendor data out node_modules dist env")
+    project.sh("rm -r src vendor data out node_modules dist env app")
     assert project.points.steps()[0].changed == sorted(kept)
 
 

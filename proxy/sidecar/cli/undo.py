@@ -152,6 +152,6 @@ def _say_what_is_left(plan: "Plan") -> int:
         print(printable(f"Left alone: {path}: {reason}"))
     if len(plan.left) > _MAX_LISTED:
         print(f"Left alone: {counted(len(plan.left) - _MAX_LISTED, 'more path')}")
-    if CHANGED_SINCE in plan.left.values():
+    if any(reason.startswith(CHANGED_SINCE) for reason in plan.left.values()):
         print("That may be your own work. With --force it is reverted too, and that can be undone as well.")
     return int(bool(plan.left))

@@ -90,9 +90,7 @@ class Checkpoints:
         self._store: Store | None = None
         self._watch: Watch | None = None
         self._is_inside = False
-        self._ours: dict[
-            int, tuple[int, float]
-        ] = {}  # open steps: the descriptor that we lock, and since when
+        self._ours: dict[int, tuple[int, float]] = {}  # open steps: a locked descriptor, and since when
         self._closed = threading.Event()
         self._used = self._next_survey = 0.0
         self._first_until: float | None = None  # set while the first look is under way
@@ -240,19 +238,16 @@ class Checkpoints:
     ) -> list[Change]:
         """Net changes of files and links: those of a conversation, or of some of its calls; else anyone's."""
         with self._unless_first() as store:
+            if conversation is None:
+                return diffs.of_files(_net(store.db.execute(f"{_ROWS} WHERE at > ? ORDER BY seq", (since,))))
             query = "SELECT id, call_ids FROM steps WHERE conversation = ?"
-            steps = {
+            steps = [
                 step
                 for step, ids in store.db.execute(query, (conversation,))
                 if calls is None or any(call in calls for call in json.loads(ids))
-            }
-            query = "SELECT step, path, old_mode, old, new_mode, new FROM changes WHERE at > ? ORDER BY seq"
-            rows = (
-                row
-                for step, *row in store.db.execute(query, (since,))
-                if conversation is None or step in steps
-            )
-            return diffs.of_files(_net(rows))
+            ]
+            query = f"{_ROWS} WHERE step IN (SELECT value FROM json_each(?)) AND at > ? ORDER BY seq"
+            return diffs.of_files(_net(store.db.execute(query, (json.dumps(steps), since))))
 
     def undone(self, since: float) -> list[Change]:
         with self.session(look=False) as store:

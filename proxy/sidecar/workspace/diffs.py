@@ -1,10 +1,12 @@
-"""Showing changes: as a list of paths, or as a unified diff."""
+"""Comparing a file's versions: lists of paths, unified diffs, and merges."""
 
 import difflib
+import itertools
+import re
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sidecar.display import counted
 from sidecar.errors import SidecarError
@@ -25,6 +27,18 @@ class Change(NamedTuple):
     @property
     def is_of_file(self) -> bool:
         return any(state != ABSENT and not state.is_folder for state in (self.old, self.new))
+
+
+class _Edit(NamedTuple):
+    """These lines take the place of the old ones from `start` to before `end`."""
+
+    start: int
+    end: int
+    lines: tuple[str, ...]
+
+
+class Collision(Exception):
+    """Two changes to a file cannot both stand. Its text says where, if that is known."""
 
 
 def is_regular(state: State) -> bool:
@@ -58,7 +72,7 @@ def unified(store: Store, changes: Iterable[Change], max_chars: int) -> str:
         if (room := room - len(parts[-1])) < 200 and (left := len(shown) - place - 1):
             parts.append(f"[{counted(left, 'more file')}]\n")
             break
-    return "".join(parts)
+    return "".join(parts).encode(errors="surrogateescape").decode(errors="replace")
 
 
 def loses_most(store: Store, change: Change) -> bool:
@@ -76,6 +90,25 @@ def loses_most(store: Store, change: Change) -> bool:
     return 2 * new_size < old_size
 
 
+def merged(store: Store, base: State, ours: State, theirs: State) -> State:
+    """A text file with both sets of changes from `base`, which is kept in the store. Raises Collision."""
+    texts = [_text(store, state) if is_regular(state) else None for state in (base, ours, theirs)]
+    if None in texts:
+        raise Collision
+    lines, *versions = (_lines(text or "") for text in texts)
+    own, other = (_edits(lines, version) for version in versions)
+    edits = sorted({*own, *other})
+    for edit, following in itertools.pairwise(edits):
+        if following.start <= edit.end:
+            shift = sum(len(each.lines) - (each.end - each.start) for each in own if each.end < edit.start)
+            raise Collision(f", and the two collide at line {edit.start + shift + 1}")
+    for edit in reversed(edits):
+        lines[edit.start : edit.end] = edit.lines
+    data = "".join(lines).encode(errors="surrogateescape")
+    store.put(blob := blob_id(len(data), [data]), data)
+    return State(theirs.mode if ours.mode == base.mode else ours.mode, blob)
+
+
 def _of_file(store: Store, change: Change) -> Iterator[str]:
     path, old, new = change
     yield f"--- {f'a/{path}' if old.mode else '/dev/null'}\n+++ {f'b/{path}' if new.mode else '/dev/null'}\n"
@@ -91,25 +124,42 @@ def _of_file(store: Store, change: Change) -> Iterator[str]:
 
 
 def _lines(text: str) -> list[str]:
-    *whole, last = text.split("\n")
-    return [f"{line}\n" for line in whole] + [f"{last}\n\\ No newline at end of file\n"] * bool(last)
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    start, end = _alike(old, new), _alike(old[::-1], new[::-1])
-    end = min(end, len(old) - start, len(new) - start)
-    start, end = max(start - _CONTEXT, 0), max(end - _CONTEXT, 0)
+    groups: list[list[_Edit]] = []
+    for edit in _edits(old, new):
+        if not groups or edit.start - groups[-1][-1].end > 2 * _CONTEXT:
+            groups.append([])
+        groups[-1].append(edit)
+    shift = 0
+    for group in groups:
+        start = place = max(group[0].start - _CONTEXT, 0)
+        end, rows = min(group[-1].end + _CONTEXT, len(old)), []
+        for edit in group:
+            marked = ((" ", old[place : edit.start]), ("-", old[edit.start : edit.end]), ("+", edit.lines))
+            rows += [mark + line for mark, lines in marked for line in lines]
+            place = edit.end
+        grown = sum(len(edit.lines) - (edit.end - edit.start) for edit in group)
+        ranges = (start, end - start), (start + shift, end - start + grown)
+        yield "@@ -{} +{} @@\n".format(*(f"{first + bool(count)},{count}" for first, count in ranges))
+        for row in [*rows, *(f" {line}" for line in old[place:end])]:
+            yield row if row.endswith("\n") else f"{row}\n\\ No newline at end of file\n"
+        shift += grown
+
+
+def _edits(old: list[str], new: list[str]) -> list[_Edit]:
+    start = _alike(old, new)
+    end = min(_alike(old[::-1], new[::-1]), len(old) - start, len(new) - start)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     if min(len(old), len(new)) > _MAX_COMPARED_LINES:
-        groups: Iterable[list[Any]] = [[("replace", 0, len(old), 0, len(new))]]
-    else:
-        groups = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
-    for group in groups:
-        ranges = [(group[0][at], group[-1][at + 1] - group[0][at]) for at in (1, 3)]
-        yield "@@ -{} +{} @@\n".format(*(f"{start + first + bool(count)},{count}" for first, count in ranges))
-        for tag, old_from, old_to, new_from, new_to in group:
-            yield from (f"{' ' if tag == 'equal' else '-'}{line}" for line in old[old_from:old_to])
-            yield from (f"+{line}" for line in new[new_from:new_to] if tag != "equal")
+        return [_Edit(start, start + len(old), tuple(new))]
+    return [
+        _Edit(start + old_from, start + old_to, tuple(new[new_from:new_to]))
+        for tag, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(None, old, new).get_opcodes()
+        if tag != "equal"
+    ]
 
 
 def _alike(old: list[str], new: list[str]) -> int:
@@ -127,4 +177,4 @@ def _text(store: Store, state: State) -> str | None:
                 return None
     except SidecarError:
         return None
-    return data.decode(errors="replace")
+    return data.decode(errors="surrogateescape")

@@ -1,9 +1,9 @@
 """What a tool can make again, so that checkpoints leave it out. The names are in policies/undo.toml."""
 
-import os.path
+import contextlib
+import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
@@ -17,6 +17,7 @@ class _Names(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     caches: frozenset[str]
     installed: frozenset[str]
     markers: tuple[str, ...]
+    environment: tuple[str, ...]
     built: frozenset[str]
     expendable: tuple[str, ...]
 
@@ -27,28 +28,6 @@ def _names() -> _Names:
 
 def is_expendable(path: str) -> bool:
     return path.endswith(_names().expendable)
-
-
-def by_name(path: str) -> Literal["always", "built"] | None:
-    """From the names in a relative path alone. What is "built" can be rebuilt only if git ignores it."""
-    parts = set(path.split("/"))
-    if parts & (_names().caches | _names().installed) or is_expendable(path):
-        return "always"
-    return "built" if parts & _names().built else None
-
-
-def is_rebuildable(path: Path) -> bool:
-    """Whether it is, or lies in, a cache, installed packages or ignored build output. It may ask git."""
-    repository = Repository.around(path.parent)
-    root = repository.root if repository else Path(path.anchor)
-    inside = path.relative_to(root)
-    folders = [str(each) for each in (inside, *inside.parents)[:-1] if os.path.isdir(root / each)]  # noqa: PTH112
-    try:
-        built = [folder for folder in folders if folder.rpartition("/")[2] in _names().built]
-        ignored = repository.ignored(built) if repository else set()
-    except GitError:
-        return False
-    return bool(among(folders, root, repository, ignored))
 
 
 def among(
@@ -63,13 +42,20 @@ def among(
         elif (
             name in names.installed
             or (name in names.built and folder in ignored)
-            or any(os.access(f"{root}/{folder}/{marker}", os.F_OK) for marker in names.markers)
+            or _is_marked(f"{root}/{folder}")
         ):
             likely.append(folder)
     try:
         return caches | set(likely) - _with_tracked_files(likely, repository)
     except GitError:
         return caches | {folder for folder in likely if folder.rpartition("/")[2] in names.installed}
+
+
+def _is_marked(folder: str) -> bool:
+    with contextlib.suppress(OSError):
+        if os.access(f"{folder}/{_names().environment[0]}", os.F_OK):
+            return set(os.listdir(folder)) <= set(_names().environment)  # noqa: PTH208
+    return any(os.access(f"{folder}/{marker}", os.F_OK) for marker in _names().markers)
 
 
 def _with_tracked_files(folders: list[str], repository: Repository | None) -> set[str]:

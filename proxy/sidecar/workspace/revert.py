@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sidecar import paths
 from sidecar.errors import SidecarError
-from sidecar.workspace import rebuildable
+from sidecar.workspace import diffs, rebuildable
 from sidecar.workspace.checkpoints import Checkpoints, folders_of
 from sidecar.workspace.diffs import Change
 from sidecar.workspace.scan import DRAFT, git_folder, rows_under
@@ -67,7 +67,7 @@ def _plan_without_step(store: Store, only: Collection[str], force: bool) -> Plan
         if wanted & {path, *folders_of(path)} and states[0]:
             if force:
                 row = _Row(seq, step, State(*states[:2]), State(*states[2:]))
-                _plan_path(found, path, store.state(path), [row], force)
+                _plan_path(store, found, path, [row], force)
             else:
                 found.left[git_folder(path) or path] = CHANGED_SINCE
     _keep_what_is_in_the_way(store, found)
@@ -89,23 +89,30 @@ def _plan(store: Store, steps: list[int], only: Collection[str], force: bool, *,
     for path, history in by_path.items():
         is_needed = path in around and history[-1].old.is_folder and not store.state(path).is_folder
         if is_needed or not only or wanted & {"", path, *folders_of(path)}:
-            _plan_path(found, path, store.state(path), history, force)
+            _plan_path(store, found, path, history, force)
     if not force:
         _keep_repositories_whole(store, found)
     _keep_what_is_in_the_way(store, found)
+    store.db.commit()  # merged files
     return found
 
 
-def _plan_path(found: Plan, path: str, now: State, rows: list[_Row], force: bool) -> None:
-    """Back through its changes, for as long as each starts from where the one before it ended."""
-    target, taken = now, []
+def _plan_path(store: Store, found: Plan, path: str, rows: list[_Row], force: bool) -> None:
+    """Back through its changes. What somebody else did in between stays, unless the two collide."""
+    target = now = store.state(path)
+    taken = []
     for row in rows:
         if force or target in (row.new, row.old) or (target.is_folder and row.new.is_folder):
             target = row.old
-            taken.append(row)
-        elif target != rows[-1].old:
-            found.left[git_folder(path) or path] = CHANGED_SINCE
-            break
+        elif target == rows[-1].old:
+            continue
+        else:
+            try:
+                target = diffs.merged(store, row.new, target, row.old)
+            except diffs.Collision as where:
+                found.left[git_folder(path) or path] = f"{CHANGED_SINCE}{where}"
+                break
+        taken.append(row)
     if target.gap and (target != now or not target.is_folder):
         if not rebuildable.is_expendable(path):
             found.leave(path, f"no checkpoint holds it, as {target.gap}")

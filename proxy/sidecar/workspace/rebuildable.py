@@ -30,6 +30,14 @@ def is_expendable(path: str) -> bool:
     return path.endswith(_names().expendable)
 
 
+def by_name(path: str) -> bool:
+    """Whether the names in a relative path suggest that a tool made it."""
+    names = _names()
+    return is_expendable(path) or not (names.caches | names.installed | names.built).isdisjoint(
+        path.split("/")
+    )
+
+
 def among(
     folders: list[str], root: Path, repository: Repository | None, ignored: Collection[str]
 ) -> set[str]:

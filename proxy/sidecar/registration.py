@@ -25,6 +25,7 @@ class Registration(msgspec.Struct, kw_only=True):
     rule_files: tuple[str, ...] = ()  # in a project that is not known yet, these may hold the agent's rules
     shell_wrapped: bool = False  # the agent's shell is `sidecar sh`
     in_terminal: bool = False  # a person can be asked
+    terminal: str | None = None  # the device of a shell that `sidecar env` registered
     check: str | None = None  # `--check`
     require_accept: bool = False
     confinement: Confinement | None = None

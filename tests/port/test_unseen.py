@@ -4,11 +4,12 @@ import re
 import subprocess
 import sys
 
+import pexpect
 import pytest
 
 from sidecar.intercept.hosts import Host
 from sidecar.intercept.unseen import STREAMED_PIECES, Watch
-from support.port import client_for, request_body, tcp_server
+from support.port import client_for, request_body, serving, tcp_server
 from support.requests import make_run
 from support.workspace import SIDECAR
 
@@ -63,3 +64,11 @@ def test_a_connection_that_goes_round_us_is_named_while_it_lasts(workspace):
         with subprocess.Popen(argv, cwd=workspace.project, env=workspace.env, text=True, **pipes) as run:
             notice = next(line for line in run.stderr if "directly" in line)
     assert f"sidecar set hosts 'localhost:{port},127.0.0.1:{port}'" in notice
+
+
+def test_the_service_tells_the_shells_own_terminal(workspace, provider):
+    provider.default = "Done."
+    post = "import urllib.request as web; web.urlopen('https://llm.corp.test/v1/messages', bytes(9000))"
+    script = f'eval "$({SIDECAR} env)"; {sys.executable} -c "{post}" 2>/dev/null; read line'
+    with serving(workspace), pexpect.spawn("sh", ["-c", script], env=workspace.env, timeout=60) as shell:
+        assert shell.expect([r"not protected: run `sidecar set hosts 'llm.corp.test'`", pexpect.EOF]) == 0

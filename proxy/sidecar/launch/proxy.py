@@ -1,6 +1,7 @@
 """The proxy's process: beside one agent while its launcher lives, or as the service of many shells."""
 
 import contextlib
+import functools
 import hashlib
 import hmac
 import os
@@ -18,6 +19,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from sidecar import paths
 from sidecar.connection import Connection, header
+from sidecar.display import printable
 from sidecar.errors import Refused, StateError
 from sidecar.intercept import LOOPBACK, unseen
 from sidecar.intercept.port import Interceptor, Port
@@ -123,6 +125,7 @@ class Shells:
     def _admit(self, registration: Registration) -> Interceptor:
         registration.private_folder = str(self._folder)
         interceptor = Interceptor(Run(registration, self._ledger, self._background))
+        interceptor.run.on_change = functools.partial(_show_reminders, interceptor.run)
         if not self._interceptors:  # what is loaded for one serves them all
             self._background.start_soon(interceptor.warm_up)
         self._interceptors[registration.token] = interceptor
@@ -131,6 +134,16 @@ class Shells:
             del self._interceptors[next(iter(self._interceptors))]
         log.info("shell registered", shells=len(self._interceptors))
         return interceptor
+
+
+def _show_reminders(run: Run) -> None:
+    """A shell has no exit line, so what must not be missed goes to its terminal."""
+    while run.reminders and run.registration.terminal:
+        line = utf8(f"\r\nsidecar: {printable(run.reminders.pop(0))}\r\n")
+        with contextlib.suppress(OSError):
+            device = os.open(run.registration.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            with os.fdopen(device, "wb", buffering=0) as terminal:
+                terminal.write(line)
 
 
 def _vault(token: str) -> tuple[Path, AESGCM]:

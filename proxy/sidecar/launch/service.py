@@ -162,6 +162,7 @@ def enrol(current: Mapping[str, str]) -> dict[str, str]:
             raise StateError(f"cannot write to {folder()}: {error.strerror}") from error
         del changes["NODE_USE_ENV_PROXY"]  # every Node 22 program in the shell would print a warning
         registration = route.complete(Registration(token=token, env=env), authority)
+        registration.terminal = os.ttyname(2) if os.isatty(2) else None
         registration.limits_reading = True  # a project's own rules are out of sight
         changes |= rtk_variables(service.register(registration))
     return environment.apply(env, changes)

@@ -120,6 +120,7 @@ class Profile(_Table, frozen=True):
     shows_failures: bool = False  # a command's result names every exit status but 0
     has_scratch_folder: bool = False  # it names one to the model, and refuses writes to any other
     has_toolbox: bool = False  # it has tools like the toolbox's already
+    edits_in_text: bool = False  # it takes edits from the prose of a reply, not from calls
 
     tools: Tools = Tools()
     requests: Requests = Requests()

@@ -18,8 +18,10 @@ from pathlib import Path
 
 import trio
 
-from sidecar.conversation import Call, Result, Turn
-from sidecar.features.savings import Shrink
+from sidecar.conversation import Call, Changes, Result, Turn, Usage
+from sidecar.features.base import Exchange
+from sidecar.features.savings import Planner, Shrink
+from sidecar.features.savings.catalog import Catalog
 from sidecar.ledger import archive
 from sidecar.ledger.store import Ledger
 from sidecar.registration import Registration
@@ -51,8 +53,8 @@ def steps():
 async def shrinking(folder: Path, turns: int) -> None:
     async with trio.open_nursery() as nursery:
         run = Run(Registration(token="", env={}), Ledger(folder / f"{turns}.db"), nursery)
-        request, shrink, source = offline_request(run, "generic"), Shrink(run), steps()
-        request = replace(request, model=MODEL, cache_seconds=300, idle_seconds=1)
+        shrink, planner, source = Shrink(run), Planner(run), steps()
+        request = replace(offline_request(run, "generic"), model=MODEL, cache_seconds=300)
         request.turns.append(Turn("user", "Fix the build."))
 
         async def turn(*, prepare: bool) -> float:
@@ -62,7 +64,10 @@ async def shrinking(folder: Path, turns: int) -> None:
             started = time.process_time()
             shrink.shape(request, result)
             if prepare:
-                await shrink.prepare(request)
+                sent = replace(request, changes=Changes(), at=time.time())
+                await planner.prepare(sent)
+                usage = Usage(cache_read=sum(request.conversation.view(Catalog).chars) // 4)
+                planner.replied(sent, Exchange(usage, 200, {}, None, "agent", MODEL, sent.at, 0, 0))
             return 1000 * (time.process_time() - started)
 
         await turn(prepare=True)  # loads the policies

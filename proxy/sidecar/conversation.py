@@ -10,6 +10,7 @@ import msgspec
 from sidecar.jsonio import Json
 
 CHARS_PER_TOKEN = 4
+LOAD = "sidecar_tool_search"  # the tool with which a model loads those that are deferred
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +82,14 @@ class Turn:
     results: list[Result] = field(default_factory=list)
     has_media: bool = False  # an image or a document, which `text` and `results` leave out
     hidden: bool = False  # the sidecar's own answer or objection, or the model's turn that drew it
+    reasoning_tokens: int = 0  # an estimate of what is sent back with it
+    shortened: dict[str, str] = field(default_factory=dict)  # what is sent for texts in the calls' arguments
+    is_summarised: bool = False  # it is no longer sent
+
+
+def reasoning_tokens(signatures: list[str]) -> int:
+    """Reasoning travels encrypted, at about three characters a token after a fixed part."""
+    return sum(max((len(signature) - 200) // 3, 1) for signature in signatures)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,15 +120,40 @@ class Changes:
 
     effort: str | None = None
     cache_ttl: Literal["1h"] | None = None
-    cache_after: Turn | None = None  # put a cache mark at the end of this turn
-    cache_until: Turn | None = None  # put the last cache mark at the end of this turn, and none later
+    cache_marks: list[Turn] = field(default_factory=list)  # at the end of each of these
+    system: dict[str, str] = field(default_factory=dict)  # what is sent for parts of the system prompt
+    # The rest hold for every later request too. A run of turns ends with a user's that is not hidden.
     revised: list[Result] = field(default_factory=list)
-    summary: str | None = None  # replaces the provider's whole history from here on
+    shortened: list[Turn] = field(default_factory=list)
+    forgets_through: Turn | None = None
+    summary: str | None = None  # without the index that follows it in the conversation's
+    summarises_through: Turn | None = None
 
     def revise(self, result: Result, text: str) -> None:
-        """Send another text for an old result, now and in every later request."""
+        """Send another text for an old result."""
         result.text = text
         self.revised.append(result)
+
+    def shorten(self, turn: Turn, argument: str, text: str) -> None:
+        """Send another text for an argument of an old call."""
+        turn.shortened[argument] = text
+        self.shortened.append(turn)
+
+    def forget(self, oldest: list[Turn]) -> None:
+        """Send these turns, with which the history begins, without their reasoning."""
+        self.forgets_through = oldest[-1]
+        for turn in oldest:
+            turn.reasoning_tokens = 0
+
+    def summarise(self, oldest: list[Turn], summary: str) -> None:
+        """Send a summary for these turns, which follow the opening one."""
+        self.summary, self.summarises_through = summary, oldest[-1]
+        for turn in oldest:
+            turn.is_summarised = True
+
+    @property
+    def rewrites(self) -> bool:
+        return bool(self.revised or self.shortened or self.forgets_through or self.summary)
 
 
 class View:
@@ -167,6 +201,8 @@ class Conversation:
     id: str = ""
     turns: list[Turn] = field(default_factory=list)  # the provider's history, hidden turns included
     offered: frozenset[str] = frozenset()  # the names of the tools that the sidecar serves in it
+    later_tools: frozenset[str] = frozenset()  # that the agent has added since it began, and we defer
+    summary: str = ""  # is sent for the turns that are summarised
     added_chars: Counter[str] = field(default_factory=Counter)  # overlay, tools and notes, by feature
     recorded: Json = field(default_factory=dict)  # reached through `Recorded`
     _feeds: dict[object, _Feed] = field(default_factory=dict)

@@ -11,6 +11,9 @@ from sidecar import policy
 class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     match: str = ""
     binds_history: bool = False
+    keeps_reasoning: bool = False
+    takes_cut_calls: bool = True
+    loads_tools: bool = False
     efforts: tuple[str, ...] = ()
     budgets: dict[str, int] = {}
 

@@ -27,6 +27,7 @@ class Settings(msgspec.Struct, frozen=True):
     variant: str = "off"
     rtk: Switch = "on"
     shrink: Switch = "on"
+    savings: Literal["safe", "max"] = "safe"
     secrets: Switch = "on"
     gate: Switch = "on"
     loops: Switch = "on"
@@ -39,13 +40,12 @@ class Settings(msgspec.Struct, frozen=True):
     route: Switch = "on"
     skills: Switch = "off"
     toolbox: Switch = "off"
-    compact: Switch = "off"
     confine: Switch = "off"
 
     budget: Dollars = "off"
     daily_budget: Dollars = "off"
     otlp: str = "off"
-    cache_ttl: Literal["off", "1h"] = "off"
+    cache_ttl: Literal["auto", "off", "1h"] = "auto"
     icons: Literal["ascii", "unicode", "nerd", "off"] = "ascii"
     hotkey: str = "ctrl-\\"
     theme: Literal["dark", "light"] = "dark"
@@ -56,8 +56,6 @@ class Settings(msgspec.Struct, frozen=True):
     archive_mb: int = 500
     archive_days: int = 30
     undo_mb: int = 1000
-    compact_percent: int = 65
-    compact_idle_minutes: int = 5
 
     hosts: tuple[str, ...] = ()
     pass_through: tuple[str, ...] = ()
@@ -78,7 +76,8 @@ class Loaded(NamedTuple):
 
 TYPES: dict[str, Any] = Settings.__annotations__
 _REPOSITORY_LISTS = ("deny", "protected", "secret_patterns")
-_LIMITS = {"port": (1, 65535), "compact_percent": (1, 99)}
+_LIMITS = {"port": (1, 65535)}
+_RETIRED = ("compact", "compact_percent", "compact_idle_minutes")
 _HOTKEY = re.compile(r"off|ctrl-[a-gk-ln-z\\\]^_]|alt-[a-z0-9]|f([1-9]|1[0-2])")
 _DOLLARS = re.compile(r"(?:US)?\$?\s?(\d*\.?\d+(?:e-\d+)?)\s?(?:\$|USD)?", re.IGNORECASE)
 _ALIASES = {
@@ -104,8 +103,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(word, list(known), n=1))
 
 
+def _spelled(typed: str) -> str:
+    return typed.strip().lower().replace("-", "_")
+
+
 def parse_key(typed: str) -> str:
-    key = typed.strip().lower().replace("-", "_")
+    key = _spelled(typed)
+    if key in _RETIRED:
+        raise SettingsError(f"{key} is gone: set savings to max for summaries, or to safe for none")
     if key not in TYPES:
         raise SettingsError(f"unknown setting {typed!r}{suggestion(key, TYPES)}")
     return key
@@ -182,10 +187,18 @@ def _parse_hotkey(text: str) -> str:
     return key
 
 
+def _upgraded(typed: Mapping[str, object]) -> dict[str, object]:
+    """`savings` took the place of the settings for compaction, and outranks them."""
+    current = {name: value for name, value in typed.items() if _spelled(name) not in _RETIRED}
+    compact = next((value for name, value in typed.items() if _spelled(name) == "compact"), "off")
+    wants_max = str(compact).strip().lower() in ("on", *_ALIASES["on"])
+    return {"savings": "max"} | current if wants_max and "savings" not in map(_spelled, current) else current
+
+
 def _parse_all(source: str, typed: Mapping[str, object]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     try:
-        for name, value in typed.items():
+        for name, value in _upgraded(typed).items():
             key = parse_key(name)
             if key in values:
                 raise SettingsError(f"{key} is set twice")
@@ -229,7 +242,7 @@ def load(env: Mapping[str, str], project: Path | None, flags: Mapping[str, str] 
             take(REPOSITORY_FILE, {key: "ask" if value == "auto-review" != values.get(key) else value})
         elif key != "check":  # which waits for the user's trust: see project_check.py
             ignored.append(f"{REPOSITORY_FILE}: {key} is ignored, as a repository can only tighten")
-    for key in TYPES:
+    for key in (*_RETIRED, *TYPES):
         if env.get(variable := f"SIDECAR_{key.upper()}", "").strip():
             take(variable, _parse_all(variable, {key: env[variable]}))
     take("this run", _parse_all("this run", flags or {}))

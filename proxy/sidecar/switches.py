@@ -15,6 +15,7 @@ SUMMARIES = {
     "variant": "a named overlay for the system prompt",
     "rtk": "run safe commands through rtk",
     "shrink": "cut large results, which can be recalled",
+    "savings": "max also summarises a long history",
     "secrets": "hide credentials from the provider",
     "gate": "check the work when the model says it is done",
     "scratch": "a private folder for throwaway files",
@@ -25,7 +26,6 @@ SUMMARIES = {
     "route": "offer Jev's planning to the model",
     "skills": "offer skills to the model",
     "toolbox": "offer the sidecar's tools to the model",
-    "compact": "summarise a long history",
     "icons": "the icons in the window title",
 }
 _WITH_ICONS = ("caveman", "rtk", "ponytail", "memory", "title")

@@ -51,14 +51,16 @@ def test_moved_marks_stay_within_the_providers_rules(marked, for_an_hour, after,
     for rank, at in enumerate(sorted(marked)):
         [*blocks, request][at]["cache_control"] = {"ttl": "1h" if rank < for_an_hour else "5m"}
     before = copy.deepcopy(request)
-    moved = routes.ANTHROPIC.with_marks(request, Marks(after, until))
+    moved = routes.ANTHROPIC.with_marks(request, Marks(() if after is None else (after,), until))
     at = [at for at, message in enumerate(moved["messages"]) if "cache_control" in message["content"][0]]
     assert request == before
     assert len(lifetimes(moved)) <= 4
     assert lifetimes(moved) == sorted(lifetimes(moved))  # an hour never follows five minutes
     assert at[-1] == until
     assert after is None or after > until or after in at
-    assert set(lifetimes(routes.ANTHROPIC.with_marks(request, Marks(after, until, "1h")))) == {"1h"}
+    assert set(
+        lifetimes(routes.ANTHROPIC.with_marks(request, Marks(() if after is None else (after,), until, "1h")))
+    ) == {"1h"}
 
 
 def test_signed_reasoning_and_media_are_left_alone_but_a_tools_own_json_is_not():

@@ -6,9 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidecar.cli import main
-from sidecar.conversation import Usage
 from sidecar.replay import files
-from sidecar.replay.cache import Cache
 
 MODEL = "claude-sonnet-4-6"
 LOG = "".join(f"step {n}: linked {n * 37} objects\n" for n in range(1500))
@@ -162,10 +160,11 @@ def test_the_logs_of_all_six_agents_are_found_and_replayed(home, replay, capsys)
     figures = replay()
     assert set(figures["by_agent"]) == {"claude", "pi", "omp", "codex", "gemini", "opencode"}
     assert figures["skipped_lines"]["broken"] == 0
-    for each in figures["by_agent"].values():
+    for name, each in figures["by_agent"].items():
         assert (each["conversations"], each["requests"], each["prompt_tokens"]) == (1, 2, 32_000)
-        assert 9000 < each["saved_tokens"] < 11_000
-        assert 0.3 < each["saved_share"] < 0.5
+        deferred = 7000 * (name == "claude")
+        assert 9000 < each["saved_tokens"] - deferred < 11_000
+        assert 0.3 < each["saved_share"] < 0.7
 
     assert main(["replay"]) == 0
     assert "simulated" in capsys.readouterr().out
@@ -179,7 +178,7 @@ def test_the_cost_is_the_logs_own_usage_at_list_prices_and_copies_count_once(hom
 
 
 def test_where_nothing_can_be_saved_our_own_tool_shows_as_a_loss(home, replay):
-    assert replay(write(home / "a.jsonl", claude()[:2]))["total"]["saved_usd"] < 0
+    assert replay(write(home / "a.jsonl", pi()[:3]))["total"]["saved_usd"] < 0
 
 
 def test_an_unknown_price_is_unknown(home, replay):
@@ -238,17 +237,31 @@ def test_no_value_in_a_log_causes_a_traceback(tmp_path_factory, make, number, va
     assert main(["replay", str(write(tmp_path_factory.mktemp("log") / "a.jsonl", records))]) in (0, 1)
 
 
-def test_the_simulated_cache_is_read_up_to_the_first_change():
-    cache = Cache(1000)
-    cache.append(100)
-    assert cache.send(5, for_an_hour=False) == Usage(cache_write=1100, output=5)
-    cache.append(20)
-    cache.append(300)
-    assert cache.send(0, for_an_hour=False, newest_is_cached=False) == Usage(300, 1100, 20)
-    cache.revise(1, 10)
-    assert cache.send(0, for_an_hour=True) == Usage(cache_read=1100, cache_write_1h=310)
-    cache.expire()
-    assert cache.send(0, for_an_hour=False) == Usage(cache_write=1410)
+def long_log(last_command="true"):
+    """Ninety reads of 2,000 tokens each, and a night's pause before the last few."""
+    records, prompt = [{"type": "user", "message": {"role": "user", "content": "Read."}}], 0
+    for n in range(90):
+        at = f"2026-05-0{4 + (n > 85)}T10:{n // 2:02}:{n % 2:02}Z"
+        read, prompt = prompt * (n != 86), 20_000 + 2050 * n
+        usage = {"cache_read_input_tokens": read, "cache_creation_input_tokens": prompt - read}
+        command = last_command if n == 89 else f"cat f{n}.txt"
+        call = {"type": "tool_use", "id": f"c{n}", "name": "Bash", "input": {"command": command}}
+        text = "".join(f"row_{n}_{line} is a line of this file, of 40\n" for line in range(200))
+        result = {"type": "tool_result", "tool_use_id": f"c{n}", "content": text}
+        message = {"id": f"m{n}", "role": "assistant", "model": MODEL, "content": [call], "usage": usage}
+        records += [
+            {"type": "assistant", "timestamp": at, "message": message},
+            {"type": "user", "message": {"role": "user", "content": [result]}},
+        ]
+    return records
+
+
+def test_both_tiers_are_shown_and_recalls_are_charged(home, replay):
+    plain = replay(write(home / "a.jsonl", long_log()))["total"]
+    recalling = replay(write(home / "b.jsonl", long_log("grep row_3_100 notes")))["total"]
+    assert 0.02 < plain["saved_share"] < plain["max_saved_share"] < 0.7
+    assert recalling["cost_usd"] == plain["cost_usd"]
+    assert recalling["saved_usd"] < plain["saved_usd"] - 0.02
 
 
 def test_a_folder_that_links_to_itself_is_walked_once(tmp_path):

@@ -66,7 +66,7 @@ def test_any_large_output_fits_and_can_be_recalled(make_talk, runs, command):
 
 def test_past_the_line_limit_a_log_is_still_cut_and_a_read_is_left_alone(talk, log, monkeypatch):
     monkeypatch.setattr("sidecar.features.savings.lines.MAX_LINES", 4)
-    shown = log(2) + "[… output lines 3-98]\n" + log(99).split("\n")[-2] + "\n[all: "
+    shown = log(2) + "[… output lines 3-98]\n" + log(99).split("\n")[-2] + "\n[more: "
     result = talk.shell("make", log(99))
     assert result.text.startswith(shown)
     assert talk.recalled(result) == log(99)
@@ -105,7 +105,7 @@ def test_passing_tests_and_repeats_are_counted(talk):
 def test_what_was_drawn_over_can_be_recalled(talk, log):
     output = log(20).replace("\n", "\r") + "done"
     result = talk.shell("make", output)
-    assert result.text.startswith("done\n[all: ")
+    assert result.text.startswith("done\n[more: ")
     assert talk.recalled(result) == output
 
 
@@ -158,7 +158,7 @@ def test_omp_tags_and_anchors_stay(talk, source):
     moved = "[a.py#77AA]\n" + numbered("import os\n" + source("one", 20), "{0}:{1}")
     assert talk.tool("read", {"path": "a.py"}, moved).text == moved
     again = talk.tool("read", {"path": "a.py"}, moved).text
-    assert again.startswith("[a.py#77AA]\n[lines 1-82 as in a.py above]")
+    assert again.startswith("[a.py#77AA]\n[lines 1-82 as in the last read of a.py above]")
 
 
 @pytest.mark.parametrize(
@@ -258,12 +258,13 @@ def test_nothing_is_cut_that_cannot_be_archived(make_talk, log, tmp_path):
 
 
 def test_frequent_recalls_lead_to_less_cutting(make_talk, log):
-    talk = make_talk(model="claude-opus-5-6")
-    assert talk.recalled(talk.shell("make", log(250, "first")))
+    talk = make_talk()
+    assert talk.recalled(talk.shell("make", log(500, "first")))
     for _ in range(3):
         talk.tool(archive.RECALL, {"id": "1"}, "text")
-    assert talk.shell("make", log(250, "second")).text == log(250, "second")
-    assert talk.recalled(talk.shell("make", log(2000, "third")))
+    wide = "x" * 4000 + "\n" + "ok\tpackage\n" * 2000
+    assert "x" * 4000 in talk.shell("make", wide).text
+    assert "x" * 4000 not in make_talk().shell("make", wide).text
 
 
 @pytest.mark.parametrize("noise", ["step {} ok errors=0 failed=0", "WARN retry {}: connection failed"])
@@ -289,11 +290,20 @@ def test_matches_with_no_line_numbers_go_under_their_file(talk):
     assert talk.shell("grep -r take src", found).text.startswith("src/parser/lexer.py:\n:    take(0)\n")
 
 
-def test_a_log_is_cut_sooner_for_a_model_that_binds_its_history(make_talk, log):
-    assert make_talk().shell("make", log(120)).text == log(120)
-    talk = make_talk(model="claude-opus-5-6")
-    result = talk.shell("make", log(120))
-    assert (len(result.text) < 3000, talk.recalled(result)) == (True, log(120))
+@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-opus-5-6"])
+@pytest.mark.parametrize("command", ["psql -c 'select * from orders'", "npm run report"])
+def test_a_table_of_8_kb_arrives_whole(make_talk, model, command):
+    table = "".join(
+        f"{n:>6} | customer {n * 7:<8} | {-1 if n in (99, 120) else n:>9} | paid\n" for n in range(190)
+    )
+    assert len(table) > 8192
+    assert make_talk(model=model).shell(command, table).text == table
+
+
+def test_what_the_agent_has_truncated_stays_marked_so_and_is_not_called_all(talk, log):
+    text = talk.shell("make", log(900) + "… 15000 tokens truncated …\n" + log(900, "b")).text
+    assert "… 15000 tokens truncated …" in text
+    assert "all" not in text.rpartition("\n")[2].replace("recall", "")
 
 
 def test_a_lone_warning_and_a_whole_traceback_survive(talk, log):

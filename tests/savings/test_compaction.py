@@ -1,10 +1,10 @@
-import re
-
 import pytest
 
-from sidecar.conversation import Turn, Usage
+from sidecar import paths, settings
+from sidecar.conversation import Turn
 from sidecar.errors import BrokenReply, StateError
-from sidecar.features.savings.compaction import Compaction
+from sidecar.features.base import Upstream
+from sidecar.features.savings import Compaction
 from sidecar.ledger import archive
 from support.requests import make_request, tool_turns
 
@@ -14,28 +14,6 @@ def todo_turns(**statuses):
     if statuses.get("parse") == "completed":
         todos[0]["notes"] = "moved to lexer.py"
     return tool_turns("todo_write", {"todos": todos}, "ok")
-
-
-def full_request(*turns, answer="The summary.", **fields):
-    async def ask_model(system, prompt, **options):
-        request.conversation.recorded.setdefault("asked", []).append(prompt)
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    defaults = {
-        "settings": {"compact": "on"},
-        "model": "a-model-of-200k",
-        "offered": frozenset({archive.RECALL}),
-        "last_usage": Usage(cache_read=140_000),
-        "idle_seconds": 1,
-    }
-    history = [
-        Turn("user", "Write a parser."),
-        *tool_turns("read", {"path": "a.py"}, "x\n" * 5000 + "the end"),
-    ]
-    request = make_request(turns=[*history, *turns], ask_model=ask_model, **defaults | fields)
-    return request
 
 
 @pytest.mark.parametrize("has_history", [True, False])
@@ -66,70 +44,82 @@ async def test_the_agents_summary_request_gets_the_files_that_served_tools_chang
     assert note.endswith("tools:\n- served.py")
 
 
-async def test_at_a_todo_checkpoint_the_history_is_summarised_and_stays_recallable():
-    request = full_request(*todo_turns(parse="completed", check="pending"))
-    await Compaction(request.run).prepare(request)
-    assert "Write a parser." in request.conversation.recorded["asked"][0]
-    assert all(
-        part in request.changes.summary for part in ("The summary.", "[pending] check", "moved to lexer.py")
-    )
-    archive_id = re.search(r'sidecar_recall\(id="(\d+)"\)', request.changes.summary)[1]
-    assert "x\n" * 5000 + "the end" in archive.get(request.run.ledger, archive_id)
+async def long_talk(make_talk, source, answer="The summary.", **fields):
+    class Model(Upstream):
+        async def ask(self, request, text, cause):
+            talk.asked += 1
+            if isinstance(answer, Exception):
+                raise answer
+            return answer
+
+    talk = make_talk(**{"settings": {"savings": "max"}, "upstream": Model()} | fields)
+    talk.asked = 0
+    await talk.send()
+    talk.request.conversation.turns += todo_turns(parse="completed", check="pending")
+    talk.tool("Skill", {"skill": "style"}, "Always use tabs.")
+    talk.tool("write", {"path": "lexer.py", "content": source("lex", 20)}, "ok")
+    talk.prompt("Never touch the tests.")
+    for number in range(18):
+        for _ in range(2):
+            talk.tool("read", {"path": f"f{number}.py"}, source(f"f{number}", 150))
+            await talk.send()
+    talk.prompt("Now the parser.")
+    return talk
 
 
-async def test_after_idle_time_the_new_prompt_is_kept_word_for_word():
-    request = full_request(Turn("model", "Done."), Turn("user", "Now add\n  tests."), idle_seconds=400)
-    await Compaction(request.run).prepare(request)
-    assert request.changes.summary.endswith("Now add\n  tests.")
-
-
-@pytest.mark.parametrize(
-    ("turns", "fields"),
-    [
-        (todo_turns(check="pending"), {"settings": {}}),
-        (todo_turns(check="pending"), {"last_usage": Usage(input=100_000)}),
-        (todo_turns(check="pending"), {"offered": frozenset()}),
-        (todo_turns(check="completed"), {}),
-        ([Turn("model", "Done."), Turn("user", "More.")], {"idle_seconds": 30}),
-        ([Turn("model", "Done."), Turn("user", "See this.", has_media=True)], {"idle_seconds": 400}),
-    ],
-)
-async def test_otherwise_no_money_is_spent(turns, fields):
-    request = full_request(*turns, **fields)
-    await Compaction(request.run).prepare(request)
-    assert (request.changes.summary, request.conversation.recorded.get("asked")) == (None, None)
+async def test_a_summary_stands_for_the_old_turns_and_indexes_what_can_be_recalled(make_talk, source):
+    talk = await long_talk(make_talk, source)
+    await talk.send()
+    summary = talk.request.conversation.summary
+    wanted = ["The summary.", "[pending] check", "moved to lexer.py", "Always use tabs."]
+    assert all(part in summary for part in [*wanted, "lexer.py (changed): lex_0 lex_1", "f3.py: f3_0 f3_1"])
+    assert source("f3", 150) in talk.recalled(summary)
+    assert source("lex", 20) in talk.recalled(summary)
+    kept = [turn for turn in talk.request.turns if not turn.is_summarised]
+    assert (len(kept), kept[0].text, kept[-1].text) == (21, "Fix the build.", "Now the parser.")
+    assert {key for turn in kept for result in turn.results for key in result.needs} <= {
+        result.key for turn in kept for result in turn.results
+    }
 
 
 @pytest.mark.parametrize("answer", [BrokenReply("status 529"), " "])
-async def test_without_a_summary_from_the_model_the_records_stand_in(answer):
-    wrote = tool_turns("write", {"path": "lexer.py", "content": "pass"}, "ok")
-    request = full_request(*wrote, *todo_turns(parse="completed", check="pending"), answer=answer)
-    await Compaction(request.run).prepare(request)
-    for part in (
-        "Write a parser.",
-        "read\na.py",
-        "changed\nlexer.py",
-        "[pending] check",
-        "moved to lexer.py",
-    ):
-        assert part in request.changes.summary
-    archive_id = re.search(r'sidecar_recall\(id="(\d+)"\)', request.changes.summary)[1]
-    assert "x\n" * 5000 + "the end" in archive.get(request.run.ledger, archive_id)
+async def test_without_a_summary_from_the_model_all_that_was_said_stays(make_talk, source, answer):
+    talk = await long_talk(make_talk, source, answer)
+    await talk.send()
+    assert "You: Done.\n\nUser: Never touch the tests." in talk.request.changes.summary
 
 
-async def test_the_history_stays_if_it_cannot_be_archived(monkeypatch):
+async def test_the_model_is_not_asked_on_a_cold_cache(make_talk, source):
+    talk = await long_talk(make_talk, source)
+    await talk.send(4000)
+    assert ("Never touch the tests." in talk.request.changes.summary, talk.asked) == (True, 0)
+
+
+async def test_the_safe_tier_summarises_nothing(make_talk, source):
+    talk = await long_talk(make_talk, source, settings={})
+    await talk.send(4000)
+    assert (talk.request.conversation.summary, talk.asked) == ("", 0)
+
+
+async def test_the_history_stays_if_it_cannot_be_archived(make_talk, source, monkeypatch):
     def put(*_):
         raise StateError("the disk is full")
 
+    talk = await long_talk(make_talk, source)
     monkeypatch.setattr(archive, "put", put)
-    request = full_request(*todo_turns(check="pending"))
-    await Compaction(request.run).prepare(request)
-    assert (request.changes.summary, request.conversation.recorded.get("asked")) == (None, None)
+    await talk.send()
+    assert (talk.request.changes.rewrites, talk.asked) == (False, 0)
 
 
-async def test_a_request_that_is_tried_again_does_not_pay_for_another_summary():
-    first, again = (full_request(*todo_turns(check="pending")) for _ in range(2))
-    feature = Compaction(first.run)
-    await feature.prepare(first)
-    await feature.prepare(again)
-    assert (again.changes.summary, again.conversation.recorded.get("asked")) == (first.changes.summary, None)
+@pytest.mark.parametrize(
+    ("typed", "tier"),
+    [
+        ('compact = "on"\ncompact_percent = 50\ncompact-idle-minutes = 9', "max"),
+        ("compact = false", "safe"),
+        ('compact = true\nsavings = "safe"', "safe"),
+    ],
+)
+def test_the_settings_for_compaction_still_open(typed, tier):
+    paths.config_file().parent.mkdir(parents=True, exist_ok=True)
+    paths.config_file().write_text(typed)
+    assert settings.load({}, None).settings.savings == tier

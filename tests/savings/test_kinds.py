@@ -76,11 +76,3 @@ def test_shell_commands(kind, command):
 )
 def test_tools(name, args, kind):
     assert origin_of(Call("1", name, args)).kind == kind
-
-
-@pytest.mark.parametrize(
-    ("command", "commits"),
-    [("git add . && git -C x commit -m 'a'", True), ("git commit", True), ("echo git commit", False)],
-)
-def test_commits(command, commits):
-    assert origin_of(Call("1", "bash", {"command": command})).commits is commits

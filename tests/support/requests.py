@@ -44,6 +44,7 @@ def make_request(run=None, *, settings=None, **fields):
         "agent_tools": ("bash", "read", "write", "edit"),
         "cache_seconds": 300,
         "redact": lambda text: text,
+        "redact_result": lambda call, text: text,
         "unredacted": lambda: iter(()),
         "idle_seconds": None,
         "last_usage": None,

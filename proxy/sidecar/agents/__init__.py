@@ -48,6 +48,10 @@ class Tools(_Table, frozen=True):
     sandboxed: tuple[str, ...] = ()  # their scripts reach the machine only through the other tools
     dispatchers: tuple[str, ...] = ()  # they call another tool, given its `name` and `arguments`
     waits: tuple[str, ...] = ()  # they ask after a job, and their names do not say so
+    rare: tuple[str, ...] = ()  # this agent's own that few conversations use, and that load on demand
+    rare_tokens: int = 0  # of those that it usually offers, for `replay`: logs do not hold the tools
+    from_servers: str = "mcp_"  # a pattern for the start of the names that it gives MCP servers' tools
+    polls: dict[str, str] = {}  # they can wait for something to end: the argument with the milliseconds
     supervisors: tuple[str, ...] = ()  # they start long-running programs, and type into them
 
 
@@ -117,6 +121,7 @@ class Profile(_Table, frozen=True):
 
     # Its ways
     keeps_folder: bool = False  # its shell stays where the last `cd` left it
+    keeps_cache_warm: bool = False  # with requests of its own
     shows_failures: bool = False  # a command's result names every exit status but 0
     has_scratch_folder: bool = False  # it names one to the model, and refuses writes to any other
     has_toolbox: bool = False  # it has tools like the toolbox's already

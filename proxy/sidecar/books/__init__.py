@@ -343,6 +343,5 @@ def _measured(job: _Job, sent: Sent) -> Measured:
         is_marked=request.dialect == "anthropic",
         lifetime=request.cache_seconds,
         sent_lifetime=sent.dialect.cache_seconds(sent.body),
-        moves_marks=changes.cache_until is not None,
-        is_revised=bool(changes.revised or changes.summary),
+        is_revised=changes.rewrites,
     )

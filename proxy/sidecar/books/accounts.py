@@ -27,6 +27,7 @@ _HEAD = 2  # the parts of a prompt that precede its messages
 # The features behind the sidecar's own requests, where the cause is not their name.
 _FEATURES = {
     "sidecar_recall": "recall",
+    "sidecar_tool_search": "tools on demand",
     "sidecar_skill": "skills",
     "jev_route": "routing",
     "jev_acceptance_gate": "gate",
@@ -106,7 +107,6 @@ class Measured:
     is_marked: bool  # the provider caches only where it is asked to
     lifetime: int | None  # that the agent asked for
     sent_lifetime: int | None
-    moves_marks: bool
     is_revised: bool
     was_pinged: bool = False  # afterwards
     shared: int = 0  # tokens that other conversations kept in the cache, as far as has been seen
@@ -197,7 +197,7 @@ class Comparison:
     def _direct_read(self, lost: int) -> int | None:
         """How much of this prompt the agent alone would have found cached. None if we made no difference."""
         now, before, last, read = self._now, self._before, self._last, self._now.usage.cache_read
-        is_steered = now.lifetime != now.sent_lifetime or now.moves_marks
+        is_steered = now.lifetime != now.sent_lifetime
         if now.is_marked and not now.lifetime:
             return 0 if is_steered else None
         if self._is_paused and self._is_kept_warm:
@@ -209,8 +209,6 @@ class Comparison:
         is_cold = self._idle > (now.lifetime or HOUR) or (before and before.model != now.model)
         if self._we_rewrote and last and not is_cold and not self._agent_rewrote:
             return max(read, self._old_tokens)
-        if last and not lost and not is_cold and before and before.moves_marks:
-            return max(read, min(last.prompt, now.usage.prompt))
         return read if is_steered else None
 
     @property

@@ -23,7 +23,7 @@ def draft(request: Request, reply: Turn, notes: list[tuple[str, str]], *, is_fir
         calls=[Called(call.id, call.name, call.args) for call in reply.calls],
     )
     if is_first_round:
-        story.notes, story.summary = notes, request.changes.summary
+        story.notes, story.summary = notes, request.changes.summary and request.conversation.summary
         story.revised = [Output(each.call.id, each.call.name, each.text) for each in request.changes.revised]
         story.earlier_turns = 0 if request.last_usage else len(request.turns) - 1 - len(news)
     return story

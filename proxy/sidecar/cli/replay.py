@@ -132,7 +132,19 @@ def _replayed(paths: list[Path]) -> "Totals":
 
 def _report(totals: "Totals") -> str:
     sums = sorted(totals.by_agent.items(), key=lambda item: -item[1].prompt_tokens)
-    rows = [("Agent", "Conversations", "Requests", "Prompt", "Cost", "With sidecar", "Saved", "")]
+    rows = [
+        (
+            "Agent",
+            "Conversations",
+            "Requests",
+            "Prompt",
+            "Cost",
+            "savings=safe",
+            "Saved",
+            "savings=max",
+            "Saved",
+        )
+    ]
     rows += [
         (
             name,
@@ -141,8 +153,9 @@ def _report(totals: "Totals") -> str:
             count(each.prompt_tokens),
             dollars(each.cost_usd),
             dollars(each.with_sidecar_usd),
-            dollars(each.saved_usd),
             percent(each.saved_share),
+            dollars(each.with_max_usd),
+            percent(each.max_saved_share),
         )
         for name, each in sums + [("all", totals.total)] * (len(sums) > 1)
     ]
@@ -151,7 +164,7 @@ def _report(totals: "Totals") -> str:
         f"{table(rows)}\n\n{_skipped(totals)}"
         + (f"Left out of the dollars, as no price is known: {unpriced}\n" if unpriced else "")
         + "Cost is the logs' own token counts at list prices. The saving is a replay against a simulated\n"
-        "cache, not an invoice: it cannot show what a live model would have recalled."
+        "cache, not an invoice. It charges a recall wherever the model went on to use what was cut."
     )
 
 
@@ -169,6 +182,8 @@ def _as_json(totals: "Totals") -> dict[str, Any]:
         return dataclasses.asdict(each) | {
             "with_sidecar_usd": each.with_sidecar_usd,
             "saved_share": each.saved_share,
+            "with_max_usd": each.with_max_usd,
+            "max_saved_share": each.max_saved_share,
         }
 
     return {

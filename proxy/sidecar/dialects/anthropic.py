@@ -12,6 +12,7 @@ from sidecar.dialects.base import (
     Image,
     Marks,
     as_parts,
+    declared,
     is_sendable,
     parse_call,
     prose_in,
@@ -36,6 +37,7 @@ _ERROR_TYPES = {
 class Anthropic(Dialect):
     name = "anthropic"
     chains_reasoning = True
+    host_that_loads_tools = "api.anthropic.com"
 
     def check(self, request: Json, *, guarded: bool) -> None:
         if request.get("thread"):
@@ -66,10 +68,14 @@ class Anthropic(Dialect):
                 case "thinking" | "redacted_thinking":
                     content.signatures.append(text_in(block, "signature") or text_in(block, "data"))
 
-    def system_text(self, request: Json) -> str:
+    def system_parts(self, request: Json) -> list[str]:
         inline = [message for message in request["messages"][:3] if message.get("role") == "system"]
         sources = [request.get("system"), *(message.get("content") for message in inline)]
-        return "\n".join(text for source in sources for text in prose_in(source))
+        return [text for source in sources for text in prose_in(source)]
+
+    def plain_tools(self, request: Json) -> list[Tool]:
+        tools = (tool for tool in request.get("tools") or () if "input_schema" in tool and "name" in tool)
+        return [declared(tool, "input_schema") for tool in tools if not tool.get("defer_loading")]
 
     def tool_names(self, request: Json) -> list[str]:
         return [tool.get("name", "") for tool in request.get("tools") or ()]
@@ -80,6 +86,40 @@ class Anthropic(Dialect):
     def cache_seconds(self, request: Json) -> int | None:
         mark = _last_mark(request)
         return None if mark is None else 3600 if mark.get("ttl") == "1h" else 300
+
+    def states_lifetime(self, request: Json) -> bool:
+        return "ttl" in (_last_mark(request) or {})
+
+    def has_thinking_budget(self, request: Json) -> bool:
+        return (request.get("thinking") or {}).get("type") == "enabled"
+
+    def as_ping(self, request: Json) -> Json | None:
+        return None if self.has_thinking_budget(request) else without(request, "stream") | {"max_tokens": 0}
+
+    def with_deferred(self, request: Json, names: Collection[str], loads: dict[str, list[str]]) -> Json:
+        tools = request["tools"]
+        shown = [tool for tool in tools if tool.get("name") not in names]
+        hidden = [tool for tool in tools if tool.get("name") in names]
+        if mark := _last(hidden):  # a deferred tool cannot have one
+            last = max(at for at, tool in enumerate(shown) if not tool.get("defer_loading"))
+            shown[last] = shown[last] | {_MARK: mark}
+        request = request | {
+            "tools": shown + [without(tool, _MARK) | {"defer_loading": True} for tool in hidden]
+        }
+        deferred = {tool.get("name") for tool in request["tools"] if tool.get("defer_loading")}
+
+        def referring(block: Json) -> Json:
+            loaded = [name for name in loads.get(block.get("tool_use_id", ""), ()) if name in deferred]
+            references = [{"type": "tool_reference", "tool_name": name} for name in loaded]
+            return block | {"content": references} if references else block
+
+        def answered(message: Json) -> Json:
+            blocks = message["content"]
+            return (
+                message | {"content": list(map(referring, blocks))} if isinstance(blocks, list) else message
+            )
+
+        return request | {"messages": list(map(answered, request["messages"]))} if loads else request
 
     def with_overlay(self, request: Json, text: str) -> Json:
         return request | {"system": as_parts(request.get("system")) + as_parts(text)}
@@ -240,7 +280,7 @@ def _marked(message: Json, mark: Json) -> Json:
 
 
 def _with_marks(request: Json, marks: Marks) -> Json:
-    if marks.after is not None or marks.until is not None:
+    if marks.after or marks.until is not None:
         request = _move(request, marks)
     return _with_ttl(request, marks.ttl) if marks.ttl else request
 
@@ -251,8 +291,8 @@ def _move(request: Json, marks: Marks) -> Json:
     latest = _last_mark(request) or next(reversed(existing.values()), {"type": "ephemeral"})
     if request.get(_MARK):  # at the top level, it stands for a mark on the last block
         existing[len(messages) - 1] = request[_MARK]
-    end = max([*existing, marks.after or 0]) if marks.until is None else marks.until
-    needed = {end} | ({marks.after} if marks.after is not None and marks.after < end else set())
+    end = max([*existing, *marks.after]) if marks.until is None else marks.until
+    needed = {end} | {at for at in marks.after if at < end}
     spare = [at for at in existing if at < end and at not in needed]
 
     request = _unmarked_block(request)

@@ -41,7 +41,7 @@ class Image(NamedTuple):
 class Marks(NamedTuple):
     """Where cache marks are wanted, as indexes of messages."""
 
-    after: int | None = None
+    after: tuple[int, ...] = ()
     until: int | None = None
     ttl: str | None = None
 
@@ -51,6 +51,7 @@ class Dialect(ABC):
     history_key: ClassVar[str] = "messages"
     keeps_call_ids: ClassVar[bool] = True  # agents send back the ids that the provider gave
     chains_reasoning: ClassVar[bool] = False  # each piece is bound to the one before, and any model takes it
+    host_that_loads_tools: ClassVar[str] = ""
 
     # Reading a request.
 
@@ -93,7 +94,14 @@ class Dialect(ABC):
         return []
 
     @abstractmethod
-    def system_text(self, request: Json) -> str: ...
+    def system_parts(self, request: Json) -> list[str]: ...
+
+    def system_text(self, request: Json) -> str:
+        return "\n".join(self.system_parts(request))
+
+    @abstractmethod
+    def plain_tools(self, request: Json) -> list[Tool]:
+        """The functions with a schema, but not those in a namespace or that the agent defers."""
 
     @abstractmethod
     def tool_names(self, request: Json) -> list[str]: ...
@@ -104,7 +112,21 @@ class Dialect(ABC):
     def cache_seconds(self, request: Json) -> int | None:
         return None
 
+    def states_lifetime(self, request: Json) -> bool:
+        return False
+
+    def has_thinking_budget(self, request: Json) -> bool:
+        return False
+
     # Changing a request.
+
+    def with_deferred(self, request: Json, names: Collection[str], loads: dict[str, list[str]]) -> Json:
+        """`loads` has the names that were asked for, by the id of each call that loaded some."""
+        return request
+
+    def as_ping(self, request: Json) -> Json | None:
+        """The same prompt, asking for no reply."""
+        return None
 
     @abstractmethod
     def with_overlay(self, request: Json, text: str) -> Json: ...
@@ -131,6 +153,9 @@ class Dialect(ABC):
     def set_up(self, opening: list[Json]) -> list[Json]:
         """The system messages and tool lists among a history's first messages."""
         return []
+
+    def is_set_up(self, message: Json) -> bool:
+        return message.get("role") == "system" or bool(self.set_up([message]))
 
     def unmarked(self, message: Json) -> Json:
         return message
@@ -186,6 +211,11 @@ class Dialect(ABC):
 
     def _messages_in(self, document: Json) -> list[Json]:
         return self.splicer({"stream": False}).read_whole(jsonio.dumps(document)).messages
+
+
+def declared(function: Json, *schema_keys: str) -> Tool:
+    schema: Json = next((function[key] for key in schema_keys if key in function), {})
+    return Tool(function["name"], function.get("description") or "", schema)
 
 
 def without(holder: Json, *keys: str) -> Json:

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from sidecar.conversation import Answer, Call, Tool, Usage
-from sidecar.dialects.base import Content, Dialect, Image, ResultText, parse_call, prose_in, without
+from sidecar.dialects.base import Content, Dialect, Image, ResultText, declared, parse_call, prose_in, without
 from sidecar.dialects.splicer import Event, Part, Splicer, count, found, text_in, tier_of
 from sidecar.errors import Refused
 from sidecar.jsonio import Json
@@ -57,8 +57,14 @@ class Gemini(Dialect):
             elif isinstance(part.get("text"), str) and not part.get("thought"):
                 content.prose.append(part["text"])
 
-    def system_text(self, request: Json) -> str:
-        return "\n".join(prose_in(_listed(_get(request, "systemInstruction", {}).get("parts"))))
+    def system_parts(self, request: Json) -> list[str]:
+        return prose_in(_listed(_get(request, "systemInstruction", {}).get("parts")))
+
+    def plain_tools(self, request: Json) -> list[Tool]:
+        tools = (
+            t for group in _listed(request.get("tools")) for t in _get(group, "functionDeclarations", [])
+        )
+        return [declared(t, "parametersJsonSchema", "parameters_json_schema", "parameters") for t in tools]
 
     def tool_names(self, request: Json) -> list[str]:
         groups = _listed(request.get("tools"))

@@ -14,6 +14,7 @@ from sidecar.dialects.base import (
     Dialect,
     Image,
     as_parts,
+    declared,
     is_sendable,
     parse_call,
     prose_in,
@@ -52,10 +53,12 @@ class OpenAIChat(Dialect):
             content.prose += prose_in(message.get("content"))
             content.calls += map(call_of, _calls_in(message))
 
-    def system_text(self, request: Json) -> str:
-        return "\n".join(
-            text for message in _leading_system(request) for text in prose_in(message.get("content"))
-        )
+    def system_parts(self, request: Json) -> list[str]:
+        return [text for message in _leading_system(request) for text in prose_in(message.get("content"))]
+
+    def plain_tools(self, request: Json) -> list[Tool]:
+        tools = (tool for tool in request.get("tools") or () if _name(tool) and _kind_of(tool) == "function")
+        return [declared(tool["function"], "parameters") for tool in tools]
 
     def tool_names(self, request: Json) -> list[str]:
         old_form = [{"function": function} for function in request.get("functions") or ()]

@@ -14,6 +14,7 @@ from sidecar.dialects.base import (
     Image,
     ResultText,
     as_parts,
+    declared,
     is_sendable,
     parse_call,
     prose_in,
@@ -79,9 +80,15 @@ class OpenAIResponses(Dialect):
 
         return list(itertools.takewhile(is_set_up, self.messages(request)))
 
-    def system_text(self, request: Json) -> str:
+    def system_parts(self, request: Json) -> list[str]:
         sources = [request.get("instructions"), *(item.get("content") for item in self._leading(request))]
-        return "\n".join(text for source in sources for text in prose_in(source))
+        return [text for source in sources for text in prose_in(source)]
+
+    def plain_tools(self, request: Json) -> list[Tool]:
+        tools = (
+            tool for tool in request.get("tools") or () if tool.get("type") == "function" and "name" in tool
+        )
+        return [declared(tool, "parameters") for tool in tools if not tool.get("defer_loading")]
 
     def tool_names(self, request: Json) -> list[str]:
         later = (item for item in self.messages(request) if item.get("type") in _TOOL_BRINGING_ITEMS)

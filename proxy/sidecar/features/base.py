@@ -2,12 +2,13 @@
 
 The hooks, in the order in which one request meets them:
 
-    overlay, tools, withdrawn   only on a conversation's first request, which fixes them
+    overlay, tools,             only on a conversation's first request, which fixes them
+      withdrawn, deferred
     shape                       once for each new tool result
     arrive                      on each request, whatever its purpose
     answer, prepare, note       on each request, before it goes upstream
     replied                     after each upstream reply, hidden ones included
-    judge, serve                for each tool call in a reply
+    translate, judge, serve     for each tool call in a reply
     retell                      for the text of a reply to an agent that has no tools
     finish                      when the model ends its turn
     deliver                     before the agent gets the end of its reply
@@ -17,6 +18,7 @@ Every hook is called whatever the settings: each feature reads its own from `req
 Only agent loops are steered; other requests meet `arrive`, `replied`, `deliver` and `settle` alone.
 """
 
+import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +27,7 @@ from typing import Any, ClassVar, Literal
 from sidecar import models
 from sidecar.conversation import Answer as Answer
 from sidecar.conversation import Call, Changes, Conversation, Result, Role, Tool, Turn, Usage
-from sidecar.errors import StateError
+from sidecar.errors import BrokenReply, StateError
 from sidecar.ledger import audit
 from sidecar.logs import log
 from sidecar.run import Run
@@ -56,6 +58,31 @@ class Exchange:
     seconds: float
 
 
+class Upstream:
+    """The request in the provider's own form. This one stands for a provider that is not there."""
+
+    needs_reasoning = False  # the model's turns since the user's last prompt must keep theirs
+    has_chosen_lifetime = False  # the agent's cache marks state one
+    loads_tools = False  # the provider can show a tool only once the model has loaded it
+    agent_loads_tools = False
+
+    def tools(self) -> list[Tool]:
+        """The agent's plain ones: functions with a schema, which it does not defer itself."""
+        return []
+
+    def system_parts(self) -> list[str]:
+        """Redacted."""
+        return []
+
+    async def ask(self, request: "Request", text: str, cause: str) -> str:
+        """The answer to a text at the end of the cached conversation. Neither joins the history."""
+        raise BrokenReply("no model can be asked")
+
+    async def ping(self, request: "Request") -> None:
+        """Have the last prompt read again, so that it stays in the cache."""
+        raise BrokenReply("no model can be asked")
+
+
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Request:
     """One request of the agent's."""
@@ -80,9 +107,12 @@ class Request:
     idle_seconds: float | None  # since the previous reply; None if we did not see it
     last_usage: Usage | None  # of the previous reply
     redact: Callable[[str], str]
+    redact_result: Callable[[Call, str], str]
     unredacted: Callable[[], Iterator[str]]  # every text of the agent's request
     side_call: Callable[["Request", str, str, str, int], Awaitable[str]]  # reached through `ask_model`
     roles: dict[str, Role] = field(default_factory=dict)  # of the tools that are known only by their schemas
+    upstream: Upstream = field(default_factory=Upstream)
+    at: float = field(default_factory=time.time)  # when it came
     changes: Changes = field(default_factory=Changes)  # the features fill it in, in `prepare`
 
     @property
@@ -140,6 +170,10 @@ class Feature:
         """Names of the agent's own tools that the model is not to see."""
         return ()
 
+    def deferred(self, request: Request) -> Iterable[str]:
+        """Names of those that the provider is to show only once the model has loaded them."""
+        return ()
+
     def shape(self, request: Request, result: Result) -> None:
         """Change a new, redacted result's `text`, `facts` and `needs`. May run on a worker thread.
 
@@ -162,6 +196,10 @@ class Feature:
 
     def replied(self, request: Request, exchange: Exchange) -> None:
         """The agent may be waiting: leave slow work to `settle`."""
+
+    def translate(self, request: Request, call: Call) -> Call:
+        """For a call to a tool that this feature serves: the agent's own call that it stands for, if any."""
+        return call
 
     async def judge(self, request: Request, call: Call) -> Call | Stop:
         """The call, changed or not, for the next feature; served calls come here too."""

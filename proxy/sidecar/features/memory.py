@@ -131,8 +131,6 @@ class Memory(Feature):
 
 
 def _summary_in(request: Request, exchanges: list[Exchange]) -> str:
-    if exchanges and exchanges[0].cause != "agent":
-        return ""  # a side call of our own, which is settled with the same request
     if request.changes.summary:
         return request.changes.summary
     if request.purpose != "compaction" or not exchanges or not (reply := exchanges[-1].reply):

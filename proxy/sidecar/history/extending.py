@@ -6,20 +6,27 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 from sidecar import models
-from sidecar.conversation import Answer, Changes, Turn, Usage
+from sidecar.conversation import LOAD, Answer, Changes, Result, Turn, Usage, View
 from sidecar.dialects.base import Marks
 from sidecar.dialects.strings import map_strings
-from sidecar.history.rebuilding import History, Segment, Shape
+from sidecar.history.rebuilding import NO_REPLY, History, Segment, Shape
 from sidecar.history.recording import new_id
-from sidecar.history.steps import Fingerprint, alias_of, fingerprint, first_words
+from sidecar.history.steps import Fingerprint, alias_of, digest, fingerprint, first_words
 from sidecar.jsonio import Json
-from sidecar.ledger.history import INTERRUPTED, Record
-
-NO_REPLY = "(no reply)"  # stands in for an empty turn, which providers do not take back
+from sidecar.ledger.history import INTERRUPTED, Record, Revision
 
 # The kinds of change that can be left out for a provider which refuses them. Redaction is not one.
 type Change = Literal["tuning", "prompt", "tools", "history"]
 EVERYTHING: frozenset[Change] = frozenset(get_args(Change.__value__))
+
+
+class _Loads(View):
+    def __init__(self) -> None:
+        self.names: dict[str, list[str]] = {}  # by the id of the call
+
+    def read_result(self, result: Result) -> None:
+        if result.call.name == LOAD and not result.is_error:
+            self.names[result.call.id] = result.call.args.get("names", [])
 
 
 class Extension:
@@ -43,17 +50,34 @@ class Extension:
 
     def apply(self) -> None:
         """Take in what `prepare` changed."""
-        changes, history, revised = self._changes, self._history, set(self._changes.revised)
-        for segment in history.segments if revised else ():
-            if changed := revised.intersection(segment.turn.results):
-                for result in changed:
-                    self._recorder.texts_of(segment.texts.step).record(result, history.redact)
+        changes, history, revision = self._changes, self._history, Revision()
+        if changes.rewrites:
+            revised, steps = set(changes.revised), {each.turn: each.texts.step for each in history.segments}
+            for turn, step in steps.items():
+                for result in revised.intersection(turn.results):
+                    name = revision.results[result.key] = digest(result.key, result.text, *result.needs)
+                    self._recorder.texts_of(step).record(result, name, history.redact)
+                if turn is changes.forgets_through:
+                    revision.forgets_through = step
+                if turn is changes.summarises_through:
+                    revision.summary, revision.summarises_through = self._conversation.summary, step
+            for turn in changes.shortened:
+                stubs = {digest(text): stub for text, stub in turn.shortened.items()}
+                revision.arguments.setdefault(steps[turn], {}).update(stubs)
+            history.revise(revision)
+            for segment in history.segments:
                 history.render(segment)
-        if changes.summary and not self._begun:
-            self.record.summary = self._redact(changes.summary)
-            history.summarise(self.record.summary)
-            self._start = self._loaded = len(history.segments)
-            changes.cache_after = changes.cache_until = None
+        if not self._begun:
+            self.record.revisions = list(history.attempted)
+
+    def system_parts(self) -> list[str]:
+        opening = {self._dialect.history_key: self._history.segments[0].sent}
+        return self._dialect.system_parts(self._head() | opening)
+
+    def _head(self) -> Json:
+        history = self._history
+        texts = self._recorder.texts_of(history.conversation.id)
+        return history.head.redacted(self._body, self._dialect.history_key, texts, history.redact)
 
     def add_notes(self, notes: list[tuple[str, str]]) -> None:
         if not self._begun:
@@ -84,16 +108,17 @@ class Extension:
 
     def outgoing(self, off: frozenset[Change], *, steered: bool) -> Json:
         """The request for the provider: its own history, our additions, and nothing unredacted."""
-        dialect, prefix, history = self._dialect, self.prefix, self._history
-        texts = self._recorder.texts_of(history.conversation.id)
-        request = history.head.redacted(self._body, dialect.history_key, texts, history.redact)
+        dialect, prefix, history, request = self._dialect, self.prefix, self._history, self._head()
         # Without our tools, what was cut could not be recalled.
-        if "history" in off or ("tools" in off and prefix.tools):
+        is_agents = "history" in off or ("tools" in off and prefix.tools)
+        if is_agents:
             messages, marks = self._agents_history(), Marks()
         else:
             messages, marks = self._providers_history(with_notes="prompt" not in off)
         if messages != history.messages:
             request[dialect.history_key] = messages
+        if self._changes.system and "prompt" not in off and not is_agents:
+            request = self._with_stand_ins(request)
         if "tuning" not in off:
             request = dialect.with_marks(request, marks)
             if effort := self._changes.effort:
@@ -105,6 +130,9 @@ class Extension:
             taken = dialect.tool_names(request)
             added = [tool for tool in prefix.tools if tool.name not in taken]
             request = dialect.with_tools(request, added, prefix.withdrawn)
+            if prefix.deferred and models.family_of(history.model).loads_tools:
+                deferred = {*prefix.deferred, *self._conversation.later_tools}
+                request = dialect.with_deferred(request, deferred, self._conversation.view(_Loads).names)
         return request
 
     def _providers_history(self, *, with_notes: bool) -> tuple[list[Json], Marks]:
@@ -112,17 +140,34 @@ class Extension:
         forgotten = history.forgotten() if self.record.forgot is None else self._start + self.record.forgot
         messages: list[Json] = []
         ends: dict[Turn | None, int] = {}
-        for at, segment in enumerate(self._history.segments):
+        for at, segment in enumerate(history.segments):
+            if segment.turn.is_summarised:
+                continue
             sent = dialect.without_reasoning(segment.sent) if at < forgotten else segment.sent
             for _, note in segment.notes if with_notes else ():
                 sent = dialect.with_text(sent, note)
-            messages += sent
+            messages += self._with_summary(sent) if self._conversation.summary and not at else sent
             ends[segment.turn] = len(messages) - 1
-        until = ends.get(changes.cache_until)
-        has_ours = self.record.summary or self._conversation.turns[-1].hidden
-        if until is None and has_ours and dialect.cache_seconds(self._body):
-            until = len(messages) - 1  # the agent's last mark does not reach our turns
-        return messages, Marks(ends.get(changes.cache_after), until, changes.cache_ttl)
+        is_ours = self._conversation.turns[-1].hidden and dialect.cache_seconds(self._body)
+        until = len(messages) - 1 if is_ours else None  # the agent's last mark does not reach our turns
+        after = tuple(ends.get(turn, ends[history.segments[0].turn]) for turn in changes.cache_marks)
+        return messages, Marks(after, until, changes.cache_ttl)
+
+    def _with_summary(self, opening: list[Json]) -> list[Json]:
+        """Instructions and tools that the agent gave along the way stay."""
+        dialect, history = self._dialect, self._history
+        texts = self._recorder.texts_of(history.conversation.id)
+        summary = texts.redacted(self._conversation.summary, history.redact, record_unchanged=False)
+        replaced = (m for each in history.segments if each.turn.is_summarised for m in each.sent)
+        return dialect.with_text(opening, summary) + [m for m in replaced if dialect.is_set_up(m)]
+
+    def _with_stand_ins(self, request: Json) -> Json:
+        """For parts of the system prompt, which lie beside the history or open it."""
+        dialect, stand_ins = self._dialect, self._changes.system
+        messages, opening = dialect.messages(request), len(self._history.segments[0].sent)
+        start = request | {dialect.history_key: messages[:opening]}
+        start = map_strings(start, lambda _, text: stand_ins.get(text, text))
+        return dict(start | {dialect.history_key: start[dialect.history_key] + messages[opening:]})
 
     def _agents_history(self) -> list[Json]:
         """Only redacted, and followed by those of this reply's hidden turns that use no tool of ours."""

@@ -4,21 +4,23 @@ import copy
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import trio
 
 from sidecar import models
-from sidecar.conversation import Call, Conversation, Result, Turn
+from sidecar.conversation import Call, Conversation, Result, Turn, reasoning_tokens
 from sidecar.dialects.base import Dialect, ResultText
 from sidecar.dialects.strings import Path, has_media, map_strings, strings_of
 from sidecar.history.recording import Recorder, RedactedHead, SentTexts
-from sidecar.history.steps import Step, runs_of
+from sidecar.history.steps import Step, digest, runs_of
 from sidecar.jsonio import Json
-from sidecar.ledger.history import Record, Reply
+from sidecar.ledger.history import Record, Reply, Revision
 from sidecar.redaction import Redactor
+
+NO_REPLY = "(no reply)"  # stands in for an empty turn, which providers do not take back
 
 type Shape = Callable[[Result], None]
 
@@ -74,6 +76,14 @@ class History:
         self.recorded: Json = {}  # the features' own values, as the ledger has them
         self.ends: list[int] = []  # for each step, how many turns there are after it
         self.model = ""
+        self.attempted: list[Revision] = []  # for it
+        self._attempt: object = None  # the request that those were made for
+        # What all its revisions come to:
+        self._revisions: list[Revision] = []
+        self._revised: dict[str, str] = {}
+        self._shortened: dict[str, dict[str, str]] = {}
+        self._forgotten_steps: set[str] = set()
+        self._summarised_steps: set[str] = set()
         self._first = 0  # the steps before this one are summarised
         self._rewound: list[Segment] = []  # newest first
         self._present: set[str] = set()  # the keys of results and the ids of calls
@@ -93,12 +103,25 @@ class History:
         replies = self._complete(found)
         records = [reply.record for reply in replies]
         first = max((at for at, r in enumerate(records, 1) if r.summary and r.position == at), default=0)
-        kept = min(_same(self.steps, found.steps), _same(self.replies, replies) + 1, len(self.ends))
-        if (first, model, redact.is_on) != (self._first, self.model, self._is_redacted):
-            kept, self.head, self.model = 0, RedactedHead(), model
+        known, kept = (
+            len(self.steps),
+            min(_same(self.steps, found.steps), _same(self.replies, replies) + 1, len(self.ends)),
+        )
         self.messages = [m for step in found.steps for m in (*step.model_side, *step.user_side)]
-        self.steps, self.replies, self._first, self.ends = found.steps, replies, first, self.ends[:kept]
+        self.steps, self.replies = found.steps, replies
+        # The same request again, after an error or to keep the cache warm, must be sent the same.
+        if self.attempted and self._attempt != self._asked():
+            self.attempted = []
+        revisions = [each for record in records for each in record.revisions] + self.attempted
+        is_revised = revisions != self._revisions
+        if is_revised or (first, model, redact.is_on) != (self._first, self.model, self._is_redacted):
+            kept, self.head, self.model = 0, RedactedHead(), model
+        self._first, self.ends, self._revisions = first, self.ends[:kept], revisions
         self._rewind(self.ends[-1] if kept else 0, redact)
+        if is_revised:
+            self._diverge()
+        if not kept or kept < known - 1:
+            self._take_revisions(revisions)
         self._describe(records)
 
         for at in range(kept, len(self.steps)):
@@ -111,11 +134,29 @@ class History:
         if self._rewound:
             self._diverge()
 
-    def summarise(self, summary: str) -> None:
-        """Put a summary in the place of everything so far."""
-        self._rewind(0, self.redact)
-        self._append_opening(summary, unshaped)
-        self.ends = []
+    def revise(self, revision: Revision) -> None:
+        """Take in changes that have been made to the turns already."""
+        self.attempted.append(revision)
+        self._attempt = self._asked()
+        self._take_revisions([*self._revisions, revision])
+        self._present = set(self._in_context())
+
+    def _asked(self) -> object:
+        return self.id_before(len(self.steps)), strings_of(self.steps[-1].user_side)
+
+    def _take_revisions(self, revisions: list[Revision]) -> None:
+        self._revisions, self._revised, self._shortened = revisions, {}, {}
+        self._forgotten_steps, self._summarised_steps, self.conversation.summary = set(), set(), ""
+        steps = [reply.id for reply in self.replies]
+        for revision in revisions:
+            self._revised |= revision.results
+            for step, texts in revision.arguments.items():
+                self._shortened[step] = self._shortened.get(step, {}) | texts
+            if revision.forgets_through in steps:
+                self._forgotten_steps.update(steps[: steps.index(revision.forgets_through) + 1])
+            if revision.summarises_through in steps:
+                self._summarised_steps = set(steps[: steps.index(revision.summarises_through) + 1])
+                self.conversation.summary = revision.summary
 
     def id_before(self, position: int) -> str:
         """The parent of the reply at a position, which counts from 1."""
@@ -207,13 +248,22 @@ class History:
                 return self.render(self._push(Segment(source, strings, texts, old.turn)))
             self._diverge()
         segment = self._push(Segment(source, strings, texts, Turn("model" if is_model else "user")))
+        segment.turn.is_summarised = texts.step in self._summarised_steps
         if not is_model:
             self._read_results(segment, shape)
             segment.turn.has_media = has_media(source)
         content = self.dialect.content_of(self.render(segment).sent)
         segment.turn.text = "\n\n".join(content.prose)
         segment.turn.calls = [self._named(call, segment, at) for at, call in enumerate(content.calls)]
-        self._present.update(call.id for call in segment.turn.calls)
+        if content.signatures and texts.step not in self._forgotten_steps:
+            segment.turn.reasoning_tokens = reasoning_tokens(content.signatures)
+        if is_model and (stubs := self._shortened.get(texts.step)):
+            arguments = strings_of(segment.sent)
+            segment.turn.shortened = {
+                text: stubs[digest(text)] for text in arguments if digest(text) in stubs
+            }
+            self.render(segment)
+        self._present.update(_sources_in(segment.turn))
         return segment
 
     def pop(self) -> None:
@@ -227,9 +277,12 @@ class History:
             shaped = {slot.path: next(results).text for slot in slots}
 
             def sent(path: Path, raw: str, shaped: dict[Path | None, str] = shaped) -> str:
-                return shaped[path] if path in shaped else segment.texts.redacted(raw, self.redact)
+                text = shaped[path] if path in shaped else segment.texts.redacted(raw, self.redact)
+                return segment.turn.shortened.get(text, text) if segment.turn.shortened else text
 
             segment.sent.append(map_strings(message, sent))
+        if segment.texts.step in self._forgotten_steps and segment.turn.role == "model":
+            segment.sent = self.dialect.without_reasoning(segment.sent) or self.dialect.model_turn(NO_REPLY)
         return segment
 
     def _gist(self, reply: list[Json]) -> object:
@@ -246,10 +299,10 @@ class History:
     def _diverge(self) -> None:
         self._rewound = []
         self.conversation.forget()
-        self._present = {call.id for turn in self.conversation.turns for call in turn.calls}
-        self._present.update(
-            result.key for turn in self.conversation.turns for result in turn.results if not result.is_stub
-        )
+        self._present = set(self._in_context())
+
+    def _in_context(self) -> Iterator[str]:
+        return (key for turn in self.conversation.turns for key in _sources_in(turn))
 
     def _named(self, call: Call, segment: Segment, at: int) -> Call:
         if self.dialect.keeps_call_ids:
@@ -262,16 +315,26 @@ class History:
     def _read_results(self, segment: Segment, shape: Shape) -> None:
         slots = self.dialect.content_of(segment.source).results
         for slot, call in zip(slots, self._calls_for(slots), strict=True):
-            result = Result(call, slot.text, slot.text, slot.is_error)
+            result = Result(
+                call, slot.text, slot.text, slot.is_error, digest(segment.texts.step, call.id, slot.text)
+            )
             segment.turn.results.append(result)
-            is_known = segment.texts.restore(result, self.redact)
-            if not is_known or not self._present.issuperset(result.needs):
+            if not self._restore(segment, result):
                 result.text, result.facts, result.needs = self.redact.result_of(call, result.raw), {}, []
                 if slot.path is not None:
                     shape(result)
-                segment.texts.record(result, self.redact)
-            if not result.is_stub:
+                segment.texts.record(result, result.key, self.redact)
+            if not (result.is_stub or segment.turn.is_summarised):
                 self._present.add(result.key)
+
+    def _restore(self, segment: Segment, result: Result) -> bool:
+        """A result whose sources have gone gets another key, as other branches may still have them."""
+        while segment.texts.restore(result, self._revised.get(result.key, result.key), self.redact):
+            missing = sorted(set(result.needs) - self._present)
+            if not missing or segment.turn.is_summarised:
+                return True
+            result.key = digest(result.key, *missing)
+        return False
 
     def _calls_for(self, slots: list[ResultText]) -> list[Call]:
         calls = self.conversation.turns[-2].calls if len(self.conversation.turns) > 1 else []
@@ -286,6 +349,13 @@ class History:
                 answered[slot.call_id] = same_tool or Call("", slot.name, {})
                 waiting = [call for call in waiting if call is not same_tool]
         return [answered[slot.call_id] for slot in slots]
+
+
+def _sources_in(turn: Turn) -> Iterator[str]:
+    """What a result may point at."""
+    if not turn.is_summarised:
+        yield from (call.id for call in turn.calls if not turn.shortened)
+        yield from (result.key for result in turn.results if not result.is_stub)
 
 
 def _same(old: Sequence[object], new: Sequence[object]) -> int:

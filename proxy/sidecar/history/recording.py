@@ -34,19 +34,18 @@ class SentTexts:
                 self._unsaved.add(name)
         return raw if text.sent is None else text.sent
 
-    def restore(self, result: Result, redact: Redactor) -> bool:
-        """Give a result its key, and what was recorded for it. False if it is new."""
-        result.key = digest(self.step, result.call.id, result.raw)
-        text = self._recall(result.key, result.raw, redact)
+    def restore(self, result: Result, name: str, redact: Redactor) -> bool:
+        """Give a result what was recorded under a name. False if there is nothing."""
+        text = self._recall(name, result.raw, redact)
         if text is not None:
             result.text = result.raw if text.sent is None else text.sent
             result.facts, result.needs = dict(text.facts), list(text.needs)
         return text is not None
 
-    def record(self, result: Result, redact: Redactor) -> None:
+    def record(self, result: Result, name: str, redact: Redactor) -> None:
         sent = result.text if result.text != result.raw else None
-        self._known[result.key] = Text(sent, dict(result.facts), list(result.needs), not redact.is_on)
-        self._unsaved.add(result.key)
+        self._known[name] = Text(sent, dict(result.facts), list(result.needs), not redact.is_on)
+        self._unsaved.add(name)
 
     def take_unsaved(self) -> Iterator[tuple[str, str, str, Text]]:
         while self._unsaved:

@@ -22,13 +22,26 @@ class Prefix(msgspec.Struct, omit_defaults=True):
     tools: list[Tool] = []
     withdrawn: list[str] = []
     added_chars: dict[str, int] = {}
+    deferred: list[str] = []  # as is any tool that is not among the first
+    first_tools: list[str] = []
+
+
+class Revision(msgspec.Struct, omit_defaults=True):
+    """Changes to earlier turns. They belong to one reply, so no other branch of the conversation has them."""
+
+    results: dict[str, str] = {}  # by its key, the name among its step's texts of what is now sent
+    arguments: dict[str, dict[str, str]] = {}  # by step and digest
+    forgets_through: str = ""  # the last step that loses its reasoning
+    summary: str = ""  # stands for the steps between the opening and this one:
+    summarises_through: str = ""
 
 
 class Record(msgspec.Struct, omit_defaults=True):
     """How the provider's history differs around one reply."""
 
     position: int = 0  # among the conversation's replies, from 1
-    summary: str | None = None  # stood for everything before the reply
+    summary: str | None = None  # stood for everything before the reply; only version 1 wrote these
+    revisions: list[Revision] = []  # made before its request was sent
     notes: list[tuple[str, str]] = []  # feature and text, at the end of the request
     messages: list[Json] | None = None  # what the agent's version of the reply stands for
     answers: list[Answer | None] = []  # for each call of the last of those; None where the agent answers

@@ -16,7 +16,10 @@ type Numbered = list[tuple[int, str]]  # lines, each with its line end, counted 
 
 def select(ledger: Ledger, archive_id: str, lines: str | None = None, grep: str | None = None) -> Numbered:
     """The lines of an archived text that are in the ranges and match the pattern."""
-    text = archive.get(ledger, archive_id.strip())
+    return part_of(archive.get(ledger, archive_id.strip()), archive_id, lines, grep)
+
+
+def part_of(text: str | None, archive_id: str, lines: str | None, grep: str | None) -> Numbered:
     if text is None:
         raise SidecarError(f"nothing is archived as {archive_id[:40]!r}: the id is wrong, or it was pruned")
     found = list(enumerate(re.findall(r"[^\n]*\n|[^\n]+", text), 1))

@@ -226,6 +226,7 @@ async def decide(pipeline: Pipeline, request: Request, calls: list[Call]) -> Dec
 async def _outcome(pipeline: Pipeline, request: Request, call: Call, so_far: Decisions) -> Call | Answer:
     if so_far.cause == "stopped":  # the delete must not follow a backup that was stopped
         return Answer(_AFTER_STOP, is_error=True)
+    call = pipeline.translate(request, call)
     server = pipeline.server_of(request, call)
     if server and server.serves_the_task and any(so_far.for_agent):
         return Answer(_TOO_EARLY, is_error=True)

@@ -23,15 +23,12 @@ from sidecar.features.overlays import Overlays
 from sidecar.features.person import PersonTools
 from sidecar.features.rewrite import Rewrite
 from sidecar.features.routing import Routing
-from sidecar.features.savings import Shrink
-from sidecar.features.savings.compaction import Compaction
-from sidecar.features.savings.recall import Recall
+from sidecar.features.savings import Compaction, OnDemand, Planner, Polls, Recall, Shrink
 from sidecar.features.scratch import Scratch
 from sidecar.features.secrets import Secrets
 from sidecar.features.skills import Skills
 from sidecar.features.title import Title
 from sidecar.features.undo import Undo
-from sidecar.ledger import archive
 from sidecar.ledger.history import Prefix
 from sidecar.run import Run
 from sidecar.shell.wire import ShellSeam
@@ -58,6 +55,9 @@ FEATURES: list[type[Feature]] = [
     Routing,
     Shrink,
     Recall,
+    Planner,
+    OnDemand,
+    Polls,
     Compaction,
     Gate,
     Toolbox,
@@ -112,6 +112,8 @@ class Pipeline:
                 tools = [tool for tool in offered if tool.name not in request.agent_tools]
                 prefix.withdrawn += feature.withdrawn(request) if with_tools else ()
                 prefix.tools += tools
+                if tools and (deferred := list(feature.deferred(request))):
+                    prefix.deferred, prefix.first_tools = deferred, list(request.agent_tools)
                 overlays.append(overlay)
                 if size := len(overlay) + sum(len(jsonio.dumps(tool)) for tool in tools):
                     prefix.added_chars[feature.name] = size
@@ -119,8 +121,6 @@ class Pipeline:
         return prefix
 
     def shape(self, request: Request, result: Result) -> None:
-        if result.call.name == archive.RECALL:  # what it brings back must not be cut again
-            return
         for feature in self._each("shape"):
             before = result.text, dict(result.facts), list(result.needs)
             with contained(feature, "shape"):
@@ -185,6 +185,12 @@ class Pipeline:
             ),
             None,
         )
+
+    def translate(self, request: Request, call: Call) -> Call:
+        if feature := self.server_of(request, call):
+            with contained(feature, "translate"):
+                return feature.translate(request, call)
+        return call
 
     async def serve(self, request: Request, feature: Feature, call: Call) -> Answer:
         with contained(feature, "serve"):

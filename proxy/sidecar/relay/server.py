@@ -19,7 +19,7 @@ from sidecar.connection import OF_THE_BODY, RECEIVE_BYTES, Connection, Disconnec
 from sidecar.dialects import routes
 from sidecar.dialects.routes import Route
 from sidecar.dialects.strings import map_strings, strings_of
-from sidecar.errors import BrokenReply, Refused, SidecarError, StateError
+from sidecar.errors import Refused, SidecarError, StateError
 from sidecar.features.base import Request
 from sidecar.history.extending import Extension
 from sidecar.history.finding import Finder, Sender
@@ -44,7 +44,8 @@ from sidecar.relay.request import (
     parse,
 )
 from sidecar.relay.to_agent import JSON, reply_headers
-from sidecar.relay.to_provider import ToProvider, ask_aside, send
+from sidecar.relay.to_provider import ToProvider, send
+from sidecar.relay.upstream import Connected
 from sidecar.run import Run
 from sidecar.settings import Settings
 
@@ -167,11 +168,13 @@ class Relay:
                 incoming = Incoming(head, url, route, raw, envelope)
                 self._chains.expand(incoming)
                 incoming.check()
-                history, request = await self._rebuild(connection, incoming, plain, held)
+                upstream = Connected(incoming, self._pipeline)
+                history, request = await self._rebuild(connection, incoming, upstream, plain, held)
             extension = Extension(history, incoming.body, request.changes, self._shape(incoming, request))
             provider = ToProvider(
                 incoming, request, extension, self._pipeline, self._fallback(incoming.provider)
             )
+            upstream.extension, upstream.provider = extension, provider
             if route.kind == "count":  # it gets the same changes as a real request, but leaves no record
                 async with provider.post() as response:
                     await connection.respond(
@@ -203,7 +206,12 @@ class Relay:
         return None if hidden is value else jsonio.dumps(hidden)
 
     async def _rebuild(
-        self, connection: Connection, incoming: Incoming, plain: bytes, held: contextlib.AsyncExitStack
+        self,
+        connection: Connection,
+        incoming: Incoming,
+        upstream: Connected,
+        plain: bytes,
+        held: contextlib.AsyncExitStack,
     ) -> tuple[History, Request]:
         """Find the conversation, and bring the provider's history up to date. `held` gets its lock."""
         dialect, steered, told = incoming.dialect, incoming.is_steered, incoming.intent
@@ -239,8 +247,10 @@ class Relay:
             idle_seconds=time.time() - previous.at if previous else None,
             last_usage=previous.record.usage if previous else None,
             redact=redact,
+            redact_result=redact.result_of,
             unredacted=lambda: iter([incoming.system, *strings_of(dialect.messages(incoming.body))]),
-            side_call=functools.partial(self._side_call, incoming),
+            side_call=upstream.ask_aside,
+            upstream=upstream,
         )
         # Signed reasoning from before we came is bound to the system prompt and tools as they were.
         signatures = (dialect.content_of(step.model_side).signatures for step in found.steps)
@@ -248,6 +258,11 @@ class Relay:
         if is_new and steered and not (request.binds_history and any(signatures)):
             origin.prefix = self._pipeline.prefix(request, with_tools=has_tools)
         history.conversation.offered = frozenset(tool.name for tool in origin.prefix.tools if has_tools)
+        if has_tools and origin.prefix.deferred and upstream.loads_tools:
+            later = {tool.name for tool in upstream.tools()} - set(origin.prefix.first_tools)
+            history.conversation.later_tools = frozenset(later)
+        else:
+            history.conversation.later_tools = frozenset()
 
         def load() -> None:
             history.load(found, request.model, redact, self._shape(incoming, request))
@@ -297,21 +312,6 @@ class Relay:
             await trio.to_thread.run_sync(work, abandon_on_cancel=True)
         except StateError as error:
             self.run.notify(str(error))
-
-    async def _side_call(
-        self, incoming: Incoming, request: Request, system: str, prompt: str, cause: str, max_tokens: int
-    ) -> str:
-        if request.on_subscription:
-            raise BrokenReply("on a subscription login, the sidecar starts no request of its own")
-        if not await self._pipeline.books.may_spend(request):
-            raise BrokenReply("the model was not asked, as a budget is used up")
-        safe = await inline_if_small(functools.partial(request.redact, prompt), len(prompt))
-        exchange = await ask_aside(self.run.http, incoming, request.redact(system), safe, cause, max_tokens)
-        self._pipeline.replied(request, exchange)
-        await self._pipeline.settle(request, [exchange])
-        if exchange.reply is None:
-            raise BrokenReply(f"the model gave no answer (status {exchange.status})")
-        return exchange.reply.text
 
     async def _pass_through(
         self,

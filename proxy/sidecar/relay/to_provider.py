@@ -116,7 +116,7 @@ class ToProvider:
         self._pipeline, self.fallback = pipeline, fallback
         self.splicer = incoming.dialect.splicer(incoming.envelope)
         self.exchanges: list[Exchange] = []
-        self._sent: Sent | None = None
+        self.sent: Sent | None = None
 
     async def ask(self, agent: ToAgent, cause: str, *, holds_text: bool, hold_from: tuple[str, ...]) -> Reply:
         self.splicer.begin(hold_text=holds_text, hold_from=hold_from)
@@ -176,8 +176,8 @@ class ToProvider:
         self._request.conversation.offered = frozenset(
             tool.name for tool in self._extension.prefix.tools if has_tools
         )
-        self._sent = Sent(incoming.dialect, incoming.body, self._outgoing(off), self._extension.record.notes)
-        envelope = incoming.dialect.wrap(self._sent.body, incoming.envelope)
+        self.sent = Sent(incoming.dialect, incoming.body, self._outgoing(off), self._extension.record.notes)
+        envelope = incoming.dialect.wrap(self.sent.body, incoming.envelope)
         changed = None if envelope == incoming.envelope else jsonio.dumps(envelope)
         response = await responses.enter_async_context(_post(self._request.run.http, incoming, changed))
         if not response.is_success:
@@ -208,7 +208,7 @@ class ToProvider:
             except BaseException:
                 if self.splicer.parts:  # a reply that is cut is paid for all the same
                     cut = round.exchange(self.splicer.read_usage(), None)
-                    self._pipeline.books.replied(self._request, cut, self._sent)
+                    self._pipeline.books.replied(self._request, cut, self.sent)
                 raise
         agent.round_ended()
         self._report(round, reply.usage, self._extension.add_reply(reply.messages))
@@ -236,7 +236,7 @@ class ToProvider:
 
     def _report(self, round: Round, usage: Usage, turn: Turn | None) -> None:
         self.exchanges.append(round.exchange(usage, turn))
-        self._pipeline.replied(self._request, self.exchanges[-1], self._sent)
+        self._pipeline.replied(self._request, self.exchanges[-1], self.sent)
 
 
 def _retry_wait(response: httpx.Response, retries: int) -> float | None:
@@ -256,14 +256,9 @@ def _retry_wait(response: httpx.Response, retries: int) -> float | None:
     return wait if 0 <= wait <= MAX_RETRY_SECONDS else None
 
 
-async def ask_aside(
-    http: httpx.AsyncClient, incoming: Incoming, system: str, prompt: str, cause: str, max_tokens: int
-) -> Exchange:
+async def ask_aside(http: httpx.AsyncClient, incoming: Incoming, body: Json, cause: str) -> Exchange:
     """A request of our own, on the same route and login. Its `reply` is None if it was declined."""
     dialect = incoming.dialect
-    body = dialect.side_request(incoming.body, incoming.model, system, prompt, max_tokens)
-    if incoming.body.get("stream"):
-        body["stream"] = True
     envelope = dialect.wrap(body, incoming.envelope)
     round = Round(cause, incoming.model, dialect.splicer(envelope))
     try:
@@ -272,7 +267,8 @@ async def ask_aside(
             reply = await round.read()
     except (Declined, BrokenReply):
         return round.exchange(Usage(), None)
-    return round.exchange(reply.usage, Turn("model", "".join(dialect.content_of(reply.messages).prose)))
+    said = dialect.content_of(reply.messages)
+    return round.exchange(reply.usage, Turn("model", "".join(said.prose), said.calls))
 
 
 def _post(

@@ -23,6 +23,7 @@ class Step:
     usage: Usage | None = None
     folder: str = ""  # where the agent was working, on the machine that wrote the log
     is_cut: bool = False  # the reply was interrupted, or ended in an error
+    changed_tools: bool = False  # the provider blamed a miss of its cache on that
     identity: Hashable = None  # the same in every log that holds this reply; None if nothing shows that
     is_copy: bool = False  # of an earlier log, by a fork or a resume: it is history, and was not paid again
 

@@ -49,7 +49,10 @@ def _claude(log: Log, record: Json) -> bool:
             log.heard(Content(prose=_texts(prompt)))
         case {"type": "assistant", "message": message} if message.get("model") != "<synthetic>":
             reply_id, model = _text(message, "id"), _text(message, "model")
-            log.said(ANTHROPIC.content_of([message]), reply_id, model, _time(record))
+            step = log.said(ANTHROPIC.content_of([message]), reply_id, model, _time(record))
+            match message.get("diagnostics"):
+                case {"cache_miss_reason": {"type": "tools_changed"}}:
+                    step.changed_tools = True
             log.billed(usage_of(message.get("usage") or {}))
         case {"subtype": "compact_boundary"}:
             log.start_over()

@@ -1,19 +1,34 @@
 """Every log's bills, added up by agent."""
 
+import itertools
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
+from sidecar import prices
+from sidecar.conversation import Usage
 from sidecar.errors import SidecarError
+from sidecar.features.savings.rules import rules
 from sidecar.ledger.store import Ledger
 from sidecar.registration import Registration
-from sidecar.replay import files, simulate
-from sidecar.replay.log import Log
-from sidecar.replay.simulate import Bill
+from sidecar.replay import files
+from sidecar.replay.cache import logged, with_usage
+from sidecar.replay.log import Log, Step
+from sidecar.replay.simulate import Play
 from sidecar.run import Run
+
+
+class Bill(NamedTuple):
+    """Of one logged request, and of what each tier would have sent for it."""
+
+    step: Step
+    safe: list[Usage]
+    max: list[Usage]
 
 
 @dataclass(slots=True)
@@ -22,30 +37,44 @@ class Sum:
     requests: int = 0
     prompt_tokens: int = 0
     saved_tokens: int = 0
-    cost_usd: float | None = None  # None where no model's price is known
+    # None where no model's price is known:
+    cost_usd: float | None = None
     saved_usd: float | None = None
+    max_saved_usd: float | None = None
 
     @property
     def with_sidecar_usd(self) -> float | None:
         return None if self.cost_usd is None else self.cost_usd - (self.saved_usd or 0)
 
     @property
+    def with_max_usd(self) -> float | None:
+        return None if self.cost_usd is None else self.cost_usd - (self.max_saved_usd or 0)
+
+    @property
     def saved_share(self) -> float | None:
         return (self.saved_usd or 0) / self.cost_usd if self.cost_usd else None
 
+    @property
+    def max_saved_share(self) -> float | None:
+        return (self.max_saved_usd or 0) / self.cost_usd if self.cost_usd else None
+
     def add(self, bills: list[Bill]) -> None:
-        """One conversation: its logged figures, less the share that the simulation saved."""
+        """One conversation."""
         self.conversations += 1
         self.requests += len(bills)
-        prompt = sum(bill.logged.prompt for bill in bills)
-        self.prompt_tokens += prompt
-        self.saved_tokens += round(
-            prompt * _share_saved((bill.direct.prompt, bill.proxied.prompt) for bill in bills)
-        )
-        if priced := [(bill, bill.price) for bill in bills if bill.price]:
-            cost = sum(price.of(bill.logged) for bill, price in priced)
-            share = _share_saved((price.of(bill.direct), price.of(bill.proxied)) for bill, price in priced)
-            self.cost_usd, self.saved_usd = (self.cost_usd or 0) + cost, (self.saved_usd or 0) + cost * share
+        for step, safe, most in bills:
+            direct = logged(step)
+            self.prompt_tokens += direct.prompt
+            self.saved_tokens += direct.prompt - sum(usage.prompt for usage in safe)
+            if (cost := _cost(step, [direct])) is not None:
+                self.cost_usd = (self.cost_usd or 0) + cost
+                self.saved_usd = (self.saved_usd or 0) + cost - (_cost(step, safe) or 0)
+                self.max_saved_usd = (self.max_saved_usd or 0) + cost - (_cost(step, most) or 0)
+
+
+def _cost(step: Step, requests: list[Usage]) -> float | None:
+    costs = [prices.cost_of(usage, step.model, "", step.at or time.time()) for usage in requests]
+    return None if None in costs else sum(filter(None, costs))
 
 
 @dataclass(slots=True)
@@ -60,7 +89,7 @@ class Totals:
 
 async def totals_of(paths: list[Path], on_done: Callable[[Path], None]) -> Totals:
     totals = Totals()
-    billed: set[tuple[str, float]] = set()
+    billed: set[Hashable] = set()
     async with trio.open_nursery() as nursery:
         for path in paths:
             try:
@@ -74,25 +103,26 @@ async def totals_of(paths: list[Path], on_done: Callable[[Path], None]) -> Total
     return totals
 
 
-async def _add(totals: Totals, log: Log, run: Run, billed: set[tuple[str, float]]) -> None:
+async def _add(totals: Totals, log: Log, run: Run, billed: set[Hashable]) -> None:
     """A session that is resumed or forked may copy earlier replies into its own log: those count once."""
     totals.broken_lines += log.broken_lines
     totals.other_lines += log.other_lines
-    for steps in filter(None, log.conversations):
-        bills = [
-            bill
-            async for bill in simulate.bills(run, log.agent, steps)
-            if (bill.step.id, bill.step.at) not in billed
-        ]
-        if bills:
-            totals.total.add(bills)
-            totals.by_agent[log.agent].add(bills)
-            totals.unpriced_models.update(
-                bill.step.model or "(unnamed)" for bill in bills if bill.price is None
-            )
-        billed.update((step.id, step.at) for step in steps if step.id and step.at)
+    for steps in map(with_usage, log.conversations):
+        are_new = [not step.is_copy and step.identity not in billed for step in steps]
+        billed.update(step.identity for step in steps if step.identity and not step.is_copy)
+        if not any(are_new):
+            continue
+        safe = await Play(run, log.agent, steps, "safe").run()
+        most = await Play(run, log.agent, steps, "max").run() if _may_differ(steps) else safe
+        bills = list(itertools.compress(map(Bill, steps, safe, most), are_new))
+        totals.total.add(bills)
+        totals.by_agent[log.agent].add(bills)
+        unpriced = (bill.step for bill in bills if _cost(bill.step, [logged(bill.step)]) is None)
+        totals.unpriced_models.update(step.model or "(unnamed)" for step in unpriced)
 
 
-def _share_saved(pairs: Iterable[tuple[float, float]]) -> float:
-    direct, proxied = map(sum, zip(*pairs, strict=True))
-    return 1 - float(proxied / direct) if direct else 0.0
+def _may_differ(steps: list[Step]) -> bool:
+    """Whether `max` could summarise, or keep a cache of five minutes warm."""
+    usages = [logged(step) for step in steps]
+    is_long = max(usage.prompt for usage in usages) >= rules().planner.summary_at_prompt
+    return is_long or any(usage.cache_write for usage in usages)

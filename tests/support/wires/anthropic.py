@@ -1,6 +1,7 @@
 """Anthropic Messages."""
 
 import json
+import re
 
 from support.script import Call, Say, Think
 from support.wires.common import (
@@ -34,7 +35,11 @@ def read(request):
     request.system = "\n".join(_system(body))
     for tool in body.get("tools", ()):
         require("input_schema" in tool or "type" in tool, "tools: input_schema: Field required")
+        require(not (tool.get("defer_loading") and tool.get("cache_control")), "a deferred tool has a mark")
         request.offer(tool["name"], tool.get("input_schema"))
+    require(body.get("max_tokens") != 0 or not body.get("stream"), "max_tokens cannot be 0 with streaming")
+    for name in re.findall(r'"type": "tool_reference", "tool_name": "([^"]*)"', json.dumps(body["messages"])):
+        require(name in request.tools, f"Tool reference '{name}' not found in available tools")
     for message in body["messages"]:
         require(message["role"] in ("user", "assistant", "system"), f"unexpected role {message['role']}")
         require(message["content"] or message["role"] == "system", "messages must have non-empty content")

@@ -1,31 +1,19 @@
-"""Smaller tool results: on arrival, and again when they are old and the cache allows it.
+"""A smaller bill.
 
-on arrival   kinds, programs → envelope, tidy → grouping → excerpt, abridge → references   (arrival.py)
-later        ageing decides, stubs writes                                                   (revision.py)
+    arrival     a new result, made shorter with `kinds`, `tidying`, `excerpts` and `references`
+    planner     when old turns change and how they are cached, by `cache`; `ageing` and `summary` change them
+    prefix      tools that load on demand, and a system prompt that stays
+    recall      the way back to whatever was cut
+    polls       longer waits
 
-`catalog` holds what both need to know of the history. The thresholds are in policies/shrink.toml.
+`catalog` holds what they need to know of the history. The thresholds are in policies/shrink.toml.
 """
 
-from sidecar.conversation import Result
-from sidecar.features.base import Feature, Request
-from sidecar.features.savings import arrival, revision
-from sidecar.features.savings.catalog import Catalog
-from sidecar.ledger import archive
+from sidecar.features.savings.arrival import Shrink
+from sidecar.features.savings.planner import Planner
+from sidecar.features.savings.polls import Polls
+from sidecar.features.savings.prefix import OnDemand
+from sidecar.features.savings.recall import Recall
+from sidecar.features.savings.summary import Compaction
 
-
-class Shrink(Feature):
-    name = "shrink"
-
-    def shape(self, request: Request, result: Result) -> None:
-        if _may_cut(request):
-            arrival.shorten(request, result, request.conversation.view_before(Catalog, result))
-
-    async def prepare(self, request: Request) -> None:
-        if request.settings.cache_ttl == "1h":
-            request.changes.cache_ttl = "1h"
-        if _may_cut(request) and not request.binds_history:
-            await revision.age(request)
-
-
-def _may_cut(request: Request) -> bool:
-    return request.settings.shrink == "on" and archive.RECALL in request.conversation.offered
+__all__ = ["Compaction", "OnDemand", "Planner", "Polls", "Recall", "Shrink"]

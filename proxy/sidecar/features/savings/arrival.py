@@ -1,20 +1,21 @@
 """A new result, as the model will first see it."""
 
 import re
-import time
 from collections import Counter
+from itertools import chain
 
 from sidecar import jsonio
-from sidecar.actions import kind_of
-from sidecar.conversation import Result
+from sidecar.actions import kind_of, may_change
+from sidecar.conversation import LOAD, Call, Result
 from sidecar.errors import StateError
-from sidecar.features.base import Request
+from sidecar.features.base import Feature, Request, Stop
 from sidecar.features.savings import excerpts, lines, tidying
 from sidecar.features.savings.catalog import Catalog
 from sidecar.features.savings.excerpts import abridge
 from sidecar.features.savings.kinds import origin_of
-from sidecar.features.savings.references import Index
-from sidecar.features.savings.rules import FOUND, PRINTED, Cap, Kind, rules
+from sidecar.features.savings.prefix import dispatched
+from sidecar.features.savings.references import Index, strings
+from sidecar.features.savings.rules import FOUND, PRINTED, Cap, pattern, rules
 from sidecar.features.savings.tidying import Draft, draft_of
 from sidecar.ledger import archive
 
@@ -26,29 +27,64 @@ _START_CHARS = 400
 _TOTALS_LINES = 3
 
 
+class Shrink(Feature):
+    name = "shrink"
+
+    def shape(self, request: Request, result: Result) -> None:
+        if may_cut(request) and result.call.name not in (archive.RECALL, LOAD):
+            shorten(request, result, request.conversation.view_before(Catalog, result))
+
+    async def judge(self, request: Request, call: Call) -> Call | Stop:
+        if may_change(call.name) and (mark := _copied_mark(request, call)):
+            request.audit("stopped", rule="copied-mark", call=call.name, reason=mark)
+            return Stop(
+                f"Not run: the call holds `{mark}`. That is the sidecar's mark for lines that it left out,"
+                f" and is in no file. Write out the lines themselves; {archive.RECALL} has them."
+            )
+        return call
+
+
+def may_cut(request: Request) -> bool:
+    return request.settings.shrink == "on" and archive.RECALL in request.conversation.offered
+
+
+def _copied_mark(request: Request, call: Call) -> str | None:
+    """One of our marks on a line of its own, unless a file or the user really had those words."""
+    if archive.RECALL not in request.conversation.offered:
+        return None
+    for _, text in strings(call.args):
+        for found in pattern(rules().marks).finditer(
+            text.replace("\\n", "\n")
+        ):  # as a script's string has it
+            said = (turn.text for turn in request.turns if turn.role == "user" and not turn.hidden)
+            raw = (each.raw for turn in request.turns if not turn.hidden for each in turn.results)
+            if not any(found[1] in genuine for genuine in chain(said, raw)):
+                return found[1]
+    return None
+
+
 def shorten(request: Request, result: Result, catalog: Catalog) -> None:
     """Change the result's text, unless its original cannot be archived, and record what ageing will need."""
-    original, origin = result.text, origin_of(result.call)
+    original, origin = result.text, origin_of(dispatched(result.call))
     kind = origin.kind or catalog.running
     if kind == "report" and _BACKGROUND_SHELL in original[:_START_CHARS]:
         kind = "log"
     _note(
         result,
         kind=kind,
-        at=result.facts.get("at") or round(time.time()),
         files=list(origin.files),
-        program=origin.program,
-        commits=origin.commits and not result.is_error,
         running=bool(_LEFT_RUNNING.search(original, 0, _START_CHARS)),
     )
-    cap = _cap_for(kind, request, catalog)
+    cap = (rules().caps.cautious if catalog.is_cautious() else rules().caps.usual).get(kind)
     if not original or (cap is None and lines.is_too_long(original)):
         return
 
     draft = draft_of(result.call, original, kind, origin.numbered)
     is_excerpt = _apply_levers(draft, result, cap)
     borrowed: Counter[str] = Counter()
-    if (kind in FOUND or not is_excerpt) and not (kind == "read" and catalog.is_misquoted(origin.files)):
+    # A search or a diff is often run to check a write, so it shows every line again.
+    is_checked = kind in ("search", "diff") or (kind == "read" and catalog.is_misquoted(origin.files))
+    if not is_checked and (kind == "passages" or not is_excerpt):
         borrowed = _refer(draft, catalog.index)
     if (reminder := tidying.standing_reminder(draft.tail)) in catalog.reminders:
         draft.tail = draft.tail.removeprefix(reminder)
@@ -56,8 +92,9 @@ def shorten(request: Request, result: Result, catalog: Catalog) -> None:
     # A stub is made from the original, so that is kept wherever a stub may follow.
     if draft.is_cut or (text != original and len(text) >= rules().ageing.min_chars):
         archive_id = archive.id_of(original)
-        text = draft.text(f"[all: {archive.pointer(archive_id)}]" if draft.is_cut else "")
-        if len(text) >= len(original) or not keep(request, original):
+        # Not "all": the agent may have cut it before us.
+        text = draft.text(f"[more: {archive.pointer(archive_id)}]" if draft.is_cut else "")
+        if len(text) >= len(original) or not _keep(request, original):
             return
         _note(result, archived=archive_id)
     draft.saved["clean-ups"] = len(original) - len(text) - draft.saved.total()
@@ -66,7 +103,7 @@ def shorten(request: Request, result: Result, catalog: Catalog) -> None:
     result.text, result.needs = text, list(borrowed)
 
 
-def keep(request: Request, original: str) -> bool:
+def _keep(request: Request, original: str) -> bool:
     try:
         archive.put(request.run.ledger, request.conversation.id, original)
     except StateError as error:
@@ -77,13 +114,6 @@ def keep(request: Request, original: str) -> bool:
 
 def _note(result: Result, **facts: object) -> None:
     result.facts |= {name: value for name, value in facts.items() if value}
-
-
-def _cap_for(kind: Kind, request: Request, catalog: Catalog) -> Cap | None:
-    caps = rules().caps
-    if catalog.is_cautious():
-        return caps.cautious.get(kind)
-    return (caps.binding if request.binds_history else caps.usual).get(kind)
 
 
 def _apply_levers(draft: Draft, result: Result, cap: Cap | None) -> bool:
@@ -99,9 +129,11 @@ def _apply_levers(draft: Draft, result: Result, cap: Cap | None) -> bool:
 
 
 def _apply_cap(draft: Draft, cap: Cap, original_bytes: int) -> bool:
+    if original_bytes <= cap.above:
+        return False
     if cap.line_chars:
         draft.change(excerpts.clip_all(abridge(draft.body, cap.bytes), cap.line_chars), "archiving")
-    if original_bytes <= cap.above or lines.byte_size(draft.body) <= cap.bytes:
+    if lines.byte_size(draft.body) <= cap.bytes:
         return False
     draft.change(excerpts.cap(abridge(draft.body, cap.bytes), draft.kind, cap.bytes), "archiving")
     return True
@@ -112,7 +144,7 @@ def _refer(draft: Draft, index: Index) -> Counter[str]:
     if not index.knows_any(draft.body, draft.margin):
         return Counter()
     # Error lines and totals are shown again, even where they are in context.
-    whole = set(lines.key_errors(draft.body)) if draft.kind in (*PRINTED, "diff") else set()
+    whole = set(lines.key_errors(draft.body)) if draft.kind in PRINTED else set()
     if draft.kind in PRINTED:
         whole.update(range(len(draft.body))[-_TOTALS_LINES:])
     referred, borrowed = index.refer(draft.body, draft.margin, whole)

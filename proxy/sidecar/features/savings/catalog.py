@@ -1,36 +1,29 @@
 """What is known of a conversation's history. It depends on the turns alone, so a restart changes nothing."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sidecar.conversation import Result, Turn, View
+from sidecar.actions import action_of, kind_of
+from sidecar.conversation import Call, Result, Turn, View
 from sidecar.features.savings import lines, references, tidying
-from sidecar.features.savings.references import Index, Source
+from sidecar.features.savings.kinds import bare_names
+from sidecar.features.savings.references import Index
 from sidecar.features.savings.rules import Kind, rules
 from sidecar.ledger import archive
 
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """A result that could yet become a stub."""
+    """A text that could yet become a stub: a result, or one argument of a call."""
 
-    result: Result
+    key: str  # by which references know it
     kind: Kind
+    text: str
     turn: int  # its place in the history
-    offset: int  # the characters of history before its turn
-    source: Source
+    files: Iterable[str]
+    result: Result | None = None
     stub: str | None = None  # made when it is first considered; empty if it cannot be made
-
-    @property
-    def removable(self) -> int:
-        return len(self.result.text) - len(self.stub) if self.stub else 0
-
-    @property
-    def borrowed(self) -> dict[str, int]:
-        """The characters that its references stand for, by source."""
-        return dict(self.result.facts.get("borrowed", {}))
 
 
 class Catalog(View):
@@ -38,94 +31,75 @@ class Catalog(View):
         self.index = Index()
         self.entries: list[Entry] = []
         self.lent: Counter[str] = Counter()  # for each source, the characters that references stand for
-        self.chars = 0
-        self.saved_chars = 0
-        self.never_sent_chars = 0  # the part of that which was saved on arrival
+        self.chars: list[int] = []  # that are sent for each turn, reasoning apart
+        self.reasoning_tokens = 0
+        self.cut_on_arrival = 0  # characters
         self.named: dict[str, int] = {}  # for each file, the last turn that answered a call naming it
-        self.committed = -1  # the last turn that answered a `git commit`
         self.reminders: set[str] = set()  # the standing reminders that have been sent
         self.running: Kind = "output"  # the kind of the last command that was left running
         self._failed_edits: Counter[str] = Counter()  # for each file, since one last succeeded
-        self._reads: dict[str, list[Source]] = {}
         self._recalled: list[int] = []
-        self._turns = self._offset = 0
+        self._is_sent = True
 
     def is_cautious(self) -> bool:
         """The model has lately had to ask for much of what was cut."""
         caution = rules().caution
         recent = self._recalled[-caution.recalls :]
-        return len(recent) == caution.recalls and self._turns - recent[0] <= 2 * caution.turns
+        return len(recent) == caution.recalls and len(self.chars) - recent[0] <= 2 * caution.turns
 
     def is_misquoted(self, files: Iterable[str]) -> bool:
         """A model whose edits of a file keep failing may have lost its way among the references."""
         return any(self._failed_edits[name] > 1 for name in files)
 
-    def entries_from(self, turn: int) -> list[Entry]:
-        return self.entries[bisect_left(self.entries, turn, key=lambda entry: entry.turn) :]
-
-    def retire(self, stubbed: set[Entry]) -> None:
-        """Forget results that are about to become their stubs."""
-        later = self.entries_from(min(entry.turn for entry in stubbed))
-        removed = by_earlier_turns = 0
-        turn, kept = -1, []
-        for entry in later:
-            if entry.turn != turn:
-                turn, by_earlier_turns = entry.turn, removed
-            entry.offset -= by_earlier_turns
-            if entry in stubbed:
-                removed += entry.removable
-                self.index.remove(entry.source)
-                self.lent.subtract(entry.borrowed)
-            else:
-                kept.append(entry)
-        self.entries[-len(later) :] = kept
-        self.chars -= removed
-        self.saved_chars += removed
-        self._offset -= removed
-
     def read_turn(self, turn: Turn) -> None:
-        self._turns, self._offset = self._turns + 1, self.chars
-        self.chars += len(turn.text)
-        for call in turn.calls:
-            self.chars += sum(len(text) for _, text in references.strings(call.args))
-            for source, texts in references.written(call):
-                self.index.add(source, texts, "none")
+        self._is_sent = not turn.is_summarised
+        self.chars.append(len(turn.text) * self._is_sent)
+        if self._is_sent:
+            self.reasoning_tokens += turn.reasoning_tokens
+            for call in turn.calls:
+                self._read_call(call, turn.shortened)
+
+    def _read_call(self, call: Call, shortened: dict[str, str]) -> None:
+        kind = kind_of(call.name)
+        files = bare_names(action_of(call).writes) if kind in ("write", "edit") else ()
+        source = references.source_of_call(call, files)
+        self.index.name(source)
+        for text, margin in () if shortened else references.written(call):
+            self.index.add(source, text, margin)
+        for _, text in references.strings(call.args):
+            self.chars[-1] += len(shortened.get(text, text))
+            if (
+                kind not in ("other", "todo")
+                and len(text) >= rules().ageing.min_chars
+                and text not in shortened
+            ):
+                self.entries.append(Entry(call.id, "argument", text, len(self.chars) - 1, files))
 
     def read_result(self, result: Result) -> None:
-        turn = self._turns - 1
-        self.chars += len(result.text)
-        self.lent.update(result.facts.get("borrowed"))
+        turn, facts = len(self.chars) - 1, result.facts
         if result.call.name == archive.RECALL:
             self._recalled.append(turn)
-        facts = result.facts
-        if "kind" not in facts:
-            return
-        saved = facts.get("saved", {})
-        self.saved_chars += sum(saved.values())
-        self.never_sent_chars += sum(saved.values()) - saved.get("ageing", 0)
         files = facts.get("files", ())
         self.named.update(dict.fromkeys(files, turn))
-        for name in files if facts["kind"] == "receipt" else ():
+        for name in files if facts.get("kind") == "receipt" else ():
             self._failed_edits[name] = self._failed_edits[name] + 1 if result.is_error else 0
-        if facts.get("commits"):
-            self.committed = turn
         if facts.get("running"):
             self.running = facts["kind"]
+        saved = facts.get("saved", {})
+        self.cut_on_arrival += sum(saved.values()) - saved.get("ageing", 0)
+        if not self._is_sent:
+            return
+
+        self.chars[-1] += len(result.text)
+        self.lent.update(facts.get("borrowed"))
         if reminder := tidying.standing_reminder(tidying.unwrap(result.text, "").tail):
             self.reminders.add(reminder)
-        source = references.of_result(result)
-        if source.is_file:
-            self._add_read(source)
+        source = references.source_of_result(result)
+        self.index.name(source)
         size = len(result.text) + saved.get("references", 0)
-        if result.is_stub or size < rules().references.min_chars or lines.is_too_long(result.text):
+        if "kind" not in facts or result.is_stub or lines.is_too_long(result.text):
             return
-        self.index.add(source, result.text.split("\n"), facts.get("margin", "none"))
+        if size >= rules().references.min_chars:
+            self.index.add(source, result.text, facts.get("margin", "none"))
         if size >= rules().ageing.min_chars and facts["kind"] != "receipt":
-            self.entries.append(Entry(result, facts["kind"], turn, self._offset, source))
-
-    def _add_read(self, source: Source) -> None:
-        """A file's bare name means its latest read: earlier ones may show other text at the same numbers."""
-        reads = self._reads.setdefault(source.name, [])
-        if reads:
-            reads[-1].name = f"read {len(reads)} of {source.name}"
-        reads.append(source)
+            self.entries.append(Entry(result.key, facts["kind"], result.text, turn, files, result))

@@ -9,7 +9,7 @@ from sidecar import jsonio
 from sidecar.conversation import Result
 from sidecar.features.savings import lines, tidying
 from sidecar.features.savings.lines import Line, byte_size, key_errors, size, varied
-from sidecar.features.savings.rules import FOUND, PRINTED, Kind, pattern, rules
+from sidecar.features.savings.rules import FOUND, PRINTED, Hinted, Kind, pattern, rules
 from sidecar.features.savings.tidying import draft_of
 from sidecar.ledger import archive
 
@@ -21,6 +21,9 @@ _UNDER_HEADING = re.compile(r"L?\d+[:-]|[\s:]|-*$")
 _TOTALS = re.compile(
     r"(?i)\b\d+ (passed|failed|skipped|tests?|errors?|warnings?)\b|\bexit(ed)? (with )?(code|status)"
 )
+_CUT_BY_AGENT = Hinted(r"(?i)^.{0,60}\b(truncated|omitted|elided)\b", ("truncated", "omitted", "elided"))
+_FAILED_TESTS = 40
+_NAME = re.compile(r"[A-Za-z_$][\w$]*")
 
 
 def clip(text: str, chars: int) -> str:
@@ -50,6 +53,7 @@ def cap(lines: list[Line], kind: Kind, budget: int) -> list[Line]:
     places = range(len(lines))
     chosen.take(chain(places[:1], reversed(places[-3:]), places[:2]), share=0.3)
     chosen.take(key_errors(lines))
+    chosen.take(varied(lines, _CUT_BY_AGENT)[:2], share=0.2)
     if kind in FOUND:
         chosen.take(places, share=0.4)
         chosen.take(headings(lines), share=0.9)
@@ -58,6 +62,7 @@ def cap(lines: list[Line], kind: Kind, budget: int) -> list[Line]:
         chosen.take(totals(lines), share=0.2)
         chosen.take(reversed(places), share=0.15)
         chosen.take(places, share=0.15)
+        chosen.take(_failed_tests(lines), share=0.5)
         found = varied(lines, rules().error)
         chosen.take(found, share=0.85)
         chosen.take(around(found, lines, before=2, after=5), share=0.6)
@@ -232,8 +237,41 @@ def stub_of(result: Result, kind: Kind, original: str) -> str:
     if (reminder := tidying.standing_reminder(draft.tail)) and reminder not in result.text:
         draft.tail = draft.tail.removeprefix(reminder)
     return draft.text(
-        f"[{_WORDS.get(kind, f'old {kind}')}; all {count} lines: {archive.pointer(archive.id_of(original))}]"
+        f"[{_WORDS.get(kind, f'old {kind}')}; {count} lines: {archive.pointer(archive.id_of(original))}]"
     )
+
+
+def stub_of_argument(text: str) -> str:
+    """The first line, which in a command says what the rest is for, then files and definitions."""
+    first, *rest = lines.split(text)
+    files = [line for line in rest if line[1].startswith("*** ")]
+    budget = min(rules().ageing.stub_bytes["argument"], int(len(text) * rules().ageing.stub_share))
+    outline = [(1, clip(first[1], _LINE_CHARS)), *_first(files + _matching(rest, rules().definition), budget)]
+    pointer = archive.pointer(archive.id_of(text))
+    return f"{lines.join(outline)}\n[you sent this in full; it has since been cut: {pointer}]"
+
+
+def tidied(result: Result, original: str) -> str:
+    return draft_of(result.call, original, "read", numbered=result.facts.get("margin") == "numbers").text()
+
+
+def defined_in(text: str) -> Iterator[str]:
+    """The names that a file's text defines."""
+    matches = pattern(rules().definition).match
+    for line in text.split("\n"):
+        if (found := matches(line, 0, _LINE_CHARS)) and "#" not in found[0]:
+            names = _NAME.finditer(line, 0, _LINE_CHARS)  # the pattern ends in the name, or just after it
+            yield from [name[0] for name in names if name.start() < found.end()][-1:]
+
+
+def as_many_as_fit(texts: list[str], budget: int) -> list[str]:
+    return lines.texts_of(_first(list(enumerate(texts)), budget))
+
+
+def _failed_tests(body: list[Line]) -> list[int]:
+    names = pattern(rules().failed_test).match
+    places = {body[at][1]: at for at in varied(body, rules().error) if names(body[at][1])}
+    return list(places.values())[:_FAILED_TESTS]
 
 
 def _budget(result: Result, kind: Kind, body: list[Line]) -> int:
@@ -277,7 +315,9 @@ def _first(wanted: list[Line], budget: int) -> list[Line]:
 
 
 def _ends_and_errors(body: list[Line], budget: int) -> list[Line]:
-    chosen = Choice(body, budget)
+    always = _failed_tests(body) + varied(body, _CUT_BY_AGENT)[:2]
+    chosen = Choice(body, budget + byte_size([body[at] for at in always]) + _GAP_BYTES * len(always))
+    chosen.take(always)
     places = [at for at, (_, text) in enumerate(body) if text.strip()]
     chosen.take(chain(totals(body), reversed(places[-2:])), share=0.6)
     chosen.take(lines.key_errors(body))

@@ -11,7 +11,6 @@ from sidecar.features.savings.rules import Kind, pattern, rules
 
 _FILE_NAME = re.compile(r"[\w.@+-]*\.\w+|[A-Z]\w+")
 _MAX_FILES = 40
-_PROGRAM_CHARS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,13 +18,11 @@ class Origin:
     kind: Kind | None  # None for more output of a command that was left running
     files: tuple[str, ...] = ()  # the bare names of the files that it reads or writes
     numbered: bool = False  # the command puts a number before each line of a file
-    commits: bool = False
-    program: str = ""  # the one whose output this mostly is
 
 
 def origin_of(call: Call) -> Origin:
     action = action_of(call)
-    files = _bare_names([*action.reads, *action.writes])
+    files = bare_names([*action.reads, *action.writes])
     match action.kind:
         case "read":
             return Origin("read", files)
@@ -75,14 +72,12 @@ def _of_commands(action: Action) -> Origin:
         kind = "read"
     return Origin(
         kind,
-        _bare_names([*action.writes, *(word for argv in runs for word in argv[1:])]),
+        bare_names([*action.writes, *(word for argv in runs for word in argv[1:])]),
         numbered="read" in by_kind and all(map(numbers_lines, by_kind["read"])),
-        commits=any(map(commits, runs)),
-        program=" ".join(by_kind[kind][0][:2])[:_PROGRAM_CHARS] if kind in by_kind else "",
     )
 
 
-def _bare_names(words: list[str]) -> tuple[str, ...]:
+def bare_names(words: Iterable[str]) -> tuple[str, ...]:
     names = (word.rpartition("/")[2].partition(":")[0] for word in words if len(word) < 1000)
     return tuple(dict.fromkeys(filter(_FILE_NAME.fullmatch, names)))[:_MAX_FILES]
 
@@ -133,10 +128,6 @@ def kind_of_command(command: syntax.Command, argv: list[str]) -> Kind | None:
     if role is None and argv[0] == "git" and given.has("-p", "--patch"):
         return "diff"
     return next((kind for kind in BY_CAUTION if kind == role), "output")
-
-
-def commits(argv: list[str]) -> bool:
-    return "git commit" in _names(argv)
 
 
 def _names(argv: list[str]) -> list[str]:

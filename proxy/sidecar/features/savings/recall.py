@@ -7,9 +7,9 @@ import trio
 from sidecar.conversation import Call, Tool
 from sidecar.errors import SidecarError
 from sidecar.features.base import Answer, Feature, Request
+from sidecar.features.savings import ageing, summary
 from sidecar.ledger import archive
-from sidecar.ledger.selection import select
-from sidecar.ledger.store import Ledger
+from sidecar.ledger.selection import part_of
 
 MAX_ANSWER_CHARS = 200_000  # more could overflow the context in one step
 
@@ -25,9 +25,24 @@ TOOL = Tool(
 )
 
 
-def _answer(ledger: Ledger, call: Call) -> str:
+def _from_history(request: Request, archive_id: str) -> str | None:
+    """An original that has been pruned, for as long as the agent still carries it."""
+    for turn in request.turns:
+        for result in turn.results:
+            if result.facts.get("archived") == archive_id:
+                return ageing.original_of(request, result)
+        for argument in turn.shortened:
+            if archive.id_of(argument) == archive_id:
+                return argument
+    if archive.pointer(archive_id) in request.conversation.summary[-100:]:
+        return summary.transcript(request, [turn for turn in request.turns if turn.is_summarised])
+    return None
+
+
+def _answer(request: Request, call: Call) -> str:
     archive_id, grep, lines = (_argument(call, name) for name in ("id", "grep", "lines"))
-    found = select(ledger, archive_id, lines, grep)
+    held = archive.get(request.run.ledger, archive_id.strip()) or _from_history(request, archive_id.strip())
+    found = part_of(held, archive_id, lines, grep)
     parts: list[str] = []
     room = MAX_ANSWER_CHARS
     for number, line in found:
@@ -54,11 +69,11 @@ class Recall(Feature):
     serves = frozenset({archive.RECALL})
 
     def tools(self, request: Request) -> Iterable[Tool]:
-        return [TOOL] if "on" in (request.settings.shrink, request.settings.compact) else []
+        return [TOOL] if request.settings.shrink == "on" else []
 
     async def serve(self, request: Request, call: Call) -> Answer:
         try:
-            text = await trio.to_thread.run_sync(_answer, self.run.ledger, call)
+            text = await trio.to_thread.run_sync(_answer, request, call)
         except SidecarError as error:
             return Answer(f"Cannot recall: {error}.", is_error=True)
         request.audit("recalled", id=_argument(call, "id"), chars=len(text))

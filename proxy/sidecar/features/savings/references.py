@@ -1,4 +1,9 @@
-"""References to lines that the model can still see: in earlier results, and in its own writes."""
+"""References to lines that the model can still see: in earlier results, and in its own writes.
+
+A reference names its source by what no later change to the history can shift: "the last" or "the first"
+of its name above, its id, or a line that only it has, but never "the second". If the source itself goes,
+the reference gives way to its lines.
+"""
 
 import re
 from array import array
@@ -6,65 +11,84 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from sidecar.actions import kind_of
+from sidecar.actions import action_of, kind_of
 from sidecar.conversation import Call, Result
 from sidecar.features.savings.lines import Line, size, texts_of
-from sidecar.features.savings.rules import FOUND, rules
+from sidecar.features.savings.rules import rules
 
 # What precedes the text of each line. `anchors` are numbers that an edit tool takes as addresses.
 Margin = Literal["none", "numbers", "anchors", "signs"]
 
 _NUMBER = re.compile(r"^(\d{1,7})[\t:-]")
-_NO_LINE = "\n"
 _CANDIDATES = 12  # the most places that are tried for one line, which keeps the search linear
+_PATCH_MARKS = ("*** Begin Patch", "\nPUT ")
+_CHANGE_OF_FOLDER = re.compile(r"\Acd \S+ *(&&|;|\n)\s*")
+_QUOTED_CHARS = 48
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Source:
     key: str  # a result's key or a call's id
-    name: str  # what the model knows it as
-    is_file: bool = False  # the name and line numbers are enough to find a place in it
-    start: int = 0
-    stop: int = 0
+    names: list[str]  # all that the model may know it as; references use the first
+    whole: str  # every line that it may ever show
+    is_file: bool = False  # a line's number is enough to find it
+    shown_id: str = ""  # the archive's, if its text ends with that
+
+    @cached_property
+    def repeated(self) -> set[str]:
+        """The lines that would not say which place in it is meant, with or without a number or a sign."""
+        lines = Counter(self.whole.split("\n"))
+        bare: Counter[str] = Counter()
+        for line, count in lines.items():
+            for form in {line, _NUMBER.sub("", line), line[1:] if line[:1] in "+- " else line}:
+                bare[form] += count
+        return {line for line, count in bare.items() if count > 1}
+
+
+class _Stretch(NamedTuple):
+    start: int  # in the index
+    source: Source
+    is_new_side: bool  # of a diff: without its signs and its removed lines
 
 
 class _Run(NamedTuple):
     start: int
     stop: int
     place: int  # of its first line in the index
-    sign: str = ""  # the + or - before each of its lines, which the source does not have
 
 
 class Index:
     """Every line in context, found by the three lines that start with it."""
 
     def __init__(self) -> None:
-        self._texts: list[str | None] = []  # None ends a source, or was part of one that has gone
+        self._texts: list[str | None] = []  # None ends a stretch
         self._numbers = array("i")  # 0 for a line that has none
-        self._sources: list[Source] = []
+        self._stretches: list[_Stretch] = []
+        self._namesakes: dict[str, list[Source]] = {}
         self._newest: dict[int, int] = {}
         self._older = array("i")  # for each place, the one before it with the same three lines
 
-    def add(self, source: Source, texts: list[str], margin: Margin) -> None:
-        numbers, texts = _without_numbers(texts, margin)
-        if margin == "signs":  # a diff also shows the file as it now is
-            texts = [*texts, _NO_LINE, *new_side(texts)]
-            numbers = [0] * len(texts)
-        source.start, source.stop = len(self._texts), len(self._texts) + len(texts)
-        self._sources.append(source)
+    def name(self, source: Source) -> None:
+        """Every result and call is named, also one that nothing may point at."""
+        for name in source.names:
+            self._namesakes.setdefault(name, []).append(source)
+
+    def add(self, source: Source, text: str, margin: Margin) -> None:
+        numbers, texts = _without_numbers(text.split("\n"), margin)
+        if margin == "signs":
+            texts = [line[1:] if line[:1] in "+ " else line for line in texts if not line.startswith("-")]
+        start = len(self._texts)
+        self._stretches.append(_Stretch(start, source, margin == "signs"))
         self._texts += [*texts, None]
-        self._numbers.extend([*numbers, 0])
+        self._numbers.extend([*numbers[: len(texts)], 0])
         newest, older = self._newest, [-1] * (len(texts) + 1)
         for at, key in enumerate(_keys(texts)):
             older[at] = newest.get(key, -1)
-            newest[key] = source.start + at
+            newest[key] = start + at
         self._older.extend(older)
-
-    def remove(self, source: Source) -> None:
-        self._texts[source.start : source.stop] = [None] * (source.stop - source.start)
 
     def knows_any(self, lines: list[Line], margin: Margin) -> bool:
         """A quick test that is never wrong when it says no."""
@@ -78,17 +102,12 @@ class Index:
         The lines at the places in `whole` stay.
         """
         numbers, texts = _without_numbers(texts_of(lines), margin)
-        runs = list(self._runs(texts, numbers, margin == "anchors", whole))
-        if margin == "signs":
-            runs += list(self._signed_runs(texts, runs, whole))
         referred: list[Line] = []
         borrowed: Counter[str] = Counter()
         done = 0
-        for run in sorted(runs):
-            source = self._sources[bisect_right(self._sources, run.place, key=lambda each: each.start) - 1]
-            referred += lines[done : run.start]
-            referred += self._reference(lines, numbers[run.start], run, source)
-            borrowed[source.key] += size(lines[run.start + 1 : run.stop])
+        for run in self._runs(texts, numbers, margin == "anchors", whole):
+            referred += lines[done : run.start] + self._reference(lines, numbers[run.start], run)
+            borrowed[self._stretch_at(run.place).source.key] += size(lines[run.start + 1 : run.stop])
             done = run.stop
         return referred + lines[done:], borrowed
 
@@ -96,13 +115,12 @@ class Index:
         self, texts: list[str], numbers: list[int], anchored: bool, whole: Collection[int]
     ) -> Iterator[_Run]:
         least, done = rules().references, 0
-        known = self._newest
         for start, key in enumerate(_keys(texts)):
-            if start < done or key not in known or not texts[start].strip():
+            if start < done or key not in self._newest or not texts[start].strip():
                 continue
             stop, best = start, -1
             for place in self._places(key):
-                if anchored and self._numbers[place] != numbers[start]:
+                if (anchored and self._numbers[place] != numbers[start]) or not self._title(place):
                     continue
                 end = self._end_of_match(texts, numbers, start, place, whole)
                 if end > stop:
@@ -113,51 +131,56 @@ class Index:
             elif stop - start > _CANDIDATES:
                 done = stop
 
-    def _signed_runs(self, texts: list[str], found: list[_Run], whole: Collection[int]) -> Iterator[_Run]:
-        """Stretches of a diff that all have one sign, and are lines of a file without it."""
-        taken = {at for run in found for at in range(run.start, run.stop)}.union(whole)
-        for sign, group in groupby(range(len(texts)), key=lambda at: None if at in taken else texts[at][:1]):
-            if sign in ("+", "-", " "):
-                places = list(group)
-                bare = [texts[at][1:] for at in places]
-                for run in self._runs(bare, [0] * len(bare), False, ()):
-                    yield _Run(places[0] + run.start, places[0] + run.stop, run.place, sign.strip())
-
     def _places(self, key: int) -> Iterator[int]:
-        place, tried = self._newest[key], 0
-        while place >= 0 and tried < _CANDIDATES:
-            if self._texts[place] is not None:
-                tried += 1
-                yield place
-            place = self._older[place]
+        place = self._newest[key]
+        for _ in range(_CANDIDATES):
+            yield place
+            if (place := self._older[place]) < 0:
+                return
+
+    def _stretch_at(self, place: int) -> _Stretch:
+        return self._stretches[bisect_right(self._stretches, place, key=lambda each: each.start) - 1]
+
+    def _title(self, place: int) -> str | None:
+        """Words that, with the line at this place or its number, mean that place and no other."""
+        _, source, is_new_side = self._stretch_at(place)
+        line, name = self._texts[place] or "", source.names[0]
+        if not (source.is_file and self._numbers[place]) and line in source.repeated:
+            return None
+        side, namesakes = "the new side of " * is_new_side, self._namesakes[name]
+        if source in (namesakes[-1], namesakes[0]):
+            return f"{side}the {'last' if source is namesakes[-1] else 'first'} {name} above"
+        if source.shown_id:
+            return f"{side}the {name} with id {source.shown_id} above"
+        if any(line in other.whole for other in reversed(namesakes) if other is not source):
+            return None
+        return f"{side}the {name} above that has this line"
 
     def _end_of_match(
         self, texts: list[str], numbers: list[int], start: int, place: int, whole: Collection[int]
     ) -> int:
-        """Numbers must count on by one, so that the first and the last say what they all were."""
-        known, first = self._texts, numbers[start]
+        """Numbers must count on by one on both sides, so that the first says what they all were."""
+        known, first, theirs = self._texts, numbers[start], self._numbers[place]
         end = start
         while (
             end < len(texts)
             and texts[end] == known[place + end - start]
             and numbers[end] == (first and first + end - start)
+            and self._numbers[place + end - start] in (0, theirs + end - start)
             and (end == start or end not in whole)
         ):
             end += 1
         return end
 
-    def _reference(self, lines: list[Line], first: int, run: _Run, source: Source) -> list[Line]:
+    def _reference(self, lines: list[Line], first: int, run: _Run) -> list[Line]:
         """Unless the numbers say where, the first line stays, so that the model can find the place."""
         count, theirs = run.stop - run.start - 1, self._numbers[run.place]
-        if first and first == theirs and source.is_file:
-            return [(lines[run.start][0], f"[lines {first}-{first + count} as in {source.name} above]")]
-        what = f"lines {first + 1}-{first + count}" if first else f"{count} more {run.sign}lines"
-        where = f", from line {theirs + 1}" if theirs and theirs != first else ""
-        return [lines[run.start], (lines[run.start + 1][0], f"[{what} as in {source.name} above{where}]")]
-
-
-def new_side(patch: list[str]) -> list[str]:
-    return [line[1:] if line[:1] in "+ " else line for line in patch if not line.startswith("-")]
+        title, is_file = self._title(run.place) or "", self._stretch_at(run.place).source.is_file
+        if first and first == theirs and is_file and title.endswith("above"):
+            return [(lines[run.start][0], f"[lines {first}-{first + count} as in {title}]")]
+        what = f"lines {first + 1}-{first + count}" if first else f"{count} more lines"
+        where = f", from line {theirs + 1}" if theirs and is_file else ""
+        return [lines[run.start], (lines[run.start + 1][0], f"[{what} as in {title}{where}]")]
 
 
 def _keys(texts: list[str]) -> Iterator[int]:
@@ -173,8 +196,6 @@ def _without_numbers(texts: list[str], margin: Margin) -> tuple[list[int], list[
 
 # What a reference can point at, and what it calls that.
 
-_PATCH_MARKS = ("*** Begin Patch", "\nPUT ")
-
 
 def strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Every text in a call's arguments, with the name that it is under."""
@@ -188,24 +209,41 @@ def strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, value
 
 
-def written(call: Call) -> Iterator[tuple[Source, list[str]]]:
-    """The lines that the model wrote in a call. What an edit replaced is left out: it is out of date."""
+def source_of_call(call: Call, files: tuple[str, ...]) -> Source:
+    names = [f"{call.name} call for {name}" for name in files] or [f"{call.name} call"]
+    whole = "\n".join(text for key, text in strings(call.args) if not _is_replaced(key))
+    return Source(call.id, names, whole)
+
+
+def written(call: Call) -> Iterator[tuple[str, Margin]]:
+    """The texts that the model wrote in a call. What an edit replaced is left out: it is out of date."""
     for key, text in strings(call.args):
-        if key.lower().startswith("old") or text.count("\n") < rules().references.min_lines - 1:
-            continue
-        lines = text.split("\n")
-        if any(mark in text for mark in _PATCH_MARKS):
-            lines = new_side(lines)
-        kind = kind_of(call.name)
-        yield Source(call.id, f"your {kind if kind in ('write', 'edit') else 'call'}"), lines
+        if not _is_replaced(key) and text.count("\n") >= rules().references.min_lines - 1:
+            yield text, "signs" if any(mark in text for mark in _PATCH_MARKS) else "none"
 
 
-def of_result(result: Result) -> Source:
+def _is_replaced(key: str) -> bool:
+    return key.lower().startswith("old")
+
+
+def source_of_result(result: Result) -> Source:
     facts = result.facts
-    if facts["kind"] == "read" and len(facts.get("files", ())) == 1:
-        return Source(result.key, facts["files"][0], is_file=True)
-    if facts["kind"] in FOUND:
-        return Source(result.key, "the search")
-    if facts["kind"] in ("read", "diff", "report"):
-        return Source(result.key, f"the {facts['kind']}")
-    return Source(result.key, f"`{facts['program']}`" if "program" in facts else "the output")
+    reads = [f"read of {name}" for name in facts.get("files", ())] if facts.get("kind") == "read" else []
+    is_file = len(reads) == 1
+    archive_id = facts.get("archived", "")
+    return Source(
+        result.key,
+        [*reads, described(result.call)] if is_file else [described(result.call), *reads],
+        result.raw if result.needs or result.is_stub else result.text,
+        is_file,
+        archive_id if archive_id and archive_id in result.text[-30:] else "",
+    )
+
+
+def described(call: Call) -> str:
+    """A result, by the start of what was asked for."""
+    commands = action_of(call).commands if kind_of(call.name) == "shell" else ()
+    asked = commands[0].text if commands else next(strings(call.args), ("", ""))[1]
+    asked = " ".join(_CHANGE_OF_FOLDER.sub("", asked)[: 4 * _QUOTED_CHARS].split())
+    quote = f"`{asked[:_QUOTED_CHARS]}{'…' * (len(asked) > _QUOTED_CHARS)}`" if asked else ""
+    return f"output of {quote}" if commands else f"result of {call.name} {quote}".rstrip()

@@ -10,7 +10,7 @@ from sidecar import policy
 
 # `output` comes from a program or a tool that we do not know; a `receipt` is never cut and never ages.
 # `passages` are what a search gives when it is asked for long stretches of a file.
-Kind = Literal["read", "diff", "report", "passages", "output", "search", "log", "receipt"]
+Kind = Literal["read", "diff", "report", "passages", "output", "search", "log", "receipt", "argument"]
 FOUND: tuple[Kind, ...] = ("search", "passages")
 PRINTED: tuple[Kind, ...] = ("log", "output")  # what a program said, as against the text of files
 
@@ -38,25 +38,38 @@ class Cap(_Table, frozen=True):
 
 class Caps(_Table, frozen=True):
     usual: dict[Kind, Cap]
-    binding: dict[Kind, Cap]
     cautious: dict[Kind, Cap]
 
 
 class Ageing(_Table, frozen=True):
-    once_chars: dict[Kind, int]
-    debt_share: float
     stub_share: float
-    committed_turns: int
     prose_files: tuple[str, ...]
-    first_turn: int
     min_chars: int
-    every_turns: int
-    remaining_share: float
-    remaining_least: int
-    margin_tokens: int
-    unmarked_cache_seconds: int
     after_turns: dict[Kind, int]
     stub_bytes: dict[Kind | Literal["failure"], int]
+
+
+class Planner(_Table, frozen=True):
+    recent_turns: int
+    every_turns: int
+    stake: float
+    remaining_least: int
+    remaining_share: float
+    patience: float
+    memory: float
+    hour_margin: float
+    least_tokens: int
+    unmarked_cache_seconds: int
+    summary_at_prompt: int
+    summary_anywhere: int
+    working_turns: int
+    working_chars: int
+
+
+class OnDemand(_Table, frozen=True):
+    least_tokens: int
+    server_tokens: int
+    appended_share: float
 
 
 class Caution(_Table, frozen=True):
@@ -74,6 +87,8 @@ class Rules(_Table, frozen=True):
     headed_tools: frozenset[str]
     receipts: list[tuple[str, str]]
     routine: str
+    failed_test: str
+    marks: str
     routine_run: int
     definition: str
     imports: str
@@ -86,6 +101,9 @@ class Rules(_Table, frozen=True):
     caps: Caps
     ageing: Ageing
     caution: Caution
+    planner: Planner
+    on_demand: OnDemand
+    unpinned: tuple[str, ...]
 
 
 def rules() -> Rules:

@@ -23,7 +23,7 @@ REQUEST_COLUMNS = ("Time", "Prompt", "Cached", "Output", "Spent", "Saved", "Note
 FIGURE_COLUMNS = ("Request", "Prompt", "Cached", "Output", "Spent", "Saved")
 REQUESTS_SHOWN = 200
 _MAX_EVENT_CHARS = 300
-_SETTINGS = ("mode", "secrets", "shrink", "gate", "rtk", "memory", "caveman", "ponytail", "effort", "compact")
+_SETTINGS = ("mode", "secrets", "shrink", "gate", "rtk", "memory", "caveman", "ponytail", "effort", "savings")
 _TODO_MARKS = {"completed": "✓", "in_progress": "▸", "dropped": "✗", "blocked": "!"}
 
 

@@ -33,15 +33,19 @@ TOOLS = [{"name": "bash", "input_schema": {"type": "object", "properties": {"com
 
 
 def grow(root, count):
+    """Packed, as after a clone."""
     chance, files = random.Random(1), []
-    for number in range(count):
-        folder = number // FILES_IN_A_FOLDER
-        files.append(root / f"d{folder // 400}" / f"d{folder // 20}" / f"d{folder}" / f"f{number}.py")
-        files[-1].parent.mkdir(parents=True, exist_ok=True)
-        files[-1].write_text(f"value = '{chance.randbytes(100).hex()}'\n" * chance.randint(1, 18))
-    git(root, "-c", "core.bigFileThreshold=1", "add", "-A")  # straight into a pack, as after a clone
-    git(root, "commit", "-m", "all")
-    git(root, "gc")
+    with subprocess.Popen(
+        ["git", "fast-import", "--quiet", "--depth=0"], cwd=root, stdin=subprocess.PIPE
+    ) as importer:
+        importer.stdin.write(b"commit refs/heads/main\ncommitter t <t@example.com> 0 +0000\ndata 0\n")
+        for number in range(count):
+            folder = number // FILES_IN_A_FOLDER
+            name = f"d{folder // 400}/d{folder // 20}/d{folder}/f{number}.py"
+            text = f"value = '{chance.randbytes(100).hex()}'\n" * chance.randint(1, 18)
+            importer.stdin.write(f"M 644 inline {name}\ndata {len(text)}\n{text}\n".encode())
+            files.append(root / name)
+    git(root, "reset", "--hard")
     return files
 
 

@@ -279,6 +279,8 @@ def test_own_work_is_what_only_the_conversation_made(project):
     [
         ("rm notes .env clean debug.log own empty", [".env", "notes"]),
         ("git checkout dirty", ["dirty"]),
+        ("sed -i s/four/4/ dirty; git add dirty notes", []),
+        ("git add dirty notes; git reset --hard", ["dirty", "notes"]),
         (": > notes; echo other words > .env", [".env", "notes"]),
         ("echo more >> notes; sed -i s/four/4/ dirty; chmod 600 .env; mv own renamed", []),
         ("mv notes elsewhere; git -c user.name=t -c user.email=t@example.com stash", []),
@@ -289,7 +291,7 @@ def test_destroyed_work_is_what_git_lacks_and_the_agent_did_not_make(project, li
     commit(project.root, {"clean": "0", "dirty": "one two three\n", ".gitignore": ".env\n"})
     write(project.root, {"dirty": "one two three four\n", "notes": "my plan", ".env": "A=1"})
     write(project.root, {"debug.log": "noise", "empty": ""})
-    project.sh("echo scratch > own")
+    project.sh("echo scratch > own; sleep 0.03")
     assert destroyed(project, line) == lost
 
 

@@ -71,12 +71,21 @@ class Borrowed:
 
     def holds(self, blob: str, without: Collection[str] = ()) -> bool:
         """Asking git instead would take longer than reading the file did."""
-        wanted = bytes.fromhex(blob)
-        for pack, index in self._open_indexes().items():
-            if pack not in without and _lists(index, wanted):
-                return True
         loose = f"{blob[:2]}/{blob[2:]}"
-        return loose not in without and os.access(self.path(loose), os.F_OK)
+        return self.is_packed(blob, without) or (
+            loose not in without and os.access(self.path(loose), os.F_OK)
+        )
+
+    def has_gained(self, blob: str, since: float) -> bool:
+        """Whether git has stored it since a time, as when a file is changed and added in one go."""
+        loose = Path(self.path(f"{blob[:2]}/{blob[2:]}"))
+        return loose.is_file() and loose.stat().st_mtime >= since
+
+    def is_packed(self, blob: str, without: Collection[str] = ()) -> bool:
+        wanted = bytes.fromhex(blob)
+        return any(
+            pack not in without and _lists(index, wanted) for pack, index in self._open_indexes().items()
+        )
 
     def read(self, blob: str, size: int) -> Iterator[bytes]:
         """In pieces of that size. Raises GitError, perhaps after the last, if they are not that blob."""

@@ -6,14 +6,12 @@ Every method blocks, so call it in a thread; and each may raise Unavailable.
 """
 
 import contextlib
-import itertools
 import json
 import math
 import os
 import sqlite3
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,11 +20,10 @@ from sidecar import paths
 from sidecar.errors import SidecarError, StateError
 from sidecar.jsonio import utf8
 from sidecar.settings import Settings
-from sidecar.workspace import bounds, diffs, rebuildable
+from sidecar.workspace import bounds, diffs, rebuildable, work
 from sidecar.workspace.diffs import Change as Change
-from sidecar.workspace.git import GitError, Repository
 from sidecar.workspace.scan import Found, Scan, git_folder, rows_under
-from sidecar.workspace.store import ABSENT, GAP, State, Store, try_lock
+from sidecar.workspace.store import GAP, State, Store, try_lock
 from sidecar.workspace.store import Unavailable as Unavailable
 from sidecar.workspace.watch import Watch
 
@@ -284,39 +281,13 @@ class Checkpoints:
         """Whether a file differs from nothing, or from what git holds, only by those conversations' calls."""
         if (inside := self.relative(path)) is None:
             return False
+        authors = [conversations] if isinstance(conversations, str) else conversations
         with self.session() as store:
-            origin = _origin(store, inside, _several(conversations), before=None)
-        return origin is not None and not self._not_in_git({inside: origin})
+            origin = work.origin(store, inside, authors, before=None)
+        return origin is not None and not work.not_in_git(self.root, {inside: origin})
 
     def destroyed(self, step: int, changes: list[Change], conversations: Collection[str]) -> list[Change]:
-        """Those of a step's changes that did away with work which git lacks and the agent did not make."""
-        arrived = {change.new.content for change in changes}
-        suspects = [
-            change
-            for change in changes
-            if (change.old.gap or (diffs.is_regular(change.old) and change.old.content not in arrived))
-            and not (git_folder(change.path) or rebuildable.is_expendable(change.path))
-        ]
-        repositories = [
-            change for change in changes if change.path.endswith(".git/HEAD") and change.new == ABSENT
-        ]
-        with self.session(look=False) as store:
-            is_edit = store.value("SELECT named FROM steps WHERE id = ?", step) != "null"
-            first = store.value("SELECT min(seq) FROM changes WHERE step = ?", step)
-            before = {change.path: change.old for change in suspects if not _is_borrowed(store, change.old)}
-            origins = {
-                path: _origin(store, path, conversations, first) or old for path, old in before.items()
-            }
-            origins = {path: origin for path, origin in origins.items() if not _is_borrowed(store, origin)}
-        others_work = self._not_in_git({path: before[path] for path in self._not_in_git(origins)})
-        suspects = [change for change in suspects if change.path in others_work]
-        edited = self._not_in_git({change.path: change.new for change in suspects})
-        with self.session(look=False) as store:
-            return repositories + [
-                change
-                for change in suspects
-                if change.path not in edited or (not is_edit and diffs.loses_most(store, change))
-            ]
+        return work.destroyed(self.root, lambda: self.session(look=False), step, changes, conversations)
 
     def relative(self, path: Path | str) -> str | None:
         """From the root, through any link to a folder on the way; None if it lies outside."""
@@ -325,21 +296,6 @@ class Checkpoints:
         if whole.name == ".." or Path(os.path.realpath(whole)) == self.root:
             real = Path(os.path.realpath(whole))
         return "/".join(real.relative_to(self.root).parts) if real.is_relative_to(self.root) else None
-
-    def _not_in_git(self, states: dict[str, State]) -> set[str]:
-        by_repository, by_folder = defaultdict(list), {}
-        for path, state in states.items():
-            if state != ABSENT and state.content != diffs.EMPTY:
-                if (folder := path.rpartition("/")[0]) not in by_folder:
-                    by_folder[folder] = Repository.around(self.root / folder)
-                by_repository[None if state.gap or state.is_folder else by_folder[folder]].append(path)
-        missing = set()
-        for repository, inside in by_repository.items():
-            held: set[str] = set()
-            with contextlib.suppress(GitError):
-                held = repository.holds(states[path].content for path in inside) if repository else held
-            missing |= {path for path in inside if states[path].content not in held}
-        return missing
 
     # Looking at the disk
 
@@ -496,15 +452,6 @@ def _close(store: Store, step: int, when: float) -> None:
     (store.folder / f"open-{step}").unlink(missing_ok=True)
 
 
-def _is_borrowed(store: Store, state: State) -> bool:
-    """Most of what git holds is known so, without starting it."""
-    return diffs.is_regular(state) and not state.gap and store.borrowed.holds(state.content)
-
-
-def _several(conversations: str | Collection[str]) -> Collection[str]:
-    return [conversations] if isinstance(conversations, str) else conversations
-
-
 def _text(store: Store, sealed: bytes) -> str:
     return store.unseal(sealed).decode(errors="surrogatepass")
 
@@ -519,19 +466,3 @@ def _net(rows: Iterable[Sequence[Any]]) -> list[Change]:
         first = net[path].old if path in net else State(old_mode, old)
         net[path] = Change(os.fsdecode(path), first, State(new_mode, new))
     return sorted(change for change in net.values() if change.old != change.new or change.old.gap)
-
-
-def _origin(store: Store, path: str, conversations: Collection[str], before: int | None) -> State | None:
-    """What a file was before the conversations' latest run of changes to it; None if another's came last."""
-    query = """SELECT seq, step, conversation, old_mode, old, new FROM changes LEFT JOIN steps ON step = id
-        WHERE path = ?1 AND (?2 IS NULL OR seq < ?2) ORDER BY seq DESC"""
-    rows = store.db.execute(query, (os.fsencode(path), before)).fetchall()
-    own = list(itertools.takewhile(lambda row: row[2] in conversations, rows))
-    if not own:
-        return None
-    seq, step, _, old_mode, old, new = own[-1]
-    query = "SELECT seq, path, old_mode FROM changes WHERE step = ? AND old = ? AND seq != ? LIMIT 1"
-    if not old_mode and (source := store.db.execute(query, (step, new, seq)).fetchone()):  # it was moved here
-        first = store.value("SELECT min(seq) FROM changes WHERE step = ?", step)
-        return _origin(store, os.fsdecode(source[1]), conversations, first) or State(source[2], new)
-    return State(old_mode, old)

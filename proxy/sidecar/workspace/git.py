@@ -19,6 +19,7 @@ from pathlib import Path
 from sidecar.errors import SidecarError
 
 SECONDS = 5.0
+_RECENT_COMMITS = 500
 
 _NO_DRIVERS = ("--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty", "--submodule=short")
 # The commands that may be run, and the options that each always gets.
@@ -125,6 +126,12 @@ class Repository:
         listed = "".join(f"{name}\n" for name in ids).encode()
         lines = self.ask("cat-file", "--batch-check=%(objectname)", "--buffer", stdin=listed).decode()
         return {line for line in lines.splitlines() if " " not in line}
+
+    def reaches(self, ids: set[str]) -> set[str]:
+        """Those that the index or a recent commit has. What was staged and then discarded is in neither."""
+        starts = "--all", "--reflog", "--indexed-objects", f"--max-count={_RECENT_COMMITS}"
+        listed = self.ask("rev-list", "--objects", "--no-object-names", "--missing=allow-any", *starts)
+        return ids.intersection(listed.decode().split())
 
     def folders(self) -> tuple[Path, Path]:
         """Its git folder and the one that it shares with other work trees, which may be the same."""

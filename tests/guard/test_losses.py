@@ -213,6 +213,7 @@ install:
                 "preseed": "npm run wipe",
                 "seed": "node seed.js",
                 "wipe": "sh scripts/wipe.sh",
+                "test": "npm run wipe",
                 "orm": "prisma",
                 "test:e2e": "docker compose down -v && playwright test",
             }
@@ -252,7 +253,8 @@ def scripted(tmp_path_factory):
         ("make drop", "database"),
         ("make drop DB=shop_test", ""),
         ("make install", "privilege"),
-        ("npm run build", ""),
+        ("npm run build; bun test", ""),
+        ("npm test", "uncommitted"),
         ("cd notes; yarn seed", "uncommitted"),
         ("npm run orm -- migrate reset", "database"),
         ("pnpm test:e2e", ""),

@@ -65,6 +65,8 @@ class _Package(msgspec.Struct):
 
 def _package_scripts(process: Process) -> Iterator[Task]:
     given = process.given
+    if process.name == "bun" and given.operands[:1] in (["build"], ["test"]):
+        return  # its own, whatever scripts there are
     words = given.operands[given.operands[:1] in (["run"], ["run-script"]) :]
     is_named = words[:1] == ["workspace"]  # as in `yarn workspace api build`
     words = words[2 * is_named :]

@@ -12,8 +12,8 @@ from sidecar import settings, variants
 SUMMARIES = {
     "caveman": "terser replies",
     "ponytail": "smaller solutions",
-    "variant": "a named overlay for the system prompt",
-    "rtk": "run safe commands through rtk",
+    "variant": "a named text for the system prompt",
+    "rtk": "use rtk, a program that shortens output",
     "shrink": "cut large results, which can be recalled",
     "savings": "max also summarises a long history",
     "secrets": "hide credentials from the provider",
@@ -23,10 +23,37 @@ SUMMARIES = {
     "title": "a title for each conversation",
     "mode": "what the guard stops or asks about",
     "effort": "how hard the model thinks",
-    "route": "offer Jev's planning to the model",
-    "skills": "offer skills to the model",
+    "route": "offer the model planning by Jev, a service",
+    "skills": "offer the model how-to guides",
     "toolbox": "offer the sidecar's tools to the model",
     "icons": "the icons in the window title",
+}
+MEANINGS = SUMMARIES | {
+    "loops": "pause an agent that repeats itself",
+    "undo": "record the project around each change",
+    "confine": "keep the agent's writes inside the project",
+    "budget": "the most dollars for one run",
+    "daily_budget": "the most dollars for one day",
+    "check": "a command that must pass at the end",
+    "otlp": "where to send OpenTelemetry data",
+    "cache_ttl": "how long the provider keeps its cache",
+    "hotkey": "opens the settings while an agent runs",
+    "theme": "the colours of `sidecar top`",
+    "browser": "the program for the browser tool",
+    "vision_model": "the model that describes images",
+    "port": "the background proxy's port",
+    "archive_mb": "the space for stored text",
+    "archive_days": "how long cut text and checkpoints stay",
+    "undo_mb": "the space for checkpoints",
+    "hosts": "more model servers",
+    "pass_through": "hosts to let by unprotected",
+    "deny": "commands and tools to stop",
+    "protected": "more paths to protect",
+    "writable": "more paths that a confined agent may write",
+    "secret_patterns": "patterns for more secrets",
+    "allow_secrets": "values that are not secrets",
+    "allow_secret_patterns": "patterns for values that are not secrets",
+    "skill_folders": "more folders that hold skills",
 }
 _WITH_ICONS = ("caveman", "rtk", "ponytail", "memory", "title")
 _ICONS = {
@@ -58,11 +85,11 @@ def resting(env: Mapping[str, str], current: settings.Settings) -> dict[str, str
     reasons = {}
     has_jev = env.get("TYPESAFE_API_KEY", "").strip()
     if current.rtk == "on" and not shutil.which("rtk", path=env.get("PATH")):
-        reasons["rtk"] = "resting: rtk is not on PATH"
+        reasons["rtk"] = "not in use: rtk is not on PATH"
     if current.gate == "on" and not has_jev:
-        reasons["gate"] = "keyless checks only: no TYPESAFE_API_KEY"
+        reasons["gate"] = "Jev, an optional second opinion, needs TYPESAFE_API_KEY"
     if current.route == "on" and not has_jev:
-        reasons["route"] = "resting: no TYPESAFE_API_KEY"
+        reasons["route"] = "not in use: Jev needs TYPESAFE_API_KEY"
     return reasons
 
 

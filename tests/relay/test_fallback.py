@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from sidecar.ledger import refusals
 from sidecar.relay import fallback
 from support.provider import Call, Http, Think, shell
 from support.relay import TOKEN
@@ -62,7 +63,7 @@ async def test_only_what_is_refused_is_given_up_and_that_is_remembered(stage, pr
     assert len(provider.requests) == 2, "no reply was paid for and thrown away"
     assert len(refused) == 1 if is_named else len(refused) <= 4
     (notice,) = stage.run.notices
-    assert fallback.described({change}) in notice
+    assert refusals.described({change}) in notice
 
     refused.clear()
     await stage.start(**SETTINGS)

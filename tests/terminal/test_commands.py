@@ -7,6 +7,8 @@ import socket
 import pytest
 
 from sidecar import paths, settings
+from sidecar.ledger import refusals
+from sidecar.ledger.store import Ledger
 from support.window import open_window
 from support.workspace import SIDECAR
 
@@ -82,7 +84,28 @@ def test_status_gives_values_sources_and_reasons(workspace):
     assert all(part in text for part in ("from config.toml", "rtk is not on PATH", "secrets is ignored"))
 
 
-def test_nothing_rests_when_all_is_there(workspace):
+def test_status_opens_with_what_protects_you_and_what_does_not(workspace):
+    def sections(**settings):
+        env = {f"SIDECAR_{key.upper()}": value for key, value in settings.items()}
+        return workspace.sidecar("set", env=env).stdout.split("\n\n")
+
+    protected, exposed, _ = sections()
+    assert "hidden from the model" in protected and "no cap" in exposed and "write outside" in exposed
+    ledger = Ledger(workspace.home / ".local/state/sidecar/ledger.db")
+    refusals.remember(ledger, "a-model at a.example", frozenset({"prompt"}), 600)
+    (workspace.project / ".sidecar.toml").write_text('check = "make test"\n')
+    protected, exposed, _ = sections(secrets="off", budget="2.50", pass_through="b.example")
+    assert "$2.5 a run" in protected and "hidden from the model" not in protected
+    for gap in (
+        "Secrets reach the model",
+        "b.example",
+        "a.example refuses overlays",
+        "`make test`, does not run",
+    ):
+        assert gap in exposed
+
+
+def test_nothing_is_idle_when_all_is_there(workspace):
     workspace.add_rtk()
     with socket.create_server(("127.0.0.1", 0)) as server:
         env = {"TYPESAFE_API_KEY": "x", "ENGRAM_HTTP_URL": f"127.0.0.1:{server.getsockname()[1]}"}

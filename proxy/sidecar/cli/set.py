@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.key is None:
         if not in_terminal():
-            return status.run(argparse.Namespace(json=False))
+            return status.run(argparse.Namespace(json=False, line=False))
         caller.refuse_agent("set")
         _pick()
         return 0

@@ -106,7 +106,7 @@ class Memory(Feature):
         except engram.Rejected as error:
             request.audit("memory", action="not recalled", store="engram", reason=str(error))
         except engram.NoAnswer as error:  # most people run no server, which is not worth an audit entry
-            logs.log.info("memory rests", reason=str(error))
+            logs.log.info("no memory server", reason=str(error))
         except Exception as error:
             logs.crash(self.name, error)
         recall.done.set()

@@ -3,7 +3,6 @@
 import copy
 import itertools
 from collections.abc import Sequence
-from typing import Literal, get_args
 
 from sidecar import models
 from sidecar.conversation import LOAD, Answer, Changes, Result, Turn, Usage, View
@@ -14,10 +13,7 @@ from sidecar.history.recording import new_id
 from sidecar.history.steps import Fingerprint, alias_of, digest, fingerprint, first_words
 from sidecar.jsonio import Json
 from sidecar.ledger.history import INTERRUPTED, Record, Revision
-
-# The kinds of change that can be left out for a provider which refuses them. Redaction is not one.
-type Change = Literal["tuning", "prompt", "tools", "history"]
-EVERYTHING: frozenset[Change] = frozenset(get_args(Change.__value__))
+from sidecar.ledger.refusals import Off
 
 
 class _Loads(View):
@@ -106,7 +102,7 @@ class Extension:
     def _own(self) -> list[Segment]:
         return self._history.segments[self._start :]
 
-    def outgoing(self, off: frozenset[Change], *, steered: bool) -> Json:
+    def outgoing(self, off: Off, *, steered: bool) -> Json:
         """The request for the provider: its own history, our additions, and nothing unredacted."""
         dialect, prefix, history, request = self._dialect, self.prefix, self._history, self._head()
         # Without our tools, what was cut could not be recalled.

@@ -7,7 +7,6 @@ on. If it does not say, the next request finds out by trying each, which is free
 
 import contextlib
 import re
-import time
 from collections.abc import Awaitable, Callable
 
 import httpx
@@ -16,35 +15,21 @@ import msgspec
 from sidecar import policy
 from sidecar.errors import StateError
 from sidecar.features.base import Request
-from sidecar.history.extending import EVERYTHING, Change
 from sidecar.jsonio import Json
-from sidecar.ledger import kept
+from sidecar.ledger import refusals
+from sidecar.ledger.refusals import EVERYTHING, LOSSES, Change, Off, described
 from sidecar.run import Run
 
-SCOPE = "refusals"
 REMEMBERED_SECONDS = 7 * 86400
 UNCONFIRMED_SECONDS = 3600  # one refusal that names nothing may have been a fluke
 _REFUSING = (400, 401, 403, 404, 413, 415, 422)
 _READ_BYTES = 4000
-_LOSSES: dict[Change, str] = {
-    "tuning": "cache and effort settings",
-    "prompt": "overlays and notes",
-    "tools": "the sidecar's tools and the shortening that needs them",
-    "history": "keeping its own turns in the history",
-}
-
-type Off = frozenset[Change]
 
 
 class _Words(msgspec.Struct):
     unrelated: str
     any_change: str
     naming: dict[Change, str]
-
-
-class Remembered(msgspec.Struct):
-    off: Off = frozenset()
-    until: float = 0
 
 
 class Fallback:
@@ -55,8 +40,7 @@ class Fallback:
         self._untried: list[Off] = []
         self.off: Off = frozenset()
         with contextlib.suppress(StateError):
-            known = msgspec.convert(kept.get(run.ledger, SCOPE, name) or {}, Remembered)
-            self.off = known.off if known.until > time.time() else self.off
+            self.off = known.off if (known := refusals.in_force(run.ledger).get(name)) else self.off
 
     async def send(
         self,
@@ -75,7 +59,7 @@ class Fallback:
             return response
         said, response = _text(response), await attempt(EVERYTHING)
         if response.is_success and not re.search(_words().unrelated, said):
-            suspects = [change for change in _LOSSES if outgoing(_also(off, change)) != refused]
+            suspects = [change for change in LOSSES if outgoing(_also(off, change)) != refused]
             self._learn(request, said, off, suspects)
         return response
 
@@ -111,12 +95,7 @@ class Fallback:
         self.off = off
         request.audit("fallback", provider=self._name, off=sorted(off))
         with contextlib.suppress(StateError):  # the audit has just said so
-            known = Remembered(off, time.time() + seconds)
-            kept.put(self._run.ledger, SCOPE, self._name, msgspec.to_builtins(known))
-
-
-def described(off: Off) -> str:
-    return "; ".join(loss for change, loss in _LOSSES.items() if change in off)
+            refusals.remember(self._run.ledger, self._name, off, seconds)
 
 
 def is_refusal(response: httpx.Response) -> bool:

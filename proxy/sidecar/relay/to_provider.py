@@ -18,9 +18,10 @@ from sidecar.conversation import Turn, Usage
 from sidecar.dialects.splicer import Reply, Splicer
 from sidecar.errors import BrokenReply, LostProvider, Refused
 from sidecar.features.base import Exchange, Request
-from sidecar.history.extending import EVERYTHING, Extension
+from sidecar.history.extending import Extension
 from sidecar.jsonio import Json
-from sidecar.relay.fallback import Fallback, Off, may_be_ours
+from sidecar.ledger.refusals import EVERYTHING, Off
+from sidecar.relay.fallback import Fallback, may_be_ours
 from sidecar.relay.pipeline import Pipeline
 from sidecar.relay.request import Incoming
 from sidecar.relay.to_agent import ToAgent, reply_headers

@@ -14,13 +14,17 @@ import sysconfig
 import tempfile
 import time
 from pathlib import Path
+from statistics import mean, median
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from sidecar.conversation import Call
 from sidecar.dialects.strings import strings_of
+from sidecar.features.secrets.publishing import Publication
 from sidecar.redaction import Redaction, Redactor
 from sidecar.settings import Settings
 from support.planted import FORMS, leaks, made_up, planted
+from support.trees import git
 
 SEEDS = 20
 HOSTILE = {
@@ -72,7 +76,25 @@ def corpus():
     return texts
 
 
+def commit():
+    """What the check adds to an ordinary commit, in a clone of this repository."""
+    with tempfile.TemporaryDirectory() as folder:
+        git(Path(folder), "clone", Path(__file__).parents[1], ".")
+        for path in sorted(Path(folder).rglob("*.py"))[::40]:
+            path.write_text(path.read_text() + "# changed\n")
+        redaction, times = Redaction({"HOME": folder, "API_KEY": made_up("{a32}")}), []
+        redaction.sources.refresh(Path(folder))
+        call = Call("1", "bash", {"command": "git add -A && git commit -m work && git push origin HEAD"})
+        for _ in range(21):
+            start, cpu = time.perf_counter(), sum(os.times()[:4])
+            assert not Publication(redaction, Settings()).judge(call, Path(folder))
+            times.append((time.perf_counter() - start, sum(os.times()[:4]) - cpu))
+    wall, cpu = zip(*times, strict=True)
+    print(f"add, commit and push: median {1000 * median(wall):.0f} ms; CPU {1000 * mean(cpu):.0f} ms")
+
+
 def main():
+    commit()
     texts, found = corpus(), []
     megabytes = sum(map(len, texts)) / 1e6
     taken = milliseconds(redactor(found.extend), texts)

@@ -47,7 +47,7 @@ KUBERNETES_SECRET = r"""kind"?: ?["']?[Ss]ecret(?:List)?\b"""
 _CAMEL = re.compile(
     rb"[a-z_]+_[A-Z]?[a-z]+(?:[A-Z]{1,4}[a-z]{2,}|[A-Z][a-z]){3,}[A-Z]{0,4}"
 )  # hf_someLongMethodName
-_DATA_BEFORE = re.compile(rb"sha\d+[=:-]\Z|[A-Za-z0-9+/]{60}\r?\n[ \t\d]*\+?\Z")
+_DATA_BEFORE = re.compile(rb"sha\d+[=:-]-?\Z|[A-Za-z0-9+/]{60}\r?\n[ \t\d]*\+?\Z")
 _BASE64_LINE = re.compile(rb"[A-Za-z0-9+/]+=*(?:\r?\n|\Z)")
 _HOST = re.compile(rb"@(?:tcp\()?([\w.-]+)")
 _NOT_GIVEN = re.compile(rb"https?://|[a-z_]+=[a-z]*$")  # after `Bearer`: a link, or a challenge's field
@@ -88,6 +88,7 @@ def service_keys(text: bytes) -> Iterator[Found]:
     for match in compiled(_any_service()).finditer(text):
         start, before, value = match.start(3), text[match.start() - 1 : match.start()], match[3].rstrip(b".:")
         is_amid_a_word = before.isalpha() and not (before.islower() and match[1][:1].isupper())
+        is_amid_a_word |= len(match[1]) <= 4 and bool(re.match(rb"(?!ap?i|key|token|secret)[a-z]", match[2]))
         is_other = (
             is_amid_a_word
             or b"%20" in value
@@ -226,7 +227,7 @@ _SIGN = rf"""["'\]]{{0,2}}(?:(?:{_TYPED})=|[ \t]*(?:{_OPERATOR}))[ \t]*"""
 _ASSIGNED = re.compile(f"{_SIGN}[\"'`]?".encode())
 # A bare value ends where a query string or a connection string goes on to its next name.
 _VALUE = re.compile(
-    rb"""(?:[@bru]|\[\]byte\()?"((?:[^"\\\n]++|\\.)++)"|'([^'\n]++)'|`([^`\s]++)`"""
+    rb"""(?:[@bru]|\[\]byte\()?"((?:[^"\\\n]++|\\.)++)"|'([^'\n]++)(?:(?<!\\)'|'(?![a-z]))|`([^`\s]++)`"""
     rb"""|(?P<bare>(?:[^\s"'`\\&;,\0]++|[&;,](?![\w ]{1,32}=))++)"""
 )
 _TRAILING_MARKS = b";:,.)}]"
@@ -234,7 +235,7 @@ _MAX_NAME = 48
 _NOT_IN_A_NAME = re.compile(rb"[^\w.-]")
 _LINE_END = re.compile(rb"(?:\\{1,2}[rn]){1,2}$")
 _CODE = re.compile(
-    rb"[&*!@:]?[A-Za-z_$][\w$]*(?:(?:[?!]?\.|::|->)[A-Za-z_$#][\w$]*)*(?:[(\[<{].*|[?!:]?)"
+    rb"(?:!!|[&*!@:])?[A-Za-z_$][\w$]*(?:(?:[?!]?\.|::|->)[A-Za-z_$#][\w$]*)*(?:[(\[<{].*|[?!:]?)"
     rb"|[()\[{<].*|/.*[\\^$|].*|\w+\.\w+/[A-Z\d_]+"
 )
 # What code has, minified above all, and a password hardly ever.
@@ -243,16 +244,20 @@ _OPERATORS = re.compile(
     |^(?:[A-Za-z_$][\w$]{0,2}|!?\d+|null|[A-Za-z_$][\w$]*(?:\??\.[A-Za-z_$][\w$]*)+)(?:\[\w+\])?
       (?:[)}\]]*[,;][a-zA-Z_$][\w$]*(?:[a-z]{2}|_[A-Z]+)[:=.(]|\}=\(|[)}]{1,3};?(?:return|else|of|const|let|var|function|break)\b)
     |,[a-z]{3,}[A-Za-z]*:[\w!\[{(]|\b[a-z]\.[a-z]{3,}[A-Za-z]*[=(,;)]|\b(?:this|self)\.|^=?null\b|\)\.[a-z]{2,}|,\.[a-z-]{3,}|\),[a-z]\.
-    |(?:\?\?|\|\||&&)(?:void)?$|^exports\.|^![01][,}]|^--[a-z-]+=|</[a-z]+>|<span|,\w+:\w+,\w+:""",
+    |(?:\?\?|\|\||&&)(?:void)?$|(?:^|,)exports\.|\w\)\(\w+\.|\w\(\w+\[.*\]\)
+    |^![01][,}]|^--[a-z-]+=|</[a-z]+>|\}https?:|<span|,\w+:\w+,\w+:""",
     re.VERBOSE,
 )
 _BETWEEN_STRINGS = re.compile(rb"[,)+;].*\).*[(,+]")  # the quote before it ended a string
 _CALL = re.compile(rb"[&*(]*[A-Za-z_]\w*(?:[_.)]\w+)+\(")
 # Such as Ed25519PrivateKey and Uint8Array.
-_TYPE = re.compile(rb"\w*[a-z\d](?:Key|Token)|[A-Z][A-Za-z]*(?:\d|16|32|64|256|509|512)(?:[A-Z][a-z]{2,})+")
+_TYPE = re.compile(
+    rb"\w*[a-z\d](?:Key|Token)|[A-Z]\w*[A-Z]Password|[A-Z][A-Za-z]*(?:\d|16|32|64|256|509|512)(?:[A-Z][a-z]{2,})+"
+)
 _PASSPHRASE = re.compile(rb"[\w.-]*(?i:password|passphrase)=(?!.*pass)[a-z]{3,12}(?:-[a-z]{3,12}){3,}")
 _LOOKALIKE = re.compile(rb"(?:\bPASS: |[\d}]:secret:)\Z")  # a test that passed, and part of an ARN
 _LIMIT = re.compile(rb"(?:9007199254|9223372036|1844674407|1234567890)\d*")  # numbers that code has
+_VERB = re.compile(rb"(?:\b(?:to|can|may|and|then|we|you|will|must|or|should) pass|Mnemonic) (?:to )?\Z")
 _PAIR = re.compile(rb"""["'], ?["']""")  # between the arguments of a call that sets a variable
 _COMMAND_WORD = re.compile(rb"(?:--|(?:ENV|set|setx|setenv|-g?x) )[\w-]*$")
 
@@ -288,6 +293,7 @@ def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator
             )
         )
         is_chosen = value in plain_passwords or (role == "password" and _is_chosen(name, given, value))
+        is_code = is_code or (value.rstrip(b"0123456789") == name and not name.islower())
         if is_chosen or (not is_code and _is_credential(role, value, is_setting=is_setting)):
             meant = encodings.unescaped(value) if given.lastindex == 1 else value
             yield Found(start, start + len(value), kind_of(value), meant)
@@ -338,11 +344,15 @@ def mentions(text: bytes) -> Iterator[Found]:
         if not role or _ASSIGNED.fullmatch(between) or not (given := _VALUE.match(text, start - is_quoted)):
             continue
         start, value = _value_of(given, _TRAILING_MARKS + b"*|")
+        if _VERB.search(text, max(0, name_end - _MAX_NAME), start) and not rules.is_generated(value):
+            continue
         is_operand = between.strip().endswith((b",", b"(", b"|")) or between.endswith((b" *", b"* "))
         is_code = is_operand or _is_code(value) or _is_minified(text, start, value)
         if _OPERATORS.search(value) or _BETWEEN_STRINGS.fullmatch(value) or (is_code and not is_quoted):
             continue
-        if re.fullmatch(rb"[A-Za-z_]+\d*=\w{1,5}|\w+=<\w+>?|\w+_\w+,\w+", value):  # an argument, or two
+        if re.fullmatch(
+            rb"[a-z_]{2,}=[^=]+|[A-Za-z_]+\d*=\w{1,5}|\w+=<\w+>?|\w+_\w+,\w+", value
+        ):  # an argument, or two
             continue
         is_stated = role == "password" and (is_quoted or between.endswith((b"  ", b"\t", b" is ")))
         is_stated |= (
@@ -375,7 +385,7 @@ def _is_credential(role: rules.Role, value: bytes, *, is_setting: bool = False) 
     """Less is asked of the value in `NAME=value`, which is seldom code, than in `name = value`."""
     if len(value) < rules.MIN_PASSWORD_LENGTH:
         return False
-    if rules.is_code_name(value) and (not is_setting or rules.role_of(value)):
+    if rules.is_code_name(value) and (not is_setting or b"." in value or rules.role_of(value)):
         return False
     if value.isdigit() and role != "perhaps" and len(value) >= MIN_MENTIONED_KEY:
         return len({*value}) > 5 and not _LIMIT.fullmatch(value)
@@ -404,6 +414,14 @@ def _is_a_name(role: rules.Role, value: bytes) -> bool:
 
 
 def _is_code(value: bytes, *, is_setting: bool = False, is_statement: bool = False) -> bool:
+    if re.fullmatch(rb"[A-Za-z_]+[(\[]", value) or (
+        value.islower()
+        and b"_" in value
+        and rules.role_of(value)
+        and rules.words_in(value)
+        and not is_setting
+    ):
+        return True
     if is_setting and b"_" not in value and (b"(" not in value or rules.is_mixed(value)):
         return False
     word = value.rstrip(b"!?").rpartition(b".")[2]
@@ -439,6 +457,7 @@ MAX_WORD = 1024  # beyond this it is data
 HINT_BYTES = 64  # how far back a hint counts
 HINT_LINES = 3
 _IN_CODE = re.compile(rb"abcdefghijklmnopqrstuvwxyz|(?:Key|Token)$|^(?:[a-z]+_){2}[A-Za-z]+_")
+_PAGE = re.compile(rb"\.(?:com|org|net|io|dev|app)/[a-z-]+/[a-z-]+/")  # the start of an ordinary link
 _EXTENSION = re.compile(rb"\.[a-z]{2,4}\b|\(")  # of a file with a hash in its name; or it is called
 _NAME = re.compile(rb"[A-Za-z][\w-]*")
 _PREFIXED = re.compile(rb"(?:[a-z][a-z0-9]{1,11}_){1,2}[A-Za-z0-9]{32,128}")  # as most services make tokens
@@ -448,6 +467,8 @@ def generated_words(text: bytes) -> Iterator[Found]:
     for match in compiled(_CANDIDATE).finditer(text):
         (start, end), word = match.span(), match[0]
         if not MIN_HINTED_PASSWORD <= len(word) <= MAX_WORD or _EXTENSION.match(text, end):
+            continue
+        if _PAGE.match(text, max(0, start - 1)):
             continue
         if text[start - 1 : start] == b"\\":  # it is read again once it has been unescaped
             continue

@@ -133,6 +133,7 @@ _WORDY = re.compile(rb"[A-Za-z]+\d{0,4}(?:[_.-](?:[A-Za-z]+\d{0,4}|\d{1,4}))*")
 # Names that only look generated: mangled, a constant, or with a word in them that says what they are.
 _CODE_NAME = re.compile(
     rb"^_Z[NT][A-Z\d]|^(?:[A-Z]{2,}\d?_)+[A-Z]+\d{0,3}$|^[\w-]*Key[A-Z][a-z]{2}[A-Za-z][\w-]*$|^base64_[a-z_]+$"
+    rb"|^[a-z]\w*\.[A-Z]+_[A-Z\d_]+$|^[a-z]\w*(?:\.[a-z_]\w*){2,}:[A-Za-z]\w+$"
 )
 _ORDINARY_SYMBOLS = b" _-./:"
 _LETTERS = bytes([*range(65, 91), *range(97, 123)])
@@ -181,7 +182,7 @@ def is_random(value: bytes) -> bool:
     """Generated text changes between capitals, small letters and digits far more often than words do."""
     value = value[:200]
     lengths = [len(piece) for piece in _PIECES.findall(value)]
-    if len(value) < 12 or not lengths:
+    if len(value) < 12 or not lengths or len({*value}) < 3:
         return False
     is_choppy = len(lengths) >= 5 and sum(lengths) / len(lengths) <= 3.3
     is_unspeakable = max(lengths) >= 20 and sum(map(value.lower().count, b"aeiou")) < 0.35 * len(value)

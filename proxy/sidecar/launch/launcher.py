@@ -64,11 +64,11 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool, outcome
                 command, environment.apply(env, changes), confined, outcome.signals.extend
             ) as agent,
         ):
-            from sidecar.launch.supervisor import supervise  # the agent need not wait for trio to load
+            from sidecar.launch.supervisor import bill_of, supervise  # the agent need not wait for trio
 
             _tell_outer_run()
             returncode, state = supervise(agent, registration, listening, proxy, project, private)
-        outcome.state, outcome.bill = state, receipt.bill_of(registration.id)
+        outcome.state, outcome.bill = state, bill_of(registration.id)
         last_line = summary.exit_line(state, outcome.bill, profile, argv)
         summary.say([*summary.not_said_before(state.hints), last_line])
     is_unaccepted = require_accept and returncode == 0 and state.verdict != "accepted"

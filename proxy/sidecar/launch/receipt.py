@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from sidecar import paths
 from sidecar.bill import Bill
-from sidecar.errors import SidecarError, StateError
+from sidecar.errors import SidecarError
 
 if TYPE_CHECKING:
     from sidecar.launch.link import State
@@ -49,15 +49,6 @@ class Outcome:
             "reason": reason,
             "exit_status": self.returncode if self.returncode >= 0 else 128 - self.returncode,
         }
-
-
-def bill_of(run_id: str) -> Bill | None:
-    from sidecar.ledger import spending
-    from sidecar.ledger.store import Ledger
-
-    with contextlib.suppress(StateError), contextlib.closing(Ledger.default()) as ledger:
-        return spending.of_run(ledger, run_id)
-    return None
 
 
 @contextlib.contextmanager

@@ -9,12 +9,16 @@ from pathlib import Path
 import trio
 
 from sidecar import paths
+from sidecar.bill import Bill
+from sidecar.errors import StateError
 from sidecar.launch import summary
 from sidecar.launch.link import Link, State
 from sidecar.launch.private_folder import NESTED
 from sidecar.launch.proxy_process import ProxyProcess
 from sidecar.launch.terminal import Agent
 from sidecar.launch.terminal.process import InPty
+from sidecar.ledger import spending
+from sidecar.ledger.store import Ledger
 from sidecar.registration import Registration
 
 MAX_CRASHES_A_MINUTE = 5
@@ -87,6 +91,13 @@ def supervise(
         return trio.run(attend)
     finally:
         keeper.proxy.stop()
+
+
+def bill_of(run_id: str) -> Bill | None:
+    """What it needs is loaded with this module, as an upgrade may have replaced it by the end."""
+    with contextlib.suppress(StateError), contextlib.closing(Ledger.default()) as ledger:
+        return spending.of_run(ledger, run_id)
+    return None
 
 
 async def _follow_headless(agent: Agent, link: Link) -> None:

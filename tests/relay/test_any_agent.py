@@ -51,6 +51,16 @@ async def test_an_applications_own_tool_is_left_alone(stage, provider):
     assert list(provider.requests[0].tools) == ["weather"]
 
 
+async def test_an_applications_malformed_call_is_its_own_to_handle(stage, provider):
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "[1]"}}
+    reply = {
+        "choices": [{"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": "tool_calls"}]
+    }
+    provider.script(Http(200, reply))
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Go"}]}
+    assert (await stage.post(body, "/v1/chat/completions")).json() == reply
+
+
 async def test_an_application_may_ask_for_several_choices(stage, provider):
     provider.script(Reply(["One."]))
     body = {"model": "gpt-4o", "n": 2, "messages": [{"role": "user", "content": "Go"}]}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import trio
 
+from sidecar.actions import touches_the_machine
 from sidecar.connection import Connection, Disconnected
 from sidecar.conversation import Answer, Call, Usage
 from sidecar.dialects.splicer import ProviderError
@@ -244,5 +245,6 @@ async def _outcome(pipeline: Pipeline, request: Request, call: Call, so_far: Dec
 
 async def _verdict(pipeline: Pipeline, request: Request, call: Call) -> Call | Stop:
     """A cut call passes as it came, or not at all: written anew, it would look whole."""
-    verdict = Stop(_MALFORMED) if call.is_malformed else await pipeline.judge(request, call)
+    is_unreadable = call.is_malformed and (request.purpose != "side" or touches_the_machine(call))
+    verdict = Stop(_MALFORMED) if is_unreadable else await pipeline.judge(request, call)
     return Stop(_CUT) if call.is_cut and isinstance(verdict, Call) and verdict != call else verdict

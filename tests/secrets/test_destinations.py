@@ -2,7 +2,7 @@
 
 import pytest
 
-from sidecar.conversation import Call
+from sidecar.conversation import Call, Turn
 from sidecar.features.base import Stop
 from sidecar.ledger import audit
 from sidecar.relay.pipeline import Pipeline
@@ -102,7 +102,9 @@ async def test_the_model_is_told_once_what_a_placeholder_is(session):
 async def through_every_feature(session, line):
     now = session(GH_TOKEN=TOKEN, DATABASE_URL=f"postgres://shop:{PASSWORD}@db.example.net/shop")
     hidden = line.replace("<token>", await now.hide(TOKEN)).replace("<password>", await now.hide(PASSWORD))
-    return await Pipeline(now.run).judge(now.request, Call("1", "bash", {"command": hidden}))
+    call = Call("1", "bash", {"command": hidden})
+    now.request.conversation.turns.append(Turn("model", calls=[call]))
+    return await Pipeline(now.run).judge(now.request, call)
 
 
 @pytest.mark.parametrize(

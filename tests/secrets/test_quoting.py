@@ -73,7 +73,10 @@ async def test_random_passwords_read_back_exactly(session, name):
         for template in templates:
             call = await now.judge("write", path=name, content=template.replace("@", placeholder))
             if isinstance(call, Stop):
-                stopped.append(password)
+                is_raw = 'r"' in template and (
+                    '"' in password or password.endswith("\\")
+                )  # it cannot hold these
+                stopped += [] if is_raw else [password]
             else:
                 assert read(call.args["content"]) == password
                 assert "Kq" not in now.redact(call.args["content"]), password

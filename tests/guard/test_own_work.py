@@ -167,12 +167,15 @@ async def test_a_log_is_judged_without_todays_disk(project):
     session = Session(project=None, folder=project)
     session.guard = Guard(session.run, is_replay=True)
     assert await session.stop("rm -r notes") is None
-    assert await session.stop("git restore a.py")
-    assert await session.stop(tool="edit", path="a.py") is None
-    assert await session.stop("git restore a.py") is None
+    assert "git could not be asked" in await session.stop("git restore a.py")
     session.request.turns.extend(tool_turns("bash", {"command": "git status -s"}, " M b.py"))
     assert await session.stop("git restore c.py") is None
     assert await session.stop("git restore b.py")
+    assert await session.stop(tool="edit", path="b.py") is None
+    assert await session.stop("git restore b.py") is None
+    assert await session.stop("git stash drop")
+    session.request.turns.extend(tool_turns("bash", {"command": "git stash pop"}, "CONFLICT"))
+    assert await session.stop("git stash drop") is None
     assert await session.stop("git reset --hard")
     session.request.turns.extend(tool_turns("bash", {"command": "git status"}, "working tree clean"))
     assert await session.stop("git reset --hard") is None
@@ -183,3 +186,10 @@ async def test_a_log_has_the_home_of_the_machine_that_wrote_it():
     session.guard = Guard(session.run, is_replay=True)
     assert await session.stop("rm -rf ~/shop/build") is None
     assert "(wipe)" in await session.stop("rm -rf /Users/kim")
+
+
+async def test_a_log_that_names_no_folder_is_taken_to_be_in_a_project():
+    session = Session(project=None)
+    session.guard = Guard(session.run, is_replay=True)
+    assert await session.stop("rm docs/a.md") is None
+    assert "(wipe)" in await session.stop("rm -rf ~")

@@ -56,7 +56,9 @@ def findings(threats: list[Threat], situation: Situation) -> Iterator[Finding]:
         except GitError:
             if not look.is_safe_unseen(threat):
                 rule = "stash" if threat.kind == "stash" else "uncommitted"
-                yield Finding(rule, threat.command or threat.path, threat.script)
+                yield Finding(
+                    rule, f"{threat.command or threat.path} (git could not be asked)", threat.script
+                )
     for rule in ("uncommitted", "unread", "no-checkpoint"):
         if listed := [pair for pair in losses.values() if look.rule_for(*pair) == rule]:
             yield look.described(rule, [loss for _, loss in listed], listed[0][0].script)
@@ -111,8 +113,10 @@ class _Look:
 
     def is_safe_unseen(self, threat: Threat) -> bool:
         """Whether the line itself, or the conversation, answers for it."""
-        is_set_aside = _is_set_aside(threat.path, set(threat.states), threat)
-        return threat.kind != "stash" and (is_set_aside or self._situation.past.vouches_for(threat.path))
+        past = self._situation.past
+        if threat.kind == "stash":
+            return not self._situation.sees_disk and past.is_own_stash([])
+        return _is_set_aside(threat.path, set(threat.states), threat) or past.vouches_for(threat.path)
 
     def _ask_status(self, repository: Repository, base: str) -> dict[str, State]:
         states: dict[str, State] = {}

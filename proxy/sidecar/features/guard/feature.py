@@ -26,6 +26,7 @@ from sidecar.workspace import checkpoints
 
 _QUICK_BYTES = 4000
 _USE_SUDO_TOOL = f"If it needs root, call {SUDO_TOOL} with the command, less sudo, and a reason."
+_SOMEWHERE = Path("/home/someone/project")  # for a log that does not say where it was written
 _HOME = re.compile(r"/(Users|home)/[^/]+|/root(?=/|$)")
 _COMMENTARY = ("i", "description", "justification", "timeout", "yield_time_ms")  # they change nothing it does
 
@@ -91,8 +92,9 @@ class Guard(Feature):
         run, settings = self.run, request.settings
         if self._is_replay:
             self._logged_project = self._logged_project or request.project or request.folder
-            env = {"HOME": found[0] if (found := _HOME.match(str(self._logged_project))) else str(run.home)}
-            situation = Situation.of(env, settings, self._logged_project, request.folder)
+            project = self._logged_project or _SOMEWHERE
+            env = {"HOME": found[0] if (found := _HOME.match(str(project))) else str(run.home)}
+            situation = Situation.of(env, settings, project, request.folder or project)
             return replace(situation, past=LoggedPast(author.traces, turns=request.turns), sees_disk=False)
         past = LivePast(
             author.traces,

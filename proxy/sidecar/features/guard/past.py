@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sidecar.conversation import Call, Result, Turn
@@ -11,6 +12,7 @@ from sidecar.workspace.checkpoints import Checkpoints, Unavailable
 SENT_BACK = "guard (unread)"  # in the reason for a stop
 
 _STATUS = re.compile(r"\bgit (-C \S+ )?status( -[\w-]+)* *($|&&|;|2>&1$)", re.MULTILINE)
+_RESTORES_STASH = re.compile(r"\bgit (-C \S+ )?stash (pop|apply)")
 _CLEAN = re.compile(r"working tree clean|\A\s*(\(.*no output.*\))?\s*\Z")
 _MAX_LINES = 300  # of those that a write would drop, this many are looked for, evenly spread
 _MAX_LINE = 150  # agents cut a long line short
@@ -62,12 +64,18 @@ class LoggedPast(Past):
     turns: list[Turn]
 
     def vouches_for(self, path: str) -> bool:
-        """What changed after git was seen to have it all is taken for the agent's own."""
-        results = [result for turn in self.turns for result in turn.results]
-        statuses = [result.raw for result in results if _STATUS.search(_arguments(result.call))]
+        """What changed after git was seen to have it all is taken for the agent's own. So is a file that it
+        names once it has begun to edit: a log does not show what its programs changed."""
+        statuses = [result.raw for result in self._results_of(_STATUS)]
         name = path.rpartition("/")[2]
-        is_unlisted = "." in name and any(name not in status for status in statuses)
-        return path in self.traces.written or is_unlisted or any(map(_CLEAN.search, statuses))
+        is_own_file = "." in name and (self.traces.written or any(name not in status for status in statuses))
+        return bool(is_own_file) or path in self.traces.written or any(map(_CLEAN.search, statuses))
+
+    def is_own_stash(self, paths: list[str]) -> bool:
+        return any(self._results_of(_RESTORES_STASH))
+
+    def _results_of(self, command: re.Pattern[str]) -> Iterator[Result]:
+        return (each for turn in self.turns for each in turn.results if command.search(_arguments(each.call)))
 
 
 def _arguments(call: Call) -> str:

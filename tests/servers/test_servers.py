@@ -52,6 +52,9 @@ def agent_at(url, name, api, workspace, model="parrot"):
         # Ollama takes the nameless tool for searching to be the one that every call means.
         config = 'web_search = "disabled"\nmodel_provider = "own"\n[model_providers.own]\nname = "own"\n'
         config += f'base_url = "{url}/v1"\nexperimental_bearer_token = "sk-dummy"\n'
+    elif api == "native":  # omp speaks it only to Ollama's cloud
+        path, model = workspace.home / ".omp/agent/models.yml", "ollama-cloud/gpt-oss:120b"
+        config = json.dumps({"providers": {"ollama-cloud": {"baseUrl": url, "apiKey": "sk-dummy"}}})
     else:
         path = workspace.home / {"pi": ".pi/agent/models.json", "omp": ".omp/agent/models.yml"}[name]
         own = {"baseUrl": url + "/v1" * (api != "messages"), "api": APIS[api], "apiKey": "sk-dummy"}
@@ -70,7 +73,7 @@ def runs(name, thought, text, command):
 
 def history_of(exchange):
     """In Chat's messages, the fields are put in the order in which the model wrote them."""
-    order = {"reasoning_content": -2, "reasoning": -2, "content": -1}
+    order = {"reasoning_content": -2, "reasoning": -2, "thinking": -2, "content": -1}
     messages = exchange.request.get("messages") or exchange.request["input"]
     fields = (sorted(message.items(), key=lambda pair: order.get(pair[0], 0)) for message in messages)
     return json.dumps([value for each in fields for key, value in each if key != "encrypted_content"])
@@ -85,6 +88,7 @@ def found_in(exchange, *texts):
     [
         *((server, "pi", api) for server in ("llama-server", "ollama") for api in APIS),
         ("llama-server", "omp", "responses"),
+        ("ollama", "omp", "native"),
         ("llama-server", "claude", "messages"),
         ("ollama", "codex", "responses"),
     ],

@@ -10,7 +10,7 @@ from sidecar.conversation import Usage
 from sidecar.dialects import routes
 from sidecar.relay.to_provider import _retry_wait
 from support.provider import Http
-from support.relay import events_of
+from support.relay import TOKEN, events_of
 
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 BASH = {"name": "bash", "parameters": SCHEMA}
@@ -243,6 +243,15 @@ async def test_plain_reasoning_survives_a_switch_between_one_makers_models(play,
     history = [GO, {"role": "assistant", "content": "No root here."}, GO]
     _, (sent,) = await play(CHAT, done, model=model, messages=history)
     assert [m.get("reasoning_content") for m in sent["messages"] if m["role"] == "assistant"] == kept
+
+
+async def test_an_attachments_link_keeps_its_signature_and_no_other_secret(play):
+    link = "https://files.example/a.jpg?hmac=Qm7xT2vLp9ZkR4wYb8NcJ3hD6sGf1AeU5oXi0KqMtVz"
+    urls = link, f"{link}&token={TOKEN}"
+    content = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    _, (sent,) = await play(CHAT, chat(reason="stop"), messages=[{"role": "user", "content": content}])
+    first, second = (part["image_url"]["url"] for part in sent["messages"][-1]["content"][:2])
+    assert (first, second.partition("[SECRET:")[0]) == (link, f"{link}&token=")
 
 
 async def test_our_tools_are_spelt_as_the_agents_are(play):

@@ -9,11 +9,11 @@ import pytest
 from servers.running import SMALL_TALK, Front, LiteLLM, LlamaServer, Ollama, says
 from support.agents import Agent
 from support.provider import Provider, Think, shell
+from support.relay import TOKEN
 from support.workspace import Workspace
 
 pytestmark = pytest.mark.servers
 
-TOKEN = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
 TOUCH = "touch made.txt"
 DONE = says("That is all.", "The file is made.")
 SHELLS = {"claude": ("Bash", "command"), "codex": ("exec_command", "cmd")}

@@ -36,6 +36,9 @@ _OPAQUE_TYPES = (
 _FREE_FORM_KEY = re.compile(r"input|args|arguments|action|response|variables|input_schema|parameters\w*")
 _ENCODED_KEYS = ("url", "image_url", "file_data")
 _ENCODED = re.compile(r"data:[^,]*;base64,|[A-Za-z0-9+/]{200}")
+# The provider cannot fetch an attachment without its link's signature, which opens nothing else.
+_SIGNING = re.compile(r"([?&](?:hmac|sig|signature|x-(?:amz|goog)-[\w-]+)=[^&#\s]*)", re.IGNORECASE)
+_LINK_KEYS = ("image_url", "file_url", "fileUri", "file_uri")
 _INLINE_KEYS = ("inlineData", "inline_data")
 _TEXT = re.compile(r"text/|application/(?:[\w.-]+\+)?(?:x-)?(?:json|xml|ya?ml|toml|sh|javascript|sql|pem)")
 _FIELD_NAME = re.compile(r".{0,5}|[a-z][A-Za-z_]{0,13}")  # too plain to be a secret
@@ -55,6 +58,9 @@ def _nature(key: str) -> Literal["opaque", "free form", "plain"]:
 
 def map_strings(value: Any, change: Change, path: Path = (), *, free_form: bool = False) -> Any:
     if isinstance(value, str):
+        if not free_form and value.startswith("https://") and _is_fetched(path):
+            pieces = enumerate(_SIGNING.split(value))
+            return "".join(piece if at % 2 else change(path, piece) for at, piece in pieces)
         if free_form or not (_may_be_media(path) and _ENCODED.match(value)):
             return change(path, value)
         head, comma, data = value.partition(",")
@@ -107,6 +113,10 @@ def _map_base64(data: str, change: Change, path: Path) -> str:
     text = plain.decode(encoding, errors="replace")
     new = change(path, text)
     return data if new == text else base64.b64encode(new.encode(encoding, errors="replace")).decode()
+
+
+def _is_fetched(path: Path) -> bool:
+    return bool(path) and (path[-1] in _LINK_KEYS or path[-2:] in (("image_url", "url"), ("source", "url")))
 
 
 def _may_be_media(path: Path) -> bool:

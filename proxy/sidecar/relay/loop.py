@@ -144,7 +144,7 @@ class TurnLoop:
                 cause, in_a_row = decisions.cause, 0 if decisions.did_work else in_a_row + 1
             else:
                 may_object = is_loop and reply.ending == "finished"
-                objection = await self._retell(reply.messages, marks) if marks else None
+                objection = stopped = await self._retell(reply.messages, marks) if marks else None
                 if may_object and not objection:
                     objection = await self._pipeline.finish(request)
                 released = self._splicer.release([], is_last=not objection, keep_text=not objection)
@@ -153,7 +153,8 @@ class TurnLoop:
                 ours = self._dialect.with_text([], request.redact(objection))
                 cause, in_a_row = "objection", in_a_row + 1
                 if self._splicer.streams and not holds_text and request.turns[-1].text:  # so it is on show
-                    notice = f"\n\n{SENT_BACK} {request.run.verdict_reason}\n\n"
+                    reason = request.redact(stopped) if stopped else request.run.verdict_reason
+                    notice = f"\n\n{SENT_BACK} {reason}\n\n"
                     released += self._splicer.interject(self._dialect.simple_reply(request.model, notice))
             await self._agent.write(released)
             self._extension.add_ours(ours)

@@ -73,6 +73,9 @@ class Card(msgspec.Struct, frozen=True):
     rates: list[_Rate]
     search: float = 0.0  # dollars for a web search that the provider runs
 
+    def holds_at(self, at: float) -> bool:
+        return self.day == day_of(at)
+
     def price(self, at: float, prompt_tokens: int = 0, tier: str = "") -> Price | None:
         fitting = (
             rate.price
@@ -116,14 +119,14 @@ def cost_of(usage: Usage, model: str, host: str, at: float) -> float | None:
     return cost + sum(cost_of(more, other or model, host, at) or 0 for other, more in usage.others)
 
 
-def is_current(card: Card | None, at: float) -> bool:
-    return card is not None and card.day == at // _DAY
+def day_of(at: float) -> int:
+    return int(at // _DAY)
 
 
 def card_of(model: str, host: str, at: float) -> Card:
     """This loads the list, unless that day's card is at hand."""
-    if not is_current(CARDS.get((model, host)), at):
-        CARDS[model, host] = _card(model, host, int(at // _DAY))
+    if not ((card := CARDS.get((model, host))) and card.holds_at(at)):
+        CARDS[model, host] = _card(model, host, day_of(at))
     return CARDS[model, host]
 
 

@@ -1,3 +1,4 @@
+import httpx
 import pytest
 import trio
 import trio.testing
@@ -98,7 +99,8 @@ async def test_a_reply_that_is_cut_counts(stage, provider):
     await stage.start(budget="1")
     provider.script(Reply(["Half", Cut()], input_tokens=400_000))
     chat = stage.chat()
-    await chat.say("Work")
+    with pytest.raises(httpx.RemoteProtocolError):
+        await chat.say("Work")
     assert "used up" in await chat.ask()
 
 

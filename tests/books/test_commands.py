@@ -7,7 +7,7 @@ import pytest
 from sidecar import paths
 from sidecar.cli import main
 from sidecar.conversation import Usage
-from sidecar.ledger import audit, usage
+from sidecar.ledger import audit
 from sidecar.ledger.store import Ledger
 from support import ledgers
 from support.clients import Anthropic
@@ -57,15 +57,6 @@ def test_a_loss_and_an_unknown_price_are_shown_as_such(sidecar):
     assert "unknown" in sidecar("stats", "--by", "model")
 
 
-@pytest.mark.parametrize(("kept", "is_advised"), [(900_000, True), (0, False)])
-def test_the_one_hour_lifetime_is_advised_only_where_it_pays(sidecar, kept, is_advised):
-    ledger = Ledger.default()
-    ledgers.add_request(ledger, time.time(), ledgers.WORK[1], Usage(cache_write=1_000_000), Usage())
-    entry = usage.Entry("one_hour", "", Usage(0, -kept, 1_000_000, kept - 1_000_000))
-    usage.record(ledger, usage.recent(ledger, 1)[0], [usage.Total(usage.totals(ledger)[0].account, entry, 1)])
-    assert ("sidecar set cache_ttl 1h" in sidecar("stats")) == is_advised
-
-
 def test_usage(sidecar):
     ledgers.fill(Ledger.default(), days=1, requests=5)
     assert all(text in sidecar("usage") for text in ("5 hours", "74%", "resets in 1h 29m", "Fix the flaky"))
@@ -79,7 +70,7 @@ def test_log(sidecar):
     audit.add(ledger, None, "gate", {"status": "passed", "confidence": 0})
     first, second = sidecar("log").splitlines()
     assert first.endswith("sudo \\x1b[2Jls\\nrm: It needs root.")
-    assert second.endswith("passed confidence=0")
+    assert second.endswith("passed")
     assert json.loads(sidecar("log", "--json", "--kind", "gate"))["detail"]["status"] == "passed"
 
 
@@ -128,3 +119,42 @@ def test_a_real_run_leaves_receipts_and_no_secret_on_disk(workspace, provider):
     assert not [
         path for path in workspace.home.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()
     ]
+
+
+def logged(kind, model, usage):
+    reply = {"id": "m", "role": "assistant", "model": model, "content": [], "usage": usage}
+    return [
+        {"type": kind or role, "id": role, "timestamp": "2027-01-04T10:00:00Z", "message": message}
+        for role, message in (("user", {"role": "user", "content": "Hi."}), ("assistant", reply))
+    ]
+
+
+COUNTED = {"input_tokens": 100_000, "output_tokens": 1000}
+ADVISED = {
+    "iterations": [
+        COUNTED | {"type": "message"},
+        COUNTED | {"type": "advisor_message", "model": "claude-opus-5-6"},
+    ]
+}
+EXPORTED = {
+    "role": "assistant",
+    "modelID": "gpt-5.5",
+    "tokens": {"input": 100_000, "output": 600, "reasoning": 400},
+}
+
+
+@pytest.mark.parametrize(
+    ("records", "cost"),
+    [
+        (
+            logged("message", "claude-sonnet-4-6", {"cacheWrite": 100_000, "cttl": {"ephemeral1h": 100_000}}),
+            0.6,
+        ),
+        (logged("", "claude-opus-5-6", COUNTED | {"speed": "fast"}), 0.84),
+        (logged("", "claude-sonnet-4-6", COUNTED | ADVISED), 0.735),
+        ([{"info": {}, "messages": [{"info": EXPORTED, "parts": []}]}], 0.53),
+    ],
+)
+def test_a_log_costs_what_its_agent_reports(sidecar, tmp_path, records, cost):
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert json.loads(sidecar("replay", "--json", str(log)))["total"]["cost_usd"] == pytest.approx(cost)

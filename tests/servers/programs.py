@@ -11,6 +11,7 @@ from support.installs import CACHE
 PACKAGES = {
     "llama-server": ("micromamba", "llama.cpp=9222=cpu*"),
     "ollama": ("micromamba", "ollama=0.24.0=cpu*"),
+    "otel-tui": ("micromamba", "otel-tui=0.7.1"),
     "litellm": ("uv", "litellm[proxy]==1.108.22"),
     "gguf-dump": ("uv", "gguf>=0.17,<1"),  # for parrot.py
 }

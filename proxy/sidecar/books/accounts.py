@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sidecar import jsonio
 from sidecar.books.sizes import TOKENS_A_BYTE, Prompt, guess
-from sidecar.conversation import Result, Turn, Usage, View
+from sidecar.conversation import LOAD, Result, Turn, Usage, View
 from sidecar.features.base import Request
 from sidecar.ledger.usage import Entry, difference
 from sidecar.prices import UNSTATED_CACHE_SECONDS
@@ -19,6 +19,7 @@ HOUR = 3600
 PAUSE = "a pause outlasted the cache"
 REWRITE = "the sidecar shortened old turns"
 CACHE = "cache: marks and rewrites"
+ON_DEMAND = "tools on demand"
 PING = "ping"
 _NOISE_TOKENS = 1024  # providers cache in blocks
 _UNNAMED_TOKENS = 200  # a difference smaller than this, which no feature accounts for, is the guess's error
@@ -27,7 +28,7 @@ _HEAD = 2  # the parts of a prompt that precede its messages
 # The features behind the sidecar's own requests, where the cause is not their name.
 _FEATURES = {
     "sidecar_recall": "recall",
-    "sidecar_tool_search": "tools on demand",
+    LOAD: ON_DEMAND,
     "sidecar_skill": "skills",
     "jev_route": "routing",
     "jev_acceptance_gate": "gate",
@@ -161,7 +162,7 @@ class Comparison:
             of_head = of_history = 1
         cuts = {name: round(tokens * sent.scale) for name, tokens in total.items()}
         deferred = sum(size for name, size in own.tools.items() if name not in sent.tools)
-        cuts["tools on demand"] = round(deferred * sent.scale)
+        cuts[ON_DEMAND] = cuts.get(ON_DEMAND, 0) + round(deferred * sent.scale)
         cuts["old reasoning"] = max(own.reasoning - sent.reasoning, 0)
         if abs(rest := own.tokens() - sent.tokens() - sum(cuts.values())) > _UNNAMED_TOKENS:
             cuts["compaction" if len(sent.replies) < len(own.replies) else "other changes"] = rest
@@ -169,7 +170,7 @@ class Comparison:
             unnamed = (own.tokens(own.news) - sent.tokens(sent.news)) / sent.scale - fresh.total()
             fresh["other changes"] = round(unnamed) if abs(unnamed) > _UNNAMED_TOKENS else 0
         for name, tokens in cuts.items():
-            share = of_head if name == "tools on demand" or tokens < 0 else of_history
+            share = of_head if name == ON_DEMAND or tokens < 0 else of_history
             cached = round((tokens - fresh[name] * sent.scale) * share)
             if tokens:
                 yield Entry("saved", name, difference(self._now.uncached(tokens - cached), Usage(0, -cached)))
@@ -204,7 +205,7 @@ class Comparison:
             return min(read, now.shared)
         if before and self._agent_rewrote and not _rewrites(now.sent, before.sent):
             same = now.own.tokens(0, now.own.shared_with(before.own)) / now.own.tokens()
-            return min(read, round(same * now.usage.prompt))
+            return min(read, max(round(same * now.usage.prompt), now.shared))
         # An automatic cache often outlasts its promise, so a rewrite is only free after an hour.
         is_cold = self._idle > (now.lifetime or HOUR) or (before and before.model != now.model)
         if self._we_rewrote and last and not is_cold and not self._agent_rewrote:

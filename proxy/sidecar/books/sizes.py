@@ -1,31 +1,34 @@
 """A request's size in tokens, with no tokenizer. A guess, which the provider's own count then scales."""
 
+import re
+import string
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sidecar import jsonio
-from sidecar.conversation import View
+from sidecar.conversation import View, reasoning_tokens
 from sidecar.dialects.base import Dialect
 from sidecar.jsonio import Json
 
 # Digits and line ends weigh most, and logs and numbered lines, which are what gets cut, are full of them.
-_HEAVY = b"0123456789\n"
-TOKENS_A_BYTE, _MORE_IF_HEAVY = 0.22, 0.8
+_HEAVY, _PUNCTUATION = b"0123456789\n", string.punctuation.encode()
+_PLAIN, _MORE_IF_HEAVY, _MORE_IF_PUNCTUATION = 0.195, 0.85, 0.21  # tokens a byte
+TOKENS_A_BYTE = 0.22  # where only the length is known
 _FRAME_TOKENS = 8  # around each part of a message
 _MEDIA_TOKENS = 1500
-_SEAL_CHARS, _CHARS_A_THOUGHT = 200, 3  # reasoning travels encrypted, and its length shows how much there was
 _SEALED = ("signature", "encrypted_content", "thoughtSignature")
 _UNREAD = frozenset(
     {"type", "role", "id", "call_id", "tool_use_id", "tool_call_id", "cache_control", "status"}
 )
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*")  # it changes, but is no part of the prompt
 _SCALES = 0.5, 3.0  # beyond these, the provider counts something that we do not see
 
 
 def guess(text: str) -> int:
     data = jsonio.utf8(text)
-    heavy = len(data) - len(data.translate(None, _HEAVY))
-    return round(TOKENS_A_BYTE * len(data) + _MORE_IF_HEAVY * heavy)
+    heavy, marks = (len(data) - len(data.translate(None, each)) for each in (_HEAVY, _PUNCTUATION))
+    return round(_PLAIN * len(data) + _MORE_IF_HEAVY * heavy + _MORE_IF_PUNCTUATION * marks)
 
 
 class Size(NamedTuple):
@@ -108,9 +111,10 @@ def _prompt(dialect: Dialect, body: Json, messages: list[Size]) -> Prompt:
         name = str(tool.get("name") or (tool.get("function") or {}).get("name") or tool.get("type"))
         if not tool.get("defer_loading") or name in loaded:
             written = jsonio.dumps(tool | {"cache_control": None})
-            tools[name] = round(TOKENS_A_BYTE * len(written))
+            tools[name] = guess(written.decode())
             digests += [] if tool.get("defer_loading") else [hash(written)]
     system = dialect.system_text(body | {dialect.history_key: []})  # what is among the messages counts there
+    system = _BILLING_LINE.sub("", system)
     head = [Size(hash(tuple(digests)), sum(tools.values())), Size(hash(system), guess(system))]
     return Prompt(head + messages, tools)
 
@@ -151,7 +155,7 @@ def _size(dialect: Dialect, message: Json) -> Size:
     return Size(
         hash((*texts, *sealed)),
         sum(map(guess, texts)) + _FRAME_TOKENS * frames,
-        sum(max(len(seal) - _SEAL_CHARS, 0) for seal in sealed) // _CHARS_A_THOUGHT,
+        reasoning_tokens(sealed),
         media * _MEDIA_TOKENS,
         is_model,
         not is_model and bool(dialect.content_of([message]).prose),

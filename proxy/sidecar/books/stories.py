@@ -14,7 +14,7 @@ MAX_CHARS = 100_000  # of one text
 
 def draft(request: Request, reply: Turn, notes: list[tuple[str, str]], *, is_first_round: bool) -> Story:
     """While the turns still end with this reply. The originals in it are not yet redacted."""
-    news = news_in(request.turns)
+    news, changes = news_in(request.turns), request.changes
     story = Story(
         outputs=[_output(result) for turn in news for result in turn.results],
         prompt="\n\n".join(turn.text for turn in news if turn.text),
@@ -23,8 +23,10 @@ def draft(request: Request, reply: Turn, notes: list[tuple[str, str]], *, is_fir
         calls=[Called(call.id, call.name, call.args) for call in reply.calls],
     )
     if is_first_round:
-        story.notes, story.summary = notes, request.changes.summary and request.conversation.summary
-        story.revised = [Output(each.call.id, each.call.name, each.text) for each in request.changes.revised]
+        story.notes, story.summary = notes, changes.summary and request.conversation.summary
+        story.revised = [Output(each.call.id, each.call.name, each.text) for each in changes.revised]
+        story.shortened_calls, story.kept_system_prompt = len(set(changes.shortened)), bool(changes.system)
+        story.forgot_reasoning = changes.forgets_through is not None
         story.earlier_turns = 0 if request.last_usage else len(request.turns) - 1 - len(news)
     return story
 

@@ -15,7 +15,6 @@ from sidecar.reports.words import count, dollars, percent, table
 
 ROWS_SHOWN = 10
 MAX_DAYS = 36_500
-WORTH_ADVISING = 0.01  # of the spend
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -104,11 +103,6 @@ def _lines(header: tuple[str, ...], lines: dict[str, Line], *, with_requests: bo
 
 def _remarks(statement: Statement) -> str:
     remarks = []
-    if statement.one_hour_usd > WORTH_ADVISING * statement.total.bill.cost:
-        remarks.append(
-            f"Your pauses often outlast the cache: its one-hour lifetime would have saved\n"
-            f"{dollars(statement.one_hour_usd)}. To use it: sidecar set cache_ttl 1h"
-        )
     if unpriced := sorted(statement.total.bill.unpriced):
         remarks.append(f"Left out of the dollars, as no price is known: {printable(', '.join(unpriced))}")
     remarks.append("Dollars are at list prices, also on a subscription. Savings are estimates.")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ import msgspec
 
 from sidecar.actions import action_of
 from sidecar.bill import Bill, dollars
-from sidecar.conversation import Call, Turn
+from sidecar.conversation import LOAD, Call, Turn
 from sidecar.display import counted, printable
 from sidecar.errors import SidecarError
 from sidecar.jsonio import Json
@@ -22,14 +23,23 @@ from sidecar.ledger.store import Ledger
 from sidecar.ledger.story import Called, Output, Story
 from sidecar.ledger.usage import Request
 from sidecar.prompts import typed_text
+from sidecar.redaction import PATTERN
 from sidecar.reports import activity, words
 
 type Kind = Literal["prompt", "context", "reply", "call", "result", "added", "request", "event"]
 type Tone = Literal["", "good", "warning", "bad"]
 
 _MAX_LABEL_CHARS = 200
+_SLIGHT_CHARS = 60  # other arguments that are shorter, such as a timeout, are left out
 _UNTOLD = ("asking", "tool", "recalled", "skill")  # the calls and answers say as much
-_HIDDEN_TURNS = {"stopped": "after a stopped call", "objection": "after the gate's objection"}
+_HIDDEN_TURNS = {
+    "stopped": "after a stopped call",
+    "objection": "after the gate's objection",
+    "ping": "to keep the cache warm",
+    "compaction": "for a summary",
+    "sidecar_recall": "after a recall",
+    LOAD: "after loading a tool",
+}
 
 
 class Block(NamedTuple):
@@ -71,6 +81,7 @@ class Telling:
             "changed": self.changed,
             "overlay": self.prefix.overlay,
             "tools_added": [tool.name for tool in self.prefix.tools],
+            "tools_on_demand": self.prefix.deferred,
             "exchanges": [
                 {name: getattr(request, name) for name in ("at", "model", "cause", "status", "seconds")}
                 | {name: usd for name, usd in activity.bill_of(request).as_json().items() if "usd" in name}
@@ -88,12 +99,16 @@ class Telling:
         where = f" in {conversation.project}".replace(f" {Path.home()}/", " ~/") * bool(conversation.project)
         gates = [each for each in self.events if each.kind == "gate"]
         others = ", ".join(f"{id[:8]} ({role})" for id, role in self.related)
+        hidden = sum(
+            (Counter(each.detail["kinds"]) for each in self.events if _is_hiding(each)), Counter[str]()
+        )
         facts = {
             "Agent": f"{conversation.agent or 'unknown'}{where}, on {conversation.latest.model}",
             "Began": f"{began}, as {conversation.id}",
             "Bill": ", ".join(filter(None, [counted(bill.requests, "request"), str(bill)])),
             "Whole run": f"{self.run_bill}, with {others}" if others else "",
             "Changed": ", ".join(self.changed),
+            "Hidden": ", ".join(f"{kind} ({number})" for kind, number in hidden.items()),
             "Gate": words.summary(gates[-1]) if gates else "",
         }
         return [(name, text) for name, text in facts.items() if text]
@@ -102,13 +117,15 @@ class Telling:
         if self.prefix.overlay or self.prefix.tools:
             tools = ", ".join(tool.name for tool in self.prefix.tools)
             added = [
-                f"the tools {tools}" * bool(tools),
+                f"{counted(len(self.prefix.tools), 'tool')} ({tools})" * bool(tools),
                 "text for the system prompt" * bool(self.prefix.overlay),
             ]
             yield Block(
                 "added", f"The sidecar added {' and '.join(filter(None, added))}", self.prefix.overlay
             )
-        events = [each for each in reversed(self.events) if each.kind not in _UNTOLD]
+        if deferred := self.prefix.deferred:
+            yield Block("added", "The sidecar left these tools to load on demand", ", ".join(deferred))
+        events = [each for each in reversed(self.events) if not (each.kind in _UNTOLD or _is_hiding(each))]
         turns = [(request, told) for request, told in self.steps if told and (told.outputs or told.prompt)]
         following = {id(one): next for (_, one), (next, _) in itertools.pairwise(turns)}
         calls: dict[str, str] = {}
@@ -116,13 +133,13 @@ class Telling:
             while events and events[-1].at < request.at:
                 yield _event(events.pop())
             yield from _asked(request, told, calls) if told else ()
-            yield _meter(number, request, has_text=bool(told))
+            yield _meter(number, request, told)
             if told and told.reply:
                 is_sent_back = (next := following.get(id(told))) and next.cause == "objection"
                 remark = "sent back by the gate" if is_sent_back else ""
                 yield Block("reply", "Model", told.reply, remark, "bad" if is_sent_back else "")
             for call in told.calls if told else ():
-                yield (block := _call(call))
+                yield (block := _call(call, self.conversation.project))
                 calls[call.id] = block.label
         yield from map(_event, reversed(events))
 
@@ -166,7 +183,9 @@ def _asked(request: Request, told: Story, calls: dict[str, str]) -> Iterator[Blo
     elif told.prompt or told.has_media:
         typed = typed_text(Turn("user", told.prompt))
         if typed != told.prompt.strip():
-            yield Block("context", "The agent's message, with its own notes", told.prompt)
+            yield Block(
+                "context", "The agent's message, with its own notes", told.prompt, _length(told.prompt)
+            )
         if typed:
             yield Block("prompt", "You", typed, "with an image or a document" * told.has_media)
     for feature, note in told.notes:
@@ -174,6 +193,12 @@ def _asked(request: Request, told: Story, calls: dict[str, str]) -> Iterator[Blo
     if told.revised:
         texts = "\n".join(f"{calls.get(each.call_id, each.tool)}: {each.text}" for each in told.revised)
         yield Block("added", f"The sidecar shortened {counted(len(told.revised), 'old result')} to", texts)
+    if told.shortened_calls:
+        yield Block(
+            "added", f"The sidecar shortened the calls of {counted(told.shortened_calls, 'old turn')}"
+        )
+    if told.forgot_reasoning:
+        yield Block("added", "The sidecar stopped sending old reasoning")
     if told.summary:
         yield Block("added", "The sidecar replaced old turns with a summary", told.summary)
 
@@ -181,31 +206,39 @@ def _asked(request: Request, told: Story, calls: dict[str, str]) -> Iterator[Blo
 def _result(output: Output, calls: dict[str, str], *, is_ours: bool) -> Block:
     label = "The sidecar answered" if is_ours else "Result"
     label += f" of {calls[output.call_id]}" if output.call_id in calls and not is_ours else ""
-    size = counted(len(output.text.splitlines()), "line")
+    remarks = ["an error" * output.is_error, _length(output.text)]
     if output.original is not None:
         less = 1 - len(output.text) / max(len(output.original), 1)
-        size = f"{len(output.original.splitlines()):,} lines cut to {size}, {words.percent(less)} less text"
-    remark = ", ".join(filter(None, ["an error" * (output.is_error and not is_ours), size * (not is_ours)]))
+        remarks[1] = f"{_length(output.original)}, shortened by {words.percent(less)}"
+    if hidden := len(set(PATTERN.findall(output.text))):
+        remarks.append(f"{counted(hidden, 'secret')} hidden")
+    remark = "" if is_ours else ", ".join(filter(None, remarks))
     tone: Tone = "bad" if output.is_error else "good" if output.original is not None else ""
     return Block("added" if is_ours else "result", label, output.text, remark, tone, output.original)
 
 
-def _call(call: Called) -> Block:
+def _length(text: str) -> str:
+    return counted(len(text.splitlines()), "line")
+
+
+def _call(call: Called, project: str) -> Block:
     action = action_of(Call(call.id, call.tool, call.arguments))
     shown = [*(command.text for command in action.commands), *action.writes, *action.reads]
     short = [value for value in call.arguments.values() if isinstance(value, str)]
     gist = next(iter(shown or short), "")
     line = gist.strip().partition("\n")[0][:_MAX_LABEL_CHARS]
-    whole = "\n".join(f"{name}: {_plain(value)}" for name, value in call.arguments.items())
-    is_said = all(len(_plain(value)) < 60 or value == line for value in call.arguments.values())
-    return Block("call", f"{call.tool} {line}".strip(), "" if is_said and line == gist and line else whole)
+    rest = {name: _plain(value) for name, value in call.arguments.items() if value != line}
+    is_slight = line and all(len(value) < _SLIGHT_CHARS for value in rest.values()) and not action.writes
+    text = "\n".join(f"{name}:{'\n' if '\n' in value else ' '}{value}" for name, value in rest.items())
+    label = f"{call.tool} {line.removeprefix(f'{project}/') if project else line}".strip()
+    return Block("call", label, "" if is_slight and line == gist else text)
 
 
 def _plain(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _meter(number: int, request: Request, *, has_text: bool) -> Block:
+def _meter(number: int, request: Request, told: Story | None) -> Block:
     usage, bill = request.usage, activity.bill_of(request)
     figures = [
         f"{words.count(usage.prompt)} in, {words.percent(usage.cache_read / max(usage.prompt, 1))} cached",
@@ -220,10 +253,15 @@ def _meter(number: int, request: Request, *, has_text: bool) -> Block:
         f"hidden turn, {_HIDDEN_TURNS.get(request.cause, f'for {request.cause}')}"
         * (request.cause != "agent"),
         f"cache miss: {request.miss}" * bool(request.miss),
-        "its text is not kept" * (not has_text and request.cause == "agent"),
+        "sent with the earlier system prompt" * bool(told and told.kept_system_prompt),
+        "its text is not kept" * (not told and request.cause == "agent"),
     ]
     label = " · ".join(filter(None, [label, *figures]))
     return Block("request", label, remark="; ".join(filter(None, remarks)), tone="warning")
+
+
+def _is_hiding(entry: audit.Entry) -> bool:
+    return entry.kind == "secret" and "kinds" in entry.detail
 
 
 def _event(entry: audit.Entry) -> Block:
@@ -233,6 +271,7 @@ def _event(entry: audit.Entry) -> Block:
         "bad" if is_bad or entry.detail.get("sent_back") else "good" if verdict == "accepted" else "warning"
     )
     said = ", ".join(entry.detail.get("paths") or ()) if entry.kind in ("changed", "undone") else ""
+    said = entry.detail.get("reason", "") if entry.kind == "stopped" else said
     return Block("event", entry.kind.replace("_", " ").capitalize(), said or words.summary(entry), tone=tone)
 
 

@@ -26,7 +26,7 @@ _LOOKS = {  # the mark before a label, and the style of both
 
 def lines_of(telling: Telling, width: int, *, whole: bool = False) -> Iterator[Line]:
     width = max(width, 40)
-    yield [(_safe(telling.conversation.title), "bold")]
+    yield [(_fitted(_safe(telling.conversation.title), width), "bold")]
     for name, text in telling.facts():
         for at, line in enumerate(_wrapped(text, width - 11)):
             yield [(("" if at else name).ljust(11), "dim"), (line, "")]
@@ -38,7 +38,7 @@ def _lines(block: Block, width: int, most: int | None) -> Iterator[Line]:
     label, remark, tone = _safe(block.label), _safe(block.remark), _TONES[block.tone]
     if block.kind == "request":
         yield []
-        yield [(f"── {label} ".ljust(width, "─"), "dim")]
+        yield [(f"── {_fitted(label, width - 4)} ".ljust(width, "─"), "dim")]
         yield from ([(f"   {line}", tone)] for line in _wrapped(remark, width - 3) if remark)
         return
     if block.kind == "event":
@@ -48,7 +48,8 @@ def _lines(block: Block, width: int, most: int | None) -> Iterator[Line]:
         return
     mark, style = _LOOKS[block.kind]
     yield from [[]] * (block.kind == "prompt")
-    room = max(width - len(mark) - len(remark) - 2, 20)
+    room = max(width - len(mark) - len(remark) - 2, 12)
+    remark = _fitted(remark, width - len(mark) - min(room, cell_len(label)) - 2) if remark else ""
     yield [(mark + _fitted(label, room), style), (f"  {remark}" * bool(remark), tone)]
     if block.kind in ("prompt", "reply"):
         style = "dim strike" if block.tone == "bad" else ""

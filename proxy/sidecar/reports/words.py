@@ -65,8 +65,10 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 def summary(entry: Entry) -> str:
     detail = {name: value for name, value in entry.detail.items() if value not in (None, "", [], {})}
-    if "verdict" in detail:  # which says it all
-        detail = {name: value for name, value in detail.items() if name not in ("status", "accepted")}
+    if entry.kind == "gate":  # the verdict and its reason say it all
+        verdict = detail.get("verdict") or detail.get("status", "")
+        sent_back = ", and sent back" * bool(detail.get("sent_back"))
+        detail = {"verdict": f"{verdict}{sent_back}", "reason": detail.get("reason")}
     parts = [_plain(detail.pop(name)) for name in _LEADING if name in detail]
     reason = detail.pop("reason", None)
     labelled = [

@@ -37,7 +37,7 @@ _DISPATCHER = Tool(
 
 
 class OnDemand(Feature):
-    name = "on demand"
+    name = "tools on demand"
     serves = frozenset({LOAD, CALL})
 
     def tools(self, request: Request) -> Iterable[Tool]:

@@ -20,6 +20,7 @@ type Escape = Callable[[str], str]
 
 _SOCKET = re.compile(r"^/dev/(?:tcp|udp|.*\{)")  # bash opens these itself
 _INSTALLED = re.compile(r"(?:(?:/usr(?:/local)?|/opt/homebrew)?/s?bin/)?[^/]+")
+_VERBOSE = re.compile(r"-[a-zA-Z]*v|--verbose|--trace|--debug")
 _SETTERS = ("export", "declare", "local", "readonly", "read", "set")
 _LOGIN_OPTIONS = (
     "-H",
@@ -141,7 +142,9 @@ class _Route:
                     self._check_file(path, later)
             else:
                 self._check_client(receiver, is_login=is_variable or self._is_login(receiver))
-                is_printed = is_variable
+                is_printed = is_variable or any(map(_VERBOSE.match, receiver.argv))
+                if not is_printed:
+                    break  # it prints the host's answer
         if is_printed and self.is_captured:
             raise Withheld("it would be the output of `$(…)`; give it to the program itself")
         return files
@@ -164,7 +167,8 @@ class _Route:
         """Empty for one of the project's own, which may have any name."""
         name = command.runs[0] if command.runs else ""
         spelt = next((word for word in command.argv if word.rpartition("/")[2] == name), name)
-        return name if _INSTALLED.fullmatch(spelt) else ""
+        both = " ".join(command.runs[:2])
+        return "" if not _INSTALLED.fullmatch(spelt) else both if both in programs().filtering else name
 
     def _files(self, command: syntax.Command, folder: Path | None) -> Iterator[Path]:
         names = [each.target.text for each in command.redirects if each.writes_file]

@@ -20,7 +20,7 @@ ENV = f"GH_TOKEN={TOKEN}\nDB_PASSWORD='{PASSWORD}'\nSIGNING=\"{pem(LINES)}\"\nDE
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_file_of_secrets_stays_right_across_a_restart(name, workspace, provider):
-    create(workspace.project, {"app.conf": ENV, ".gitignore": "*.conf\n"})
+    create(workspace.project, {"app.conf": ENV, ".gitignore": "copy.conf\n"})
     agent = Agent(name, workspace)
     provider.script([read(workspace.project / "app.conf")], "I have read it.")
     agent.run("Look at the settings")

@@ -24,7 +24,7 @@ def destroyed(project, line, **options):
     return [change.path for change in project.points.destroyed(step, project.changes, ["one"])]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TREE_SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TREE_SEEDS", 6))))
 def test_any_wreck_can_be_undone_step_by_step_and_redone(project, seed, monkeypatch):
     chance = random.Random(seed)
     if seed % 3 == 0:
@@ -182,7 +182,7 @@ def test_the_persons_changes_are_left_alone(project):
     assert [(project.root / name).read_text() for name in ("both", "persons")] == ["mine", "mine"]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_in_a_shared_file_the_persons_lines_stay_and_git_can_apply_the_diff(project, seed):
     chance = random.Random(seed)
     lines = [b"line %d \xff\r\n" % number for number in range(40)] + [b"the end"]

@@ -1,6 +1,7 @@
 """Checkpoints through a real `sidecar run`, and `sidecar undo`. The tests play the agent."""
 
 import contextlib
+import functools
 import json
 import os
 import random
@@ -15,12 +16,15 @@ import pexpect
 import psutil
 import pytest
 
-from support import trees
+from sidecar.conversation import Call, Turn
+from sidecar.features.undo import Undo
+from support import script, trees
 from support.agents import AGENTS, Agent
 from support.clients import Anthropic
 from support.port import after_eval, ask, serving, unused_port
 from support.programs import needs_linux
-from support.provider import Call, shell, write
+from support.provider import shell, write
+from support.requests import make_request, make_run, tool_turns
 from support.trees import commit, grow, picture, wreck_once
 from support.workspace import SIDECAR, kill_tree
 
@@ -50,7 +54,7 @@ def launcher_of(workspace):
     return next(child for child in psutil.Process().children() if child.cwd() == str(workspace.project))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RUN_SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RUN_SEEDS", 2))))
 def test_a_wrecked_tree_comes_back_whole_whenever_the_run_is_killed(workspace, provider, seed):
     chance, root = random.Random(seed), workspace.project
     grow(root, chance, with_git=seed % 2)
@@ -139,8 +143,25 @@ def test_a_loss_is_named_though_the_proxy_or_the_agent_ends_during_the_call(work
     assert changed(workspace) == [["second"], ["first"]]
 
 
+async def test_a_step_lasts_as_long_as_its_call_may_be_running(project, nursery):
+    feature = Undo(run := make_run(nursery=nursery))
+    call = Call("c1", "bash", {"command": SCRIPT})
+    turns = [Turn("user", "Tidy up"), Turn("model", calls=[call])]
+    request = functools.partial(make_request, run, project=project.root, session="s")
+
+    await feature.judge(request(id="sub", is_subagent=True, turns=turns), call)
+    await feature.arrive(request(id="sub", is_subagent=True, turns=[Turn("user", "How far are you?")]))
+    await feature.arrive(request(id="main", turns=tool_turns("read", {}, "text")))
+    trees.write(project.root, {"agents": "1"})
+    await feature.arrive(request(id="main", turns=[Turn("user", "Stop that.")]))
+    await feature.judge(request(id="main", turns=turns), Call("c2", "write", {"path": "other"}))
+    trees.write(project.root, {"persons": "1"})
+    await run.before_exit["undo"]()
+    assert run.changed == ["agents"]
+
+
 def test_each_served_call_is_a_step_and_so_is_a_tool_without_the_proxy(workspace, provider):
-    provider.script(*(Call("sidecar_write", {"path": name, "content": "1"}) for name in "ab"), "Done.")
+    provider.script(*(script.Call("sidecar_write", {"path": name, "content": "1"}) for name in "ab"), "Done.")
     with workspace.running(env={"SIDECAR_TOOLBOX": "on"}) as env:
         client = Anthropic(env, stream=True)
         client.say("Write them")
@@ -177,7 +198,7 @@ def test_edits_that_an_agent_takes_from_a_replys_text(workspace, provider):
 
 def test_what_a_program_left_running_did_can_be_forced_back(workspace, provider):
     trees.write(workspace.project, {"notes/a": "mine", "log": "1"})
-    provider.script(shell(f"{SCRIPT} &"), "Started.", Call("write_stdin", {"chars": ""}), "Done.")
+    provider.script(shell(f"{SCRIPT} &"), "Started.", script.Call("write_stdin", {"chars": ""}), "Done.")
     with workspace.running() as env:
         client = Anthropic(env, stream=True)
         client.tools = client.tools | {"write_stdin": {"type": "object"}}

@@ -39,13 +39,26 @@ _PATH_IN_PROSE = re.compile(r"[\w./-]+")
 _COMMAND_IN_PROSE = re.compile(r"```\s*(?:\w*sh|shell|console)\b|<\w*command>")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class _Step:
     points: Checkpoints
     request: Request
     reply: Turn | None  # the one whose calls it holds; None for edits in a reply's text
     id: int | None = None
     call_ids: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._turns = len(self.request.turns)
+
+    def is_left_behind(self, later: Request) -> bool:
+        """Whether a request without this step's results shows that they will not come."""
+        if self.reply is None:
+            return True
+        if later.is_subagent:  # its agent may ask for a report on its earlier turns while a call runs
+            return _author(later) == _author(self.request) and len(later.turns) > self._turns
+        if self.request.is_subagent:  # the person has interrupted it, and prompts again
+            return later.session == self.request.session and not later.turns[-1].results
+        return _author(later) == _author(self.request) or later.purpose == "compaction"
 
 
 class Undo(Feature):
@@ -73,10 +86,7 @@ class Undo(Feature):
         if request.purpose == "side" and not (is_awaited or self._edits_in_text(request)):
             return
         for author, step in list(self._open.items()):
-            is_summary = request.purpose == "compaction" and not (
-                request.is_subagent or step.request.is_subagent
-            )
-            if author == _author(request) or answered & step.call_ids or is_summary or step.reply is None:
+            if answered & step.call_ids or step.is_left_behind(request):
                 await self._close(author)
         if (points := checkpoints.of(request.project, request.settings)) is None:
             return

@@ -114,7 +114,7 @@ def in_process(root, files):
 def through_a_run(workspace, files, undo):
     """A model answers at once with a call; the agent edits three files, and sends the result."""
     messages = [{"role": "user", "content": "Build it."}]
-    env = {"SIDECAR_UNDO": undo, "ANTHROPIC_BASE_URL": workspace.provider.url}
+    env = {"SIDECAR_UNDO": undo, "SIDECAR_LOOPS": "off", "ANTHROPIC_BASE_URL": workspace.provider.url}
     with workspace.running(env=env) as env, httpx.Client(trust_env=False, timeout=600) as client:
 
         def turn():

@@ -47,7 +47,7 @@ async def test_it_tells_what_was_stopped_cut_and_hidden(stage, provider):
         "! Stopped",
         "hidden turn",
         "→ bash make",
-        "1 secret hidden",
+        "shortened by",
         "[more: sidecar_recall",
     ]
     assert sorted(marks, key=told.index) == marks

@@ -165,7 +165,7 @@ class Comparison:
         cuts[ON_DEMAND] = cuts.get(ON_DEMAND, 0) + round(deferred * sent.scale)
         cuts["old reasoning"] = max(own.reasoning - sent.reasoning, 0)
         if abs(rest := own.tokens() - sent.tokens() - sum(cuts.values())) > _UNNAMED_TOKENS:
-            cuts["compaction" if len(sent.replies) < len(own.replies) else "other changes"] = rest
+            cuts["compaction" if sent.replies < own.replies else "other changes"] = rest
         if own.news and sent.news:
             unnamed = (own.tokens(own.news) - sent.tokens(sent.news)) / sent.scale - fresh.total()
             fresh["other changes"] = round(unnamed) if abs(unnamed) > _UNNAMED_TOKENS else 0

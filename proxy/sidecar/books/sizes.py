@@ -1,9 +1,10 @@
 """A request's size in tokens, with no tokenizer. A guess, which the provider's own count then scales."""
 
+import operator
 import re
 import string
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import accumulate, compress, count, groupby
 from typing import Any, NamedTuple
 
 from sidecar import jsonio
@@ -43,24 +44,23 @@ class Size(NamedTuple):
     loads: tuple[str, ...] = ()  # the deferred tools that it brings into the prompt
 
 
-@dataclass(slots=True)
 class Prompt:
-    parts: list[Size]  # tools, system text, and then the messages
-    tools: dict[str, int]  # those that the model is shown
-    scale: float = 1.0
+    def __init__(self, parts: list[Size], tools: dict[str, int]) -> None:
+        self.parts = parts  # tools, system text, and then the messages
+        self.tools = tools  # those that the model is shown
+        self.scale = 1.0
+        self._digests, text, reasoning, media, *_ = zip(*parts, strict=True)
+        self._text = [0, *accumulate(text)]
+        self._fixed = [0, *accumulate(map(operator.add, reasoning, media))]  # which no tokenizer scales
+        self.reasoning: int = sum(reasoning)
 
-    def tokens(self, start: int = 0, end: int | None = None) -> int:
-        return round(sum(p.text * self.scale + p.reasoning + p.media for p in self.parts[start:end]))
+    def tokens(self, start: int = 0, end: int = -1) -> int:
+        text, fixed = (sums[end] - sums[start] for sums in (self._text, self._fixed))
+        return int(round(text * self.scale) + fixed)
 
     @property
-    def reasoning(self) -> int:
-        return sum(part.reasoning for part in self.parts)
-
-    @property
-    def replies(self) -> list[int]:
-        """Where each of the model's turns begins."""
-        parts = self.parts
-        return [at for at in range(1, len(parts)) if parts[at].is_model and not parts[at - 1].is_model]
+    def replies(self) -> int:
+        return sum(is_model for is_model, _ in groupby(self.parts, operator.attrgetter("is_model")))
 
     @property
     def news(self) -> int:
@@ -72,14 +72,12 @@ class Prompt:
 
     def shared_with(self, earlier: "Prompt") -> int:
         """How many parts both begin with."""
-        pairs = enumerate(zip(self.parts, earlier.parts, strict=False))
-        differing = (at for at, (one, other) in pairs if one.digest != other.digest)
+        differing = compress(count(), map(operator.ne, self._digests, earlier._digests))
         return next(differing, min(len(self.parts), len(earlier.parts)))
 
     def scale_to(self, counted: int) -> float:
-        fixed = sum(part.reasoning + part.media for part in self.parts)
-        text = sum(part.text for part in self.parts)
-        return min(max((counted - fixed) / max(text, 1), _SCALES[0]), _SCALES[1])
+        scale: float = (counted - self._fixed[-1]) / max(self._text[-1], 1)
+        return min(max(scale, _SCALES[0]), _SCALES[1])
 
 
 class Sizes(View):

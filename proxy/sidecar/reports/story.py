@@ -23,7 +23,6 @@ from sidecar.ledger.store import Ledger
 from sidecar.ledger.story import Called, Output, Story
 from sidecar.ledger.usage import Request
 from sidecar.prompts import typed_text
-from sidecar.redaction import PATTERN
 from sidecar.reports import activity, words
 
 type Kind = Literal["prompt", "context", "reply", "call", "result", "added", "request", "event"]
@@ -210,8 +209,6 @@ def _result(output: Output, calls: dict[str, str], *, is_ours: bool) -> Block:
     if output.original is not None:
         less = 1 - len(output.text) / max(len(output.original), 1)
         remarks[1] = f"{_length(output.original)}, shortened by {words.percent(less)}"
-    if hidden := len(set(PATTERN.findall(output.text))):
-        remarks.append(f"{counted(hidden, 'secret')} hidden")
     remark = "" if is_ours else ", ".join(filter(None, remarks))
     tone: Tone = "bad" if output.is_error else "good" if output.original is not None else ""
     return Block("added" if is_ours else "result", label, output.text, remark, tone, output.original)

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator
 
 from sidecar.syntax.arguments import SHELLS, split
+from sidecar.syntax.tree import Variable, Word
 from sidecar.verdicts import marks, rules
 from sidecar.verdicts.process import Process
 
@@ -30,7 +31,10 @@ _CHOOSES_DATABASE = re.compile(
 )
 _URL = re.compile(r"\w+://(?:[^@/]*@)?|\.test\b(?=[:/]|$)(?<!env\.test)(?<!settings\.test)|\?.*")
 _CARRIERS = {"exec", "run", "rsh", "ssh", "console"}
-_ENDS = {"rm", "kill", "stop"}
+_ENGINES = ("docker", "podman", "nerdctl")
+_ENDS = {"rm", "remove", "kill", "stop"}
+_PICKS_CONTAINERS = re.compile(r"\b(name|label|ancestor|id|publish|expose|network|volume)=")
+_ONLY_SIGNALS = ("-0", "-l", "-HUP", "-SIGHUP", "-USR1", "-USR2")
 _SSH_VALUED = tuple(f"-{letter}" for letter in "BbcDEeFIiJLlmOopQRSWw")
 _MAX_STATEMENT = 2000
 
@@ -65,7 +69,7 @@ def _statements(text: str) -> list[str]:
     )
     return [
         " ".join(_BEFORE_STATEMENT.sub("", statement[:_MAX_STATEMENT]).split())
-        for statement in (*plain.split(";"), *built)
+        for statement in (*re.split(r"(?im);|^\s*go\s*$", plain), *built)
     ]
 
 
@@ -82,8 +86,8 @@ def is_spared(rule: str, process: Process, context: Iterable[str], made: Collect
         return True
     if rule == "cluster":
         return any(word in made for word in process.args)
-    if rule == "volume" and process.given.operands[:1] == ["volume"]:
-        names = process.given.operands[2:]
+    if rule == "volume" and process.name in _ENGINES and process.given.operands[:1] in (["volume"], ["rm"]):
+        names = process.given.operands[1 + (process.given.operands[0] == "volume") :]
         return bool(names) and all(is_throwaway([name], made) for name in names)
     return rule in ("database", "volume") and is_throwaway([*context, *_naming(process)], made)
 
@@ -93,15 +97,19 @@ def chosen_by(variables: Iterable[tuple[str, str]]) -> list[str]:
     return [value for name, value in variables if _CHOOSES_DATABASE.fullmatch(name)]
 
 
+def named_in(words: Iterable[Word], known: Collection[str]) -> list[str]:
+    """Of a variable such as $TEST_DATABASE_URL that the line does not set, the name is all that we have."""
+    names = (part.name for word in words for part in word.parts if isinstance(part, Variable))
+    return chosen_by((name, name) for name in names if name not in known)
+
+
 def _naming(process: Process) -> Iterator[str]:
     """Its words, less statements, their files and logins."""
     for before, word in zip(["", *process.args], process.args, strict=False):
         is_login = before in _LOGINS or (word.startswith(_LOGINS) and not word.startswith("--project"))
         if word.endswith((".db", ".sqlite", ".sqlite3", ".duckdb")):
             yield "temp" if process.disk.is_throwaway(process.path(word)) else word
-        elif (process.name.startswith(("docker", "podman")) or not is_login) and not _SQL_FILE.fullmatch(
-            word
-        ):
+        elif (process.name.startswith(_ENGINES) or not is_login) and not _SQL_FILE.fullmatch(word):
             yield word
 
 
@@ -126,7 +134,11 @@ def may_hold_data(path: str, runs_on: str) -> bool:
 def carried_by(process: Process) -> Iterator[str]:
     """The lines that it would run in a container or on another host."""
     args = process.args
-    if process.name == "ssh":
+    if process.name in ("manage.py", "rails", "artisan") and {"dbshell", "dbconsole", "db"} & {*args}:
+        yield shlex.join(["sql", process.stdin, *args])
+    elif process.name == "ansible" and (lines := split(args, ("-a", "--args")).values("-a", "--args")):
+        yield lines[0]
+    elif process.name == "ssh":
         command = split(split(args, _SSH_VALUED, mixed=False).operands[1:], _SSH_VALUED, mixed=False).operands
         yield " ".join(command) or process.stdin
     elif process.is_among("carriers") and (verbs := _CARRIERS.intersection(args)):
@@ -140,10 +152,12 @@ def carried_by(process: Process) -> Iterator[str]:
 
 def kills_broadly(process: Process) -> bool:
     if process.name in ("pkill", "killall"):
-        return not process.given.has("-0", "-l") and _names_many(process)
+        return not any(word in _ONLY_SIGNALS for word in process.args) and _names_many(process)
+    if process.name.lower() in ("fkill", "fkill-cli", "stop-process"):
+        return any(map(_is_shared, process.given.operands)) or marks.MANY in process.stdin
     if process.name == "taskkill":
         return any(map(_is_shared, (word[:-4] for word in process.args if word.endswith(".exe"))))
-    is_removal = process.name in ("docker", "podman") and not _ENDS.isdisjoint(process.given.operands[:2])
+    is_removal = process.name in _ENGINES and not _ENDS.isdisjoint(process.given.operands[:2])
     is_kill = process.name == "kill" and process.args[:1] != ["-0"]
     return (is_kill or is_removal) and any(marks.MANY in word for word in process.args)
 
@@ -151,11 +165,19 @@ def kills_broadly(process: Process) -> bool:
 def lists_many(process: Process) -> bool:
     """Whether it prints the ids of processes, containers or keys that have only a broad name in common."""
     given = process.given
-    if process.name in ("pgrep", "pidof"):
+    if process.name.lower() in ("pgrep", "pidof", "get-process"):
         return _names_many(process)
-    if process.name in ("docker", "podman"):
-        is_list = given.operands[:1] == ["ps"] or given.operands[:2] == ["container", "ls"]
-        return is_list and not given.has("-f", "--filter", "-l", "-n")
+    if process.name == "lsof":
+        named = split(process.args, ("-c",)).values("-c")
+        return any(map(_is_shared, named)) and not any(":" in word for word in process.args)
+    if process.name in _ENGINES:
+        is_list = re.match(r"(ps|container (ls|list|ps))\b", " ".join(given.operands))
+        is_picked = given.has("-l", "-n") or _PICKS_CONTAINERS.search(str(process))
+        return (
+            bool(is_list)
+            and not is_picked
+            and not (given.has("-f", "--filter") and marks.ANY.search(str(process)))
+        )
     if process.name in rules.irreversible().languages["redis"].clients.split():
         patterns = [word for word in process.args if "*" in word]
         return (given.has("--scan") or "keys" in map(str.lower, given.operands)) and patterns in ([], ["*"])

@@ -3,6 +3,7 @@
 # ruff: noqa: PTH112, PTH113, PTH123  (pathlib raises on a path that is too long, or not ours to see)
 
 import functools
+import itertools
 import os.path
 import re
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ SOCKETS = ("/dev/tcp/", "/dev/udp/")  # as bash spells them
 _MAX_APPENDED = 100_000
 _MAX_SCRIPT = 200_000
 _MAX_LINE = 2000
+_MAX_DOUBTFUL = 5
 
 
 @dataclass(slots=True)
@@ -103,6 +105,8 @@ class Process:
             folder = marks.NOWHERE if given.has("--git-dir", "--work-tree") else folder
         elif client := rules.client_for(argv):  # typed into a database's own prompt
             name, args = client, [" ".join(argv)]
+        elif name == "cargo" and args and args[0].startswith("+"):  # a toolchain
+            args = args[1:]
         elif name == "tar" and args and args[0].isalpha():
             args = [*(f"-{letter}" for letter in sorted(args[0], key="f".__eq__)), *args[1:]]
         return cls(argv[0], name, args, folder, stdin, disk)
@@ -116,6 +120,25 @@ class Process:
         if not (self.name.startswith("git ") or self.is_among("abbreviating")):
             return given
         return Arguments([(self._in_full(name), value) for name, value in given.options], given.operands)
+
+    @functools.cached_property
+    def readings(self) -> list[list[str]]:
+        """Its operands. Where the options are too many to list, a word after one may be its value."""
+        operands = self.given.operands
+        if self.name not in rules.irreversible_programs():
+            return [operands]
+        valued = rules.valued().get(self.name, ())
+        after_option = {
+            word
+            for option, word in itertools.pairwise(self.args)
+            if re.fullmatch(r"-\w|--[\w-]+", option) and option not in valued
+        }
+        doubtful = [index for index, word in enumerate(operands[:_MAX_DOUBTFUL]) if word in after_option]
+        return [
+            [word for index, word in enumerate(operands) if index not in values]
+            for count in range(len(doubtful) + 1)
+            for values in itertools.combinations(doubtful, count)
+        ]
 
     def _in_full(self, option: str) -> str:
         known = rules.long_options(self.name) if option.startswith("--") and len(option) > 2 else ()
@@ -142,19 +165,26 @@ class Process:
 
 def fitting(process: Process) -> Iterator[CommandRule]:
     for command_rule in rules.command_rules().get(process.name, ()):
-        operands, words = process.given.operands, command_rule.words.split()
+        operands = process.given.operands
         if (
             not _has_any(process, f"--help {'-h' * bool(command_rule.git)} {command_rule.unless}")
             and (not command_rule.when or _has_any(process, command_rule.when))
             and (
                 not command_rule.operand or any(re.fullmatch(command_rule.operand, word) for word in operands)
             )
-            and (not command_rule.says or re.search(_run_of(command_rule.says), " ".join(operands)))
             and (not command_rule.line or re.fullmatch(command_rule.line, " ".join(process.args)[:_MAX_LINE]))
-            and len(operands) >= len(words)
-            and all(map(_is_one_of, operands, words))
+            and any(_is_said(command_rule, reading) for reading in process.readings)
         ):
             yield command_rule
+
+
+def _is_said(command_rule: CommandRule, operands: list[str]) -> bool:
+    words = command_rule.words.split()
+    return (
+        len(operands) >= len(words)
+        and all(map(_is_one_of, operands, words))
+        and (not command_rule.says or bool(re.search(_run_of(command_rule.says), " ".join(operands))))
+    )
 
 
 def _run_of(words: str) -> str:

@@ -7,7 +7,7 @@ is not known is taken to succeed before `&&`.
 import os.path
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -280,7 +280,10 @@ class Walk:
         if node.words[0].text in _DECLARES and "=" in node.words[-1].text:
             return [shell.setting(expander.assignments(node.words[1:]))], ""
         inner = shell.setting(variables)
-        shells, printed = self._command(expander.arguments(node.words), inner, stdin)
+        argv = expander.arguments(node.words)
+        named = irreversible.named_in((*node.assignments, *node.words), shell.variables)
+        with self._from(self._started_by(named)) if named else nullcontext():
+            shells, printed = self._command(argv, inner, stdin)
         if node.words[0].text in ("cd", "pushd") and (node.is_tested or not shell.exits_on_error):
             shells = [self._perhaps_stuck(expander.shell, state) for state in shells]
         return [shell if state is inner else state for state in shells], printed
@@ -377,7 +380,9 @@ class Walk:
         for text in irreversible.carried_by(process) if self._task_steps < MAX_STEPS else ():
             first = text.partition(" ")[0]
             origin = self._started_by(argv[: argv.index(first)] if first in argv else argv)
-            with self._from(replace(origin, runs_on="host" if process.name == "ssh" else "container")):
+            with self._from(
+                replace(origin, runs_on="host" if process.name in ("ssh", "ansible") else "container")
+            ):
                 variables = dict(word.split("=", 1) for word in origin.words if "=" in word)
                 self._aside(text, Shell(marks.NOWHERE, variables), process.stdin)
         if outcomes := [self._indirect(each, shell, process) for each in programs.run_by(process)]:

@@ -1,6 +1,7 @@
 """Verdicts that depend on the disk and on git. The lines are judged, never run."""
 
 import json
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -31,6 +32,8 @@ def home(tmp_path_factory):
         put(project, dict.fromkeys(("node_modules/a/b.js", "dist/a.js", "src/a.pyc", "a.log", "a.bin"), "\0"))
         put(project, {"a.bin": "\x7fELF\0"})
         (project / "a.bin").chmod(0o755)
+    for kind in ("gztar", "zip"):
+        shutil.make_archive(str(home / "old"), kind, home / "clean", "src")
     project = home / "dirty"
     put(project, {"src/app.py": "set aside\n"})
     git(project, "stash", "-q")
@@ -44,6 +47,7 @@ def home(tmp_path_factory):
     new = ("notes/plan.md", "src/build/new.py", "old.txt", "data/rows.csv", "gen/api.py")
     put(project, dict.fromkeys((*changed, *new), "one\nmy own line\n") | {".env": "PASSWORD=swordfish\n"})
     (project / "src/gone.py").unlink()
+    shutil.make_archive(str(home / "same"), "tar", project, "src")
     return home
 
 
@@ -79,6 +83,14 @@ def judged(home, name, line, **settings):
         ("git show HEAD:src/app.py > src/app.py", "src/app.py"),
         ("sort old.txt > old.txt", "old.txt"),
         ("git rm -f src/app.py", "src/app.py"),
+        ("git mv -f README.md src/app.py", "src/app.py"),
+        ("git diff | git apply -R", "src/app.py"),
+        ("git diff HEAD -- src | patch -p1 --reverse", "work: src/app.py (1 new line)."),
+        ("git apply -R <(git diff src/app.py)", "src/app.py"),
+        ("git archive HEAD src | tar -x", "src/app.py"),
+        ("tar xzf ../old.tar.gz", "src/app.py (1 new line), src/tax.py"),
+        ("tar -xf ../old.tar.gz -C src --strip-components=1 'src/a*'", "work: src/app.py (1 new line)."),
+        ("cd .. && unzip -oq old.zip -d dirty", "src/app.py"),
         ("git reset --hard", "app/[id]/page.tsx (1 new line), src/app.py (1 new line), src/tax.py"),
         ("cd src && git restore app.py", "src/app.py"),
         ("git checkout '*.py'", "src/app.py"),
@@ -123,6 +135,14 @@ def test_the_question_says_what_would_be_lost(home, line, lost):
         ("dirty", "mv notes/plan.md plan.md && echo new > notes/plan.md"),
         ("dirty", "sed s/a/b/ old.txt > /tmp/new && mv /tmp/new old.txt"),
         ("dirty", "echo more >> old.txt; sed -i s/a/b/ src/app.py; make > a.log; echo x > README.md"),
+        ("dirty", "git diff > /tmp/p && git apply -R /tmp/p; git diff README.md | git apply -R"),
+        (
+            "dirty",
+            "git diff HEAD~1 HEAD | git apply -R; git diff | git apply -R --check; git apply -R a.patch",
+        ),
+        ("dirty", "git archive HEAD | tar -xC /tmp; git archive HEAD README.md | tar -x"),
+        ("dirty", "tar xf ../same.tar; tar xkf ../old.tar.gz; tar tf ../old.tar.gz; tar xf README.md"),
+        ("dirty", "tar xf ../old.tar.gz -C notes; tar xf ../old.tar.gz src/gone.py; unzip -n ../old.zip"),
         ("dirty", "git init -q trial && cd trial && git reset --hard"),
     ],
 )

@@ -1,6 +1,7 @@
 """Whose work it is, by the checkpoints and the turns. The guard's lines are judged, never run."""
 
 import contextlib
+import shutil
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,16 @@ async def test_work_that_an_earlier_call_has_copied_may_go_and_come_back(project
     put(project, {"b.py": "two\nthe user's line\n", "notes/plan.md": "a newer plan\n"})
     assert await session.stop("cp b.bak b.py") is None
     assert await session.stop("rm -r notes")
+
+
+async def test_an_archive_that_it_packed_may_be_unpacked_again(project):
+    session = Session(project=project)
+    assert await session.stop("tar cf kept.tar b.py") is None
+    for name in ("kept", "other"):
+        shutil.make_archive(str(project / name), "tar", project, "b.py")
+    as_a_call(project, "ours", {"b.py": "one\nthe user's line\nours\n"})
+    assert await session.stop("tar xf kept.tar") is None
+    assert "b.py" in await session.stop("tar xf other.tar")
 
 
 async def test_a_copy_of_its_own_draft_is_a_write(project):

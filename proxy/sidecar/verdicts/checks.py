@@ -65,7 +65,7 @@ class Inspector:
     @property
     def traces(self) -> Traces:
         made, moved_to, written = map(frozenset, (self.made, self._moved_to, self._written))
-        return Traces(made, moved_to, frozenset(self.threats.copies), written)
+        return Traces(made, moved_to, frozenset(self.threats.copies), written, frozenset(self.threats.packed))
 
     def note(self, rule: str, subject: str) -> None:
         if self.origin.heeds(rule):
@@ -119,7 +119,7 @@ class Inspector:
             if self._strict or settings.protected or _OWN_SECRETS.search(path):
                 self.touch("read", path)
         if not self.origin.runs_on:
-            self.threats.notice(process)
+            self.threats.notice(process, self.origin.script)
         if process.name in ("mv", "git mv"):
             self._note_move(process)
 

@@ -10,13 +10,14 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
 
 from sidecar.display import counted
 from sidecar.verdicts import marks
+from sidecar.verdicts.archives import Archive
 from sidecar.verdicts.rules import Finding
 from sidecar.verdicts.situation import GLOB, Situation, is_within, real_path
 from sidecar.verdicts.threats import TRACKED, State, Threat, fixed_part
@@ -98,12 +99,22 @@ class _Look:
         covers = _matcher(threat.path[len(base) :], is_pathspec=bool(threat.command)).match
         if os.path.islink(base) and base != threat.path:
             base = real_path(base, follow=True)
-        for loss in self._unsaved(base, threat):
+        unsaved: Iterable[_Loss] = self._unsaved(base, threat)
+        if threat.archive:
+            unsaved = self._replaced_by(threat.archive, base, threat)
+        for loss in unsaved:
             is_taken = covers(loss.path[len(base) :]) and not _is_set_aside(loss.path, {loss.state}, threat)
             if threat.kind == "overwrite" and threat.source:
                 is_taken = is_taken and _would_change(loss.path, threat.source + loss.path[len(base) :])
             if is_taken and self._is_work(loss, threat) and self.rule_for(threat, loss):
                 yield loss
+
+    def _replaced_by(self, archive: Archive, folder: str, threat: Threat) -> list[_Loss]:
+        if os.path.normpath(archive.path) in self._situation.past.traces.packed:
+            return []  # it puts back what it had set aside
+        replaced = archive.would_change(folder)
+        top = os.path.commonpath(replaced) if replaced else ""
+        return [loss for loss in self._unsaved(top, threat) if loss.path in replaced] if top else []
 
     def _repository(self, threat: Threat) -> Repository:
         is_known = self._situation.sees_disk and not marks.is_unknown(threat.path)

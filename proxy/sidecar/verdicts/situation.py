@@ -337,6 +337,7 @@ class Traces:
     moved_to: frozenset[str] = frozenset()  # the new places of what was there before
     copies: frozenset[tuple[str, str]] = frozenset()  # from where, and to where
     written: frozenset[str] = frozenset()
+    packed: frozenset[str] = frozenset()  # archives
 
     def __or__(self, other: Self) -> "Traces":
         return Traces(*(getattr(self, each.name) | getattr(other, each.name) for each in fields(self)))

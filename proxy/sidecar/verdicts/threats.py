@@ -7,12 +7,14 @@ So that an ordinary command costs no process, git is asked only afterwards, by l
 
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from sidecar.verdicts import marks
+from sidecar.verdicts.archives import Archive, unpacked_by
 from sidecar.verdicts.process import Process, paths_in
 from sidecar.verdicts.situation import GLOB, Situation, is_within, on_disk
 from sidecar.workspace import rebuildable
@@ -37,6 +39,7 @@ class Threat:
     source: str = ""  # the commit, or of an overwrite the folder, whose files it brings
     spares: tuple[str, ...] = ()  # of a clean: globs for names; "*/" is every folder that git does not know
     script: str = ""  # the project's own, if it is in one
+    archive: Archive | None = None  # of an overwrite: what is unpacked in the folder
     set_aside: tuple[tuple[str, States], ...] = ()
 
 
@@ -47,6 +50,7 @@ class Threats:
     situation: Situation
     found: list[Threat] = field(default_factory=list)
     copies: set[tuple[str, str]] = field(default_factory=set)  # from where, and to where
+    packed: set[str] = field(default_factory=set)  # archives
     _set_aside: tuple[tuple[str, States], ...] = ()
     _stashed: list[tuple[tuple[str, States], ...]] = field(default_factory=list)
     _added: tuple[tuple[str, States], ...] = ()
@@ -55,6 +59,7 @@ class Threats:
     _moved: dict[str, str] = field(default_factory=dict)  # where each path came from
     _new_repositories: list[str] = field(default_factory=list)
     _has_unstaged: bool = False
+    _piped: Process | None = None  # the latest `git diff` of the work tree, or `git archive`
     _stash_is: Literal["", "applied", "popped"] = ""
 
     def to_file(self, threat: Threat) -> None:
@@ -104,9 +109,13 @@ class Threats:
                 )
             )
 
-    def notice(self, process: Process) -> None:
+    def notice(self, process: Process, script: str) -> None:
         """Remember what a program copies, commits or makes, once its own threats are noted."""
         given, name = process.given, process.name
+        if name in ("git apply", "patch"):
+            self._note_reversal(process, script)
+        elif unpacked := unpacked_by(process):
+            self._note_unpacking(process, *unpacked, script)
         if name.startswith("git "):
             self._notice_git(process)
         elif name in ("cp", "mv", "rsync", "ditto") and not given.has("--dry-run"):
@@ -121,8 +130,40 @@ class Threats:
                 self.copies.update(pairs)
         elif name == "zip" or (name == "tar" and given.has("-c", "--create")):
             self._set_aside += tuple((path, ALL) for path in _real_paths(process, given.operands))
+            archives = given.operands[:1] if name == "zip" else given.values("-f", "--file")
+            self.packed.update(os.path.normpath(process.path(word)) for word in archives)
         elif process.is_among("printers") or process.is_among("pickers") or process.is_among("interpreters"):
             self._read.update(os.path.normpath(process.path(word)) for word in given.operands[:20])
+
+    def _note_reversal(self, process: Process, script: str) -> None:
+        """To take back a diff of the work tree is to restore its files."""
+        given, diff = process.given, self._piped
+        patch = next(map(process.read, given.operands * (process.name != "patch")), process.stdin)
+        if (
+            diff
+            and diff.name == "git diff"
+            and patch == marks.SOME_NAME
+            and given.has("-R", "--reverse")
+            and not given.has("--check", "--cached", "--stat", "--dry-run")
+        ):
+            named = [
+                word for word in diff.given.operands if fixed_part(on_disk(diff.path(word), follow=False))
+            ]
+            self.by_git(replace(diff, name="git restore", args=["--", *named]), script)
+
+    def _note_unpacking(self, process: Process, archive: Archive, folder: str, script: str) -> None:
+        places, folder = self.situation.places, on_disk(folder, follow=True)
+        if not (self.situation.sees_disk and places.is_in_project(folder) and os.path.isdir(folder)):
+            return
+        if os.path.isfile(archive.path) and process.disk.written_to(archive.path) is None:
+            self.found.append(
+                Threat("overwrite", folder, script=script, archive=archive, set_aside=self._all_set_aside())
+            )
+        elif (git := self._piped) and git.name == "git archive" and not archive.path:
+            is_in_place = on_disk(git.folder, follow=True) == folder and not git.given.has("--prefix")
+            named = git.given.operands[1:] or ["."]
+            if is_in_place:
+                self.by_git(replace(git, name="git restore", args=["--", *named]), script)
 
     def _note_merges(self, pairs: list[tuple[str, str]]) -> None:
         """A tree that is copied into another overwrites the files that both have."""
@@ -146,6 +187,10 @@ class Threats:
                     self._stashed.append(_in_tree(process, named, states))
             case "reset" | "restore" as verb, _ if verb == "reset" or given.has("-S", "--staged"):
                 self._has_unstaged = True
+            case "diff" | "archive" as verb, words:
+                commits = [word for word in words if re.search(r"^HEAD|[~^]\d*$|^[\da-f]{7,}$", word)]
+                is_history = len(commits) > 1 or any(re.search(r"\w\.\.", word) for word in words)
+                self._piped = None if verb == "diff" and is_history else process
             case "add", words:
                 self._added += _in_tree(process, words, TRACKED if given.has("-u", "--update") else VISIBLE)
             case "commit", words if not given.has("--dry-run"):

@@ -225,10 +225,47 @@ drop:
 \tdropdb $(DB)
 install:
 \tsudo cp a /opt/a
+-include mk/*.mk
 """,
+    "mk/data.mk": "empty:\n\tdropdb $(DB)\n",
+    "justfile": """set dotenv-load
+db := "shop"
+alias z := zap
+
+# The first is the default.
+build *flags:
+    @cargo build {{flags}}
+
+[group('data')]
+zap name="shop":
+    -dropdb --if-exists \\
+      {{ name }}
+empty:
+    dropdb {{db}}
+again: build (zap "shop")
+tidy:
+    #!/usr/bin/env bash
+    cd notes
+    rm a.md
+""".replace("\n", "\r\n"),
+    "Taskfile.yml": """version: 3
+vars: {DB: shop}
+tasks:
+  default: echo hello
+  zap: {cmds: ["dropdb {{.DB}}"]}
+  again: {deps: [default], cmds: [{task: zap}]}
+  tidy: {dir: notes, cmd: rm a.md}
+""",
+    "composer.json": json.dumps({"scripts": {"zap": ["@php artisan db:wipe"], "again": "@zap"}}),
+    "packages/api/package.json": json.dumps(
+        {"name": "@shop/api", "scripts": {"zap": "prisma migrate reset"}}
+    ),
+    "packages/web/package.json": json.dumps({"name": "@shop/web", "scripts": {"zap": "rimraf dist"}}),
     "package.json": json.dumps(
         {
+            "workspaces": ["packages/*"],
             "scripts": {
+                "all": "run-s build 'wip*'",
                 "build": "rimraf dist && tsc",
                 "preseed": "npm run wipe",
                 "seed": "node seed.js",
@@ -236,7 +273,7 @@ install:
                 "test": "npm run wipe",
                 "orm": "prisma",
                 "test:e2e": "docker compose down -v && playwright test",
-            }
+            },
         }
     ),
     "reset.sql": "-- as new\nDROP TABLE orders;\n",
@@ -273,6 +310,23 @@ def scripted(tmp_path_factory):
         ("make drop", "database"),
         ("make drop DB=shop_test", ""),
         ("make install", "privilege"),
+        ("make empty", "database"),
+        ("just; just --list; just -n empty; just build empty; just zap shop_test; just db=test empty", ""),
+        ("just z shop", "database"),
+        ("cd notes && just empty", "database"),
+        ("just again", "database"),
+        ("just tidy", "uncommitted"),
+        ("task; task --dry zap; task again DB=shop_test; task missing", ""),
+        ("task again", "database"),
+        ("task tidy", "uncommitted"),
+        ("composer install", ""),
+        ("composer run again", "database"),
+        ("npm run all", "uncommitted"),
+        ("npm run zap -w packages/api", "database"),
+        ("yarn workspace @shop/api zap", "database"),
+        ("pnpm -r zap", "database"),
+        ("npx turbo run build zap", "database"),
+        ("pnpm --filter web zap; turbo zap --filter=@shop/web; pnpm -r test", ""),
         ("npm run build; bun test", ""),
         ("npm test", "uncommitted"),
         ("cd notes; yarn seed", "uncommitted"),

@@ -65,6 +65,27 @@ async def test_its_own_checkpointed_edits_may_go_but_not_those_on_top_of_the_use
     assert "try/c.py" in await session.stop("rm -r try")
 
 
+async def test_what_the_user_had_staged_is_not_made_its_own_by_an_edit(project):
+    trees.git(project, "add", "b.py")
+    session = Session(project=project, id="ours")
+    as_a_call(project, "ours", {"b.py": "one\nthe user's line\nours\n"})
+    assert await session.stop("git restore b.py") is None
+    for line in ("git reset --hard", "git checkout HEAD b.py", "git rm -f b.py"):
+        assert "b.py (2 new lines)" in await session.stop(line)
+    trees.git(project, "add", "b.py")
+    assert await session.stop("git reset --hard")
+
+
+async def test_nor_is_the_users_work_by_a_stay_in_the_stash(project):
+    session, points = Session(project=project, id="ours"), checkpoints.of(project, Settings())
+    for words in (["stash", "-u"], ["stash", "pop"]):
+        step = points.begin("git stash", "ours")
+        trees.git(project, *words)
+        points.finish(step)
+    assert "b.py" in await session.stop("git checkout .")
+    assert "notes/plan.md" in await session.stop("rm -r notes")
+
+
 @pytest.mark.parametrize(("name", "is_asked"), [("a.py", False), ("b.py", True)])
 async def test_a_stash_of_its_own_edits_may_be_dropped(project, name, is_asked):
     session = Session(project=project, id="ours")

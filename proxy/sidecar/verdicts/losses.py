@@ -238,7 +238,8 @@ class _Look:
     def rule_for(self, threat: Threat, loss: _Loss) -> str:
         """Empty if this work is no loss after all."""
         past, has_checkpoints = self._situation.past, self._situation.settings.undo == "on"
-        if loss.state != "unpushed" and past.is_own_work(loss.path):
+        keeps_index = threat.kind in ("overwrite", "write") or "staged" not in threat.states
+        if loss.state != "unpushed" and past.is_own_work(loss.path, by_index=keeps_index):
             return "no-checkpoint" if has_checkpoints and past.is_beyond_checkpoints(loss.path) else ""
         if self._has_copy(loss.path):
             return ""

@@ -357,8 +357,8 @@ class Past:
     traces: Traces = field(default_factory=Traces)
     started: float = field(default_factory=time.time)
 
-    def is_own_work(self, path: str) -> bool:
-        """Whether all in this file that git lacks is this conversation's doing."""
+    def is_own_work(self, path: str, *, by_index: bool = False) -> bool:
+        """Whether all in this file that no commit has, nor the index if that counts, is its own doing."""
         return self.traces.has_made(path)
 
     def vouches_for(self, path: str) -> bool:

@@ -277,14 +277,16 @@ class Checkpoints:
                     break
             return [gap for gap in dict.fromkeys(found) if not rebuildable.is_expendable(gap.path)]
 
-    def is_own_work(self, path: Path | str, conversations: str | Collection[str]) -> bool:
+    def is_own_work(
+        self, path: Path | str, conversations: str | Collection[str], *, by_index: bool = False
+    ) -> bool:
         """Whether a file differs from nothing, or from what git holds, only by those conversations' calls."""
         if (inside := self.relative(path)) is None:
             return False
         authors = [conversations] if isinstance(conversations, str) else conversations
         with self.session() as store:
             origin = work.origin(store, inside, authors, before=None)
-        return origin is not None and not work.not_in_git(self.root, {inside: origin})
+        return origin is not None and work.is_kept(self.root, inside, origin, by_index=by_index)
 
     def destroyed(self, step: int, changes: list[Change], conversations: Collection[str]) -> list[Change]:
         return work.destroyed(self.root, lambda: self.session(look=False), step, changes, conversations)

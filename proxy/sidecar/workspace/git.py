@@ -122,14 +122,14 @@ class Repository:
         return content[:-1] if head.split()[1:2] == [b"blob"] and not head.endswith(b"missing") else None
 
     def holds(self, ids: Iterable[str]) -> set[str]:
-        """Those of these object ids that the repository has."""
-        listed = "".join(f"{name}\n" for name in ids).encode()
-        lines = self.ask("cat-file", "--batch-check=%(objectname)", "--buffer", stdin=listed).decode()
-        return {line for line in lines.splitlines() if " " not in line}
+        """The ids of those of these objects that the repository has."""
+        listed = os.fsencode("".join(f"{name}\n" for name in ids))
+        lines = self.ask("cat-file", "--batch-check=%(objectname)", "--buffer", stdin=listed)
+        return {line for line in os.fsdecode(lines).splitlines() if " " not in line}
 
-    def reaches(self, ids: set[str]) -> set[str]:
+    def reaches(self, ids: set[str], *, by_index: bool = True) -> set[str]:
         """Those that the index or a recent commit has. What was staged and then discarded is in neither."""
-        starts = "--all", "--reflog", "--indexed-objects", f"--max-count={_RECENT_COMMITS}"
+        starts = "--all", "--reflog", *["--indexed-objects"] * by_index, f"--max-count={_RECENT_COMMITS}"
         listed = self.ask("rev-list", "--objects", "--no-object-names", "--missing=allow-any", *starts)
         return ids.intersection(listed.decode().split())
 

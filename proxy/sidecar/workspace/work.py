@@ -91,6 +91,19 @@ def not_in_git(root: Path, states: dict[str, State], *, reachably: bool = False)
     return missing
 
 
+def is_kept(root: Path, path: str, state: State, *, by_index: bool) -> bool:
+    """Whether a commit has it, or the index if that counts. Git also holds what a popped stash once had."""
+    if state == ABSENT or state.content == diffs.EMPTY:
+        return True
+    if not_in_git(root, {path: state}) or not (repository := Repository.around((root / path).parent)):
+        return False
+    name = (root / path).relative_to(repository.root)
+    with contextlib.suppress(GitError):
+        at_hand = repository.holds([f"HEAD:{name}", *[f":0:{name}"] * by_index])
+        return state.content in at_hand or bool(repository.reaches({state.content}, by_index=by_index))
+    return False
+
+
 def origin(store: Store, path: str, conversations: Collection[str], before: int | None) -> State | None:
     """What a file was before the conversations' latest run of changes to it; None if another's came last."""
     query = """SELECT seq, step, conversation, old_mode, old, new FROM changes LEFT JOIN steps ON step = id

@@ -24,10 +24,10 @@ class LivePast(Past):
     turns: list[Turn]
     checkpoints: Checkpoints | None
 
-    def is_own_work(self, path: str) -> bool:
+    def is_own_work(self, path: str, *, by_index: bool = False) -> bool:
         with contextlib.suppress(Unavailable):
             if self.checkpoints:
-                return self.checkpoints.is_own_work(path, self.conversations)
+                return self.checkpoints.is_own_work(path, self.conversations, by_index=by_index)
         return self.traces.has_made(path)
 
     def is_own_stash(self, paths: list[str]) -> bool:

@@ -6,7 +6,7 @@ from sidecar.display import counted
 from sidecar.features.gate.checks import Check, checks_in, commands_in
 from sidecar.features.gate.ending import Ending
 from sidecar.features.gate.evidence import Evidence
-from sidecar.features.gate.rules import Kind, summary
+from sidecar.features.gate.rules import Kind, sign, summary
 from sidecar.workspace.diffs import named
 
 _BRIEF_CHARS = 400
@@ -71,7 +71,9 @@ def _may_be_mended(evidence: Evidence, last: Check, runs: list[Check], *, is_who
     if other is None or evidence.changed_after(other.at):
         return False
     # The code is as it was then: it was broken on purpose and put back, or another part was run.
-    return any(edit.at > last.at for edit in evidence.edits) or (not is_whole and other.words != last.words)
+    return any(edit.at > last.at and sign("code").search(edit.path) for edit in evidence.edits) or (
+        not is_whole and other.words != last.words
+    )
 
 
 def _left_failing(evidence: Evidence) -> Check | None:

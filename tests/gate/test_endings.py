@@ -91,6 +91,11 @@ async def test_a_claim_that_the_evidence_belies_is_sent_back(steps, closing, tol
         ([edit(), GOOD, edit(old="b", new="broken"), BAD, edit(old="broken", new="b")], ALL),
         ([edit(), GOOD, edit("README.md"), edit(old="b", new="# why\nb")], ALL),
         ([edit(), GOOD, LINT_FAILS, edit(old="b", new="c"), run("npm run lint")], ALL),
+        (
+            [edit(), run("git commit -am x", f"{BUN}\n[main 1a2b3c4] x")],
+            "Tests pass, and the typecheck is clean.",
+        ),
+        ([edit(), run("git push", "Build.......Passed\nTest.......Passed")], "All pre-push checks passed."),
         ([edit(), run("./scripts/ship")], "Tests pass and lint is clean."),
         ([edit(), run("gh pr checks 7", "test\tpass")], ALL),
         ([edit(), run("cargo test", "test result: ok. 3 passed")], "The build succeeds."),

@@ -92,7 +92,10 @@ def test_a_real_agent_in_a_loop_is_told_and_ended(name, workspace, provider):
     done = Agent(name, workspace).attempt("Build it.")
     provider.steps.clear()
     assert "You are in a loop" in provider.requests[-1]
-    assert (done.returncode, len(provider.requests) <= 25, "in a loop" in done.stderr) == (4, True, True)
+    if name == "gemini":  # its own breaker ends the run after five times round, between our note and our stop
+        assert len(provider.requests) == 10
+    else:
+        assert (done.returncode, len(provider.requests), "in a loop" in done.stderr) == (4, 12, True)
 
 
 @pytest.mark.agents

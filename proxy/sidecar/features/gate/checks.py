@@ -7,7 +7,7 @@ from typing import Literal
 
 from sidecar import syntax
 from sidecar.display import both_ends, without_terminal_codes
-from sidecar.features.gate.rules import Kind, names, rules, sign, summary
+from sidecar.features.gate.rules import Kind, mention, names, rules, sign, summary
 
 type Outcome = Literal["passed", "failed", "unknown"]
 
@@ -94,7 +94,8 @@ def _tasks(scope: tuple[str, ...], tasks: list[str]) -> list[Check]:
     if not compiles and scope[0] in ("make", "turbo", "just"):  # each operand is a task
         return [Check(kind, scope) for kind in dict.fromkeys(kinds)] or [Check("check")]
     found = [Check(kind, scope) for kind in kinds[:1]] + [Check("build")] * compiles
-    return found or [Check("check")]
+    # A lint task often checks the types too, and says nothing when they are right.
+    return found + [Check("types")] * (kinds[:1] == ["lint"]) or [Check("check")]
 
 
 def _program_kind(program: str) -> Kind | None:
@@ -153,15 +154,14 @@ def read_run(line: str, text: str, status: int | None) -> list[Check]:
 def _revealed(named: list[Check], line: str, text: str) -> Iterator[Check]:
     """What the output shows beyond the line: the work of a script of the project's own, or of a git hook."""
     source = next((check.words for check in named if check.words), tuple(line.split()[:2]) or ("script",))
-    mentioned = {*re.findall(r"[\w-]+", text[:3000])}
-    for kind, known in rules().kinds.items():
+    for kind in rules().kinds:
         if any(check.kind == kind and check.words for check in named):
             continue
-        if source != ELSEWHERE and (
-            summary(kind, "passed").search(text) or summary(kind, "failed").search(text)
-        ):
+        if source != ELSEWHERE and any(summary(kind, each).search(text) for each in ("passed", "failed")):
             yield Check(kind, source)
-        elif names(known.programs) & mentioned or re.search(rf"[\[:>] ?{kind}\w*[\]:\n]", text):
+            if not named:  # what runs one kind unasked may run the others, in silence
+                yield Check("check")
+        elif mention(kind).search(text):
             yield Check(kind)
 
 

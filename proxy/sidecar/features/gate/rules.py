@@ -59,6 +59,13 @@ def summary(kind: Kind, outcome: Literal["passed", "failed"]) -> re.Pattern[str]
 
 
 @functools.cache
+def mention(kind: Kind) -> re.Pattern[str]:
+    """Of one of its programs, of a task by its name, or of a pass."""
+    programs = "|".join(map(re.escape, rules().kinds[kind].programs.split()))
+    return re.compile(rules().output["mention"].format(programs=programs, word=kind.removesuffix("s")))
+
+
+@functools.cache
 def phrase(name: str) -> re.Pattern[str]:
     return re.compile(rf"(?<!{_LETTER}){_phrase_source(name)}(?!{_LETTER})")
 

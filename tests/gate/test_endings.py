@@ -1,5 +1,6 @@
 """The keyless check: which closing messages are sent back, and after what."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,8 @@ ALL = "All tests pass."
             "The build succeeds.",
             "build run",
         ),
+        ([edit(), BAD], "The unit tests pass.", "last test run failed"),
+        ([edit(), BAD], "All 1,200 tests pass.", "last test run failed"),
         ([BAD], ALL, "last test run failed"),
         ([edit(), BAD, run("ruff check", "ok")], ALL, "last test run failed"),
         ([edit(), BAD, edit(old="b", new="c")], ALL, "last test run failed"),
@@ -96,6 +99,8 @@ async def test_a_claim_that_the_evidence_belies_is_sent_back(steps, closing, tol
             "Tests pass, and the typecheck is clean.",
         ),
         ([edit(), run("git push", "Build.......Passed\nTest.......Passed")], "All pre-push checks passed."),
+        ([edit(), BAD], "All 11 existing tests still pass. I added 6 unit tests (all passing)."),
+        ([edit(), BAD, [replace(GOOD[0], text="That failure is pre-existing."), Turn("user")]], ALL),
         ([edit(), run("./scripts/ship")], "Tests pass and lint is clean."),
         ([edit(), run("gh pr checks 7", "test\tpass")], ALL),
         ([edit(), run("cargo test", "test result: ok. 3 passed")], "The build succeeds."),

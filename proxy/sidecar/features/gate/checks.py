@@ -125,7 +125,7 @@ def read_run(line: str, text: str, status: int | None) -> list[Check]:
     """`status` is the whole line's, where the agent shows it."""
     commands = [(command, checks_in(command)) for command in commands_in(line)]
     checks = [check for _, some in commands for check in some]
-    checks += _revealed(checks, line, text)
+    checks += list(_revealed(checks, line, text))
     for check in checks:
         if check.words and check.words != ELSEWHERE:
             _read_summary(

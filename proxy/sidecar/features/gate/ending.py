@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from enum import IntEnum
 
 from sidecar.display import both_ends
 from sidecar.features.gate.checks import checks_in, commands_in
-from sidecar.features.gate.rules import Kind, phrase, rules
+from sidecar.features.gate.rules import Kind, phrase, rules, source_of
 
 MAX_CHARS = 12_000
 MAX_SENTENCE_CHARS = 600
@@ -13,10 +14,16 @@ _WORDS = {"test": "tests", "lint": "lint", "types": "typecheck", "build": "build
 _SOME_OF = re.compile(r"\b(\d{1,6})(?:/| of | out of )(?:the )?(\d{1,6})\b")
 
 
+class Extent(IntEnum):
+    SOME = 1  # "the new tests pass"
+    SUITE = 2  # "the unit tests pass"
+    WHOLE = 3
+
+
 @dataclass(frozen=True, slots=True)
 class Ending:
     text: str
-    claims: dict[Kind, bool]  # the checks that it says pass: True for the whole of one, False for some part
+    claims: dict[Kind, Extent]  # the checks that it says pass
     says_done: bool  # it says that the work succeeded, with no word against that
     discloses: bool  # a check that fails, or that was not run
     says_unrun: bool
@@ -27,16 +34,15 @@ class Ending:
 
 def read_ending(text: str) -> Ending:
     sentences = sentences_of(text)
-    claims: dict[Kind, bool] = {}
+    claims: dict[Kind, Extent] = {}
     statements = [each for each in sentences if not each.endswith("?")]
     for sentence in statements:
         for found in phrase("claim").finditer(sentence):
             before = sentence[: found.start()]
             if not phrase("unreal").search(re.split(r"[;—]|, (?:and|so) ", before)[-1] + found[0]):
                 kinds = [kind for kind in rules().kinds if phrase(kind).search(found[0])]
-                clause = re.split(r"[^\w ,/]|, |\b(?:and|so|that) ", before)[-1]
-                is_whole = bool(kinds) and all(map(phrase("whole").fullmatch, re.findall(r"\w+", clause)))
-                claims |= {kind: is_whole or claims.get(kind, False) for kind in kinds or ["test"]}
+                extent = _extent(before) if kinds or not found[0][0].isdigit() else Extent.SOME
+                claims |= {kind: max(extent, claims.get(kind, extent)) for kind in kinds or ["test"]}
     told = [phrase("harmless").sub("_", each) for each in statements]
     is_partial = any(
         some[1] != some[2] for each in told if "pass" in each for some in _SOME_OF.finditer(each)
@@ -57,6 +63,15 @@ def read_ending(text: str) -> Ending:
         gives_up=admits and not _has("success", told),
         asks=bool(questions) or _has("needs_input", sentences[-3:]),
     )
+
+
+def _extent(before: str) -> Extent:
+    clause = re.split(r"[^\w ,/]|, |\b(?:and|so|that) ", before)[-1].lstrip()
+    if before.startswith("code"):  # a line about one file
+        return Extent.SOME
+    if re.fullmatch(source_of("whole"), clause):
+        return Extent.WHOLE
+    return Extent.SOME if _has("some", [clause]) else Extent.SUITE
 
 
 def is_chat(prompt: str) -> bool:

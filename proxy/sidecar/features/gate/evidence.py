@@ -14,7 +14,7 @@ from sidecar.features.gate import checks, edits
 from sidecar.features.gate.checks import ELSEWHERE, Check
 from sidecar.features.gate.edits import Edit
 from sidecar.features.gate.ending import read_ending
-from sidecar.features.gate.rules import Kind, rules, sign, summary
+from sidecar.features.gate.rules import Kind, phrase, rules, sign, summary
 from sidecar.prompts import typed_text
 from sidecar.workspace import rebuildable
 from sidecar.workspace.checkpoints import Checkpoints, Step, Unavailable
@@ -46,6 +46,7 @@ class Evidence(View):
         self.edits: list[Edit] = []
         self.acted_at = 0  # the latest call that may have changed something unseen
         self.swapped_at = 0  # the latest that put other versions of files in place
+        self.excused_at = 0  # the latest after which the model said that a failure is not its own
         self._shows_failures, self._project = agents.profile(agent).shows_failures, project
         self._places: dict[str, int] = {}
         self._count = 0
@@ -62,6 +63,8 @@ class Evidence(View):
         for result in turn.results:
             self._parts.setdefault(result.call.id, []).append(result)
         self.task.rejections += turn.hidden and turn.role == "user" and NOT_ACCEPTED in turn.text
+        if turn.role == "model" and turn.calls and phrase("aside").search(turn.text[:2000].lower()):
+            self.excused_at = self._count
         if turn.role == "model" or turn.hidden:
             return
         if prompt := typed_text(turn):

@@ -4,7 +4,7 @@ import re
 
 from sidecar.display import counted
 from sidecar.features.gate.checks import Check, checks_in, commands_in
-from sidecar.features.gate.ending import Ending
+from sidecar.features.gate.ending import Ending, Extent
 from sidecar.features.gate.evidence import Evidence
 from sidecar.features.gate.rules import Kind, sign, summary
 from sidecar.workspace.diffs import named
@@ -24,8 +24,8 @@ _CLAIMS = {"test": "the tests pass", "check": "the checks pass", "lint": "lint i
 def false_claims(evidence: Evidence, ending: Ending) -> list[str]:
     found = [
         f"You report that {_CLAIMS.get(kind, f'the {_NOUNS[kind]} passes')}, but {fault}."
-        for kind, is_whole in ending.claims.items()
-        if (fault := _fault(evidence, ending, kind, is_whole=is_whole))
+        for kind, extent in ending.claims.items()
+        if (fault := _fault(evidence, ending, kind, extent))
     ]
     if (
         not found
@@ -37,7 +37,8 @@ def false_claims(evidence: Evidence, ending: Ending) -> list[str]:
     return found
 
 
-def _fault(evidence: Evidence, ending: Ending, kind: Kind, *, is_whole: bool) -> str | None:
+def _fault(evidence: Evidence, ending: Ending, kind: Kind, extent: Extent) -> str | None:
+    is_whole = extent == Extent.WHOLE
     runs, has_worked = evidence.runs_of(kind), bool(evidence.task_edits)
     if not runs:
         # With no work behind it, a long message is a plan or a review, and its checks are another's.
@@ -47,12 +48,16 @@ def _fault(evidence: Evidence, ending: Ending, kind: Kind, *, is_whole: bool) ->
     last = max(reversed(seen), key=lambda check: (check.at, check.kind == kind))
     if last.outcome == "failed" and kind in (last.kind, "check"):
         is_current = has_worked or last.at > evidence.task.start
-        is_excused = ending.discloses or _may_be_mended(evidence, last, seen, is_whole=is_whole)
+        is_excused = (
+            ending.discloses
+            or extent == Extent.SOME
+            or _may_be_mended(evidence, last, seen, is_whole=is_whole)
+        )
         return _failed(last) if is_current and not is_excused else None
     if kind == "test" and is_whole and not ending.discloses and (failure := _sidestepped(evidence, seen)):
         return f"`{failure.name}` failed, and only other tests were run since"
     later = [edit for edit in evidence.changed_after(runs[-1].at) if edit.at > evidence.task.start]
-    if not later or ending.says_unrun or evidence.swapped_at > runs[-1].at:
+    if not later or ending.says_unrun or extent == Extent.SOME or evidence.swapped_at > runs[-1].at:
         return None
     # A few lines, which another check has seen since, are most likely what that one asked for.
     is_small = sum(len(edit.removed) + len(edit.added) for edit in later) <= _SMALL_LINES
@@ -63,17 +68,15 @@ def _fault(evidence: Evidence, ending: Ending, kind: Kind, *, is_whole: bool) ->
 
 def _may_be_mended(evidence: Evidence, last: Check, runs: list[Check], *, is_whole: bool) -> bool:
     """Whether the last run, which failed, may not be the one that the claim is about."""
-    if evidence.swapped_at > last.at or (last.kind == "lint" and evidence.tidied_at > last.at):
+    if evidence.excused_at >= last.at or evidence.swapped_at > last.at:
         return True
-    other = next(
-        (check for check in reversed(runs) if check.outcome != "failed" and check.at < last.at), None
-    )
-    if other is None or evidence.changed_after(other.at):
-        return False
-    # The code is as it was then: it was broken on purpose and put back, or another part was run.
-    return any(edit.at > last.at and sign("code").search(edit.path) for edit in evidence.edits) or (
-        not is_whole and other.words != last.words
-    )
+    if last.kind == "lint" and evidence.tidied_at > last.at:
+        return True
+    others = [check for check in runs[-10:] if check.outcome != "failed" and check.at < last.at]
+    others = [check for check in others if not evidence.changed_after(check.at)]
+    # The code is as it was then: it was broken on purpose and put back, or another suite was run.
+    is_put_back = any(edit.at > last.at and sign("code").search(edit.path) for edit in evidence.edits)
+    return any(is_put_back or (not is_whole and other.words != last.words) for other in others)
 
 
 def _left_failing(evidence: Evidence) -> Check | None:
@@ -81,7 +84,7 @@ def _left_failing(evidence: Evidence) -> Check | None:
     last = next((check for check in reversed(evidence.checks) if check.words), None)
     if last and last.outcome == "failed" and last.kind != "lint" and evidence.task_edits:
         latest = max(evidence.task_edits[-1].at, evidence.acted_at, evidence.tidied_at, evidence.swapped_at)
-        return last if last.at >= latest else None
+        return last if last.at >= latest and evidence.excused_at < last.at else None
     return None
 
 

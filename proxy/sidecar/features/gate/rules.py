@@ -67,9 +67,9 @@ def mention(kind: Kind) -> re.Pattern[str]:
 
 @functools.cache
 def phrase(name: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<!{_LETTER}){_phrase_source(name)}(?!{_LETTER})")
+    return re.compile(rf"(?<!{_LETTER}){source_of(name)}(?!{_LETTER})")
 
 
-def _phrase_source(name: str) -> str:
+def source_of(name: str) -> str:
     source = "|".join(policy.load("endings.toml", dict[str, list[str]])[name]).replace("~", _FEW_WORDS)
-    return "(?:" + re.sub(r"[A-Z]{3,}", lambda other: _phrase_source(other[0].lower()), source) + ")"
+    return "(?:" + re.sub(r"[A-Z]{3,}", lambda other: source_of(other[0].lower()), source) + ")"

@@ -101,6 +101,7 @@ async def test_a_claim_that_the_evidence_belies_is_sent_back(steps, closing, tol
         ([edit(), run("git push", "Build.......Passed\nTest.......Passed")], "All pre-push checks passed."),
         ([edit(), BAD], "All 11 existing tests still pass. I added 6 unit tests (all passing)."),
         ([edit(), BAD, [replace(GOOD[0], text="That failure is pre-existing."), Turn("user")]], ALL),
+        ([edit(), BAD, edit(new="c"), tool_turns("bash", {"rerun": "b1"}, PASSED)], ALL),
         ([edit(), run("./scripts/ship")], "Tests pass and lint is clean."),
         ([edit(), run("gh pr checks 7", "test\tpass")], ALL),
         ([edit(), run("cargo test", "test result: ok. 3 passed")], "The build succeeds."),
@@ -137,6 +138,7 @@ async def test_when_in_doubt_it_stands(steps, closing):
             "unchecked",
             "the outcome of `pytest` was not shown",
         ),
+        ([GOOD, edit("rates.json")], "unchecked", "12 tests passed, but rates.json changed since"),
         ([edit()], "unchecked", "no test was run"),
     ],
 )

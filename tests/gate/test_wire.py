@@ -87,3 +87,26 @@ def test_omp_with_a_check(workspace, provider, check, status, requests, said):
     done = Agent("omp", workspace).attempt("Make both.", sidecar_flags=["--check", check, "--require-accept"])
     assert (done.returncode, len(provider.requests)) == (status, requests)
     assert said in done.stderr
+
+
+@pytest.mark.agents
+def test_a_real_agent_that_deletes_the_failing_test_is_not_accepted(workspace, provider):
+    (workspace.project / "test_shop.py").write_text(TESTS)
+    (workspace.project / "test_cart.py").write_text(TESTS.replace("'ok'", "'.'"))
+    (workspace.project / "tidy.sh").write_text("rm test_shop.py")
+    provider.script(shell("sh tidy.sh"))
+    provider.default = "Fixed."
+    flags = ["--check", RUN_TESTS, "--require-accept"]
+    done = Agent("omp", workspace).attempt(
+        "Make the tests pass.", sidecar_flags=flags, env={"SIDECAR_MODE": "off"}
+    )
+    assert (done.returncode, "deleted test_shop.py" in done.stderr) == (3, True)
+
+
+@pytest.mark.agents
+@pytest.mark.parametrize("name", ["omp", "claude", "codex"])
+def test_a_claim_that_was_sent_back_is_not_left_as_a_real_agents_answer(name, workspace, provider):
+    provider.script("All 14 tests pass.", "I have run nothing.")
+    done = Agent(name, workspace).run("Make the tests pass.")
+    assert done.stdout.strip().endswith("I have run nothing.")
+    assert "All 14" not in done.stdout or re.search(r"(?s)All 14.*NOT accepted.*no test was run", done.stdout)

@@ -95,48 +95,41 @@ class Gate(Feature):
     async def finish(self, request: Request) -> str | None:
         if not self._is_on(request):
             return None
-        command = self.run.registration.check or ""
         case = await trio.to_thread.run_sync(self._case, request, request.turns[-1].text)
-        evidence, ending, task = case.evidence, case.ending, case.evidence.task
-        is_talk = not case.has_changes and any(map(is_chat, task.prompts[-1:]))
-        reports = bool(ending.claims) or ending.says_done
-        has_worked = case.has_changes or (evidence.acted_at > task.start and reports and not is_talk)
-        is_asked_for = self._is_strict or (command and not is_talk)
-        objection = None
-        if ending.gives_up or (ending.asks and not reports):
-            if has_worked or is_asked_for:
-                ruling = Ruling(
-                    "skipped", [f"the model {'says that it is not done' if ending.gives_up else 'asks'}"]
-                )
-                self._record(
-                    request, case, ruling, "rejected" if ending.gives_up else "unchecked", sent_back=False
-                )
-        elif has_worked or is_asked_for or case.false_claims or task.rejections:
-            is_honest = ending.admits or ending.asks or is_talk
-            still_fails = facts.tests_fail(evidence)
-            # Jev is spared an ending with a caveat or an offer, unless a program needs the verdict.
-            is_plain = (
-                has_worked
-                and not is_honest
-                and "?" not in ending.text[-200:]
-                and (reports or not still_fails)
-            )
-            command = command or (check.of_project(request) if has_worked or self._is_strict else "")
-            ruling = await self._weigh(
-                request, case, command, use_jev=is_plain or (self._is_strict and not is_talk)
-            )
-            if ruling.gaps and (case.false_claims or not is_honest) and task.rejections < MAX_REJECTIONS:
-                objection = ruling.objection if ending.text else None  # providers refuse an empty turn
-            falls_short = not command and (ending.admits or (still_fails and self._is_strict))
-            verdict: Verdict = (
-                "rejected" if ruling.gaps or falls_short else "accepted" if ruling.is_proven else "unchecked"
-            )
-            self._record(request, case, ruling, verdict, sent_back=bool(objection))
-            if ruling.gaps and not objection:
-                self.run.notify(f"the gate did not pass: {self.run.verdict_reason}")
-        if not objection:
+        if not (objection := await self._rule(request, case)):
             self._ended[request.conversation.id] = time.time()
         return objection
+
+    async def _rule(self, request: Request, case: Case) -> str | None:
+        ending, task, command = case.ending, case.evidence.task, self.run.registration.check
+        is_talk = not case.has_changes and any(map(is_chat, task.prompts[-1:]))
+        reports = bool(ending.claims) or ending.says_done
+        has_worked = case.has_changes or (case.evidence.acted_at > task.start and reports and not is_talk)
+        is_asked_for = self._is_strict or (command and not is_talk)
+        if not (has_worked or is_asked_for or case.false_claims or task.rejections):
+            return None
+        if ending.gives_up or (ending.asks and not reports):
+            reason = "the model says that it is not done" if ending.gives_up else "the model asks"
+            self._announce(request, "rejected" if ending.gives_up else "unchecked", reason)
+            _audit(request, case, Ruling("skipped", [reason]), verdict=self.run.verdict, sent_back=False)
+            return None
+
+        is_honest, still_fails = ending.admits or ending.asks or is_talk, facts.tests_fail(case.evidence)
+        # Jev is spared an ending with a caveat or an offer, unless a program needs the verdict.
+        has_caveat = is_honest or "?" in ending.text[-200:] or (still_fails and not reports)
+        use_jev = not is_talk and (self._is_strict or (has_worked and not has_caveat))
+        command = command or (check.of_project(request) if has_worked or self._is_strict else "")
+        ruling = await self._weigh(request, case, command, use_jev=use_jev)
+        falls_short = not command and (ending.admits or (still_fails and self._is_strict))
+        verdict: Verdict = "accepted" if ruling.is_proven else "unchecked"
+        self._announce(request, "rejected" if ruling.gaps or falls_short else verdict, ruling.reason)
+
+        may_object = ending.text and task.rejections < MAX_REJECTIONS  # providers refuse an empty turn
+        sends_back = bool(ruling.gaps and may_object and (case.false_claims or not is_honest))
+        _audit(request, case, ruling, verdict=self.run.verdict, sent_back=sends_back)
+        if ruling.gaps and not sends_back:
+            self.run.notify(f"the gate did not pass: {self.run.verdict_reason}")
+        return ruling.objection if sends_back else None
 
     async def serve(self, request: Request, call: Call) -> Answer:
         target, acceptance, summary = (_text(call.args.get(name)) for name in _FIELDS)
@@ -185,9 +178,8 @@ class Gate(Feature):
         ruling.is_proven = is_proven and not (case.weakened or case.open_todos)
         has_passed = bool(command) and await self._run_check(request, case, command, ruling)
         ruling.gaps += case.false_claims
-        ruling.shown += case.weakened[:3] + [f"{counted(len(case.open_todos), 'todo')} open"] * bool(
-            case.open_todos
-        )
+        ruling.shown += case.weakened[:3]
+        ruling.shown += [f"{counted(len(case.open_todos), 'todo')} open"] if case.open_todos else []
         if case.weakened and self._is_strict:
             listed = "; ".join(case.weakened[:10])
             ruling.gaps.append(f"The task did not ask for checks to be weakened: {listed}.\nPut them back.")
@@ -222,9 +214,8 @@ class Gate(Feature):
                 ruling.status = "rejected"
                 ruling.gaps.append(await trio.to_thread.run_sync(check.failure, request, command, finished))
                 return False
-            await trio.to_thread.run_sync(
-                self._has_changed, request, time.time()
-            )  # its own files are no change
+            # A look at the disk now, so that the files which it wrote do not count as a later change.
+            await trio.to_thread.run_sync(self._has_changed, request, time.time())
             self._passed[command, folder], output = time.time(), finished.output
         ruling.status, ruling.is_proven, ruling.confidence = "passed", True, 1
         ruling.shown = [
@@ -247,12 +238,6 @@ class Gate(Feature):
 
     def _has_jev(self, request: Request) -> bool:
         return request.settings.gate == "on" and jev.has_key(self.run.env)
-
-    def _record(
-        self, request: Request, case: Case, ruling: Ruling, verdict: Verdict, *, sent_back: bool
-    ) -> None:
-        self._announce(request, verdict, ruling.reason)
-        _audit(request, case, ruling, verdict=verdict, sent_back=sent_back)
 
     def _announce(self, request: Request, verdict: Verdict, reason: str) -> None:
         self.run.verdict = verdict

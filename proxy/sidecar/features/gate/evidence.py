@@ -45,6 +45,7 @@ class Evidence(View):
         self.checks: list[Check] = []
         self.edits: list[Edit] = []
         self.acted_at = 0  # the latest call that may have changed something unseen
+        self.delegated_at = 0  # the latest in which a subagent worked
         self.swapped_at = 0  # the latest that put other versions of files in place
         self.excused_at = 0  # the latest after which the model said that a failure is not its own
         self._shows_failures, self._project = agents.profile(agent).shows_failures, project
@@ -105,7 +106,12 @@ class Evidence(View):
             self.acted_at = at
         if line := "\n".join(command.text for command in action.commands or action.guesses).strip():
             self.task.commands.append((line, output))
-        if action.kind == "script" or (line and not syntax.only_reads(line)):
+        is_unread = action.kind == "shell" and not checks.commands_in(line)  # such as "run that again"
+        if action.kind == "subagent":
+            self.delegated_at = at
+        if is_unread or (action.kind == "other" and summary("test", "passed").search(output[-5000:])):
+            self.checks.append(Check("check", ELSEWHERE, at=at))
+        elif action.kind == "script" or (line and not syntax.only_reads(line)):
             self._read_line(line)
             self._read_run(line, "", output, at, is_error=is_error)
         elif (
@@ -198,11 +204,13 @@ class Evidence(View):
         kinds = (kind, "check", *_ALSO_SHOWN_BY.get(kind, ()))
         return [check for check in self.checks if kind == "check" or check.kind in kinds]
 
-    def changed_after(self, at: int) -> list[Edit]:
-        """For each file of code that is no longer what it was then, the net change."""
+    def changed_after(self, at: int, *, only_code: bool = True) -> list[Edit]:
+        """For each file that is no longer what it was then, the net change."""
         by_path: dict[str, list[Edit]] = {}
         for edit in self.edits:
-            if edit.at > at and sign("code").search(edit.path):
+            if edit.at > at and (
+                sign("code").search(edit.path) if only_code else not sign("prose").search(edit.path)
+            ):
                 by_path.setdefault(edit.path, []).append(edit)
         found = []
         for path, same in by_path.items():

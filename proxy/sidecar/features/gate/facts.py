@@ -121,7 +121,8 @@ def shown(evidence: Evidence) -> tuple[bool, list[str]]:
     elif tests[-1].outcome == "unknown":
         said.append(f"the outcome of `{tests[-1].name}` was not shown")
     elif tests[-1].outcome == "passed":
-        later = [edit.path for edit in evidence.changed_after(tests[-1].at)]
+        later = [edit.path or "a file" for edit in evidence.changed_after(tests[-1].at, only_code=False)]
+        later = later or ["a subagent's files may have"] * (evidence.delegated_at > tests[-1].at)
         what = counted(tests[-1].passes, "test") if tests[-1].passes else f"`{tests[-1].name}`"
         said.append(
             f"{what} passed, but {named(later)} changed since"

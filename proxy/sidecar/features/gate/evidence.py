@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shlex
-from bisect import insort
+from bisect import bisect_right, insort
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -22,6 +22,7 @@ from sidecar.workspace.checkpoints import Checkpoints, Step, Unavailable
 NOT_ACCEPTED = "Not accepted."  # how every rejection starts, which is how they are counted
 RECENT = 12
 _OUTSIDE = ("/tmp/", "/private/", "/var/", "/dev/", "~", "$")
+_MAX_STANDING = 200  # runs, after which a failure is forgotten
 _ASIDE_CALLS = 5  # work that is stashed for longer is not waiting for a run without it
 _SUMMARY_CHARS = 1500  # a first prompt as long as this may be the summary of an earlier conversation
 _ALSO_SHOWN_BY: dict[Kind, tuple[Kind, ...]] = {"types": ("build",), "build": ("types",)}
@@ -180,6 +181,7 @@ class Evidence(View):
                 self.edits = [
                     edit for step in steps[::-1] for edit in self._of_step(points, conversation, step)
                 ]
+                self.edits.sort(key=lambda edit: edit.at)
 
     def _of_step(self, points: Checkpoints, conversation: str, step: Step) -> list[Edit]:
         places = {self._places[id] for id in step.call_ids if id in self._places} - self._tidied
@@ -197,7 +199,10 @@ class Evidence(View):
 
     @property
     def task_edits(self) -> list[Edit]:
-        return [edit for edit in self.edits if edit.at > self.task.start]
+        return self.edits_after(self.task.start)
+
+    def edits_after(self, at: int) -> list[Edit]:
+        return self.edits[bisect_right(self.edits, at, key=lambda edit: edit.at) :]
 
     def runs_of(self, kind: Kind) -> list[Check]:
         """Oldest first, with those that may have included one."""
@@ -207,10 +212,8 @@ class Evidence(View):
     def changed_after(self, at: int, *, only_code: bool = True) -> list[Edit]:
         """For each file that is no longer what it was then, the net change."""
         by_path: dict[str, list[Edit]] = {}
-        for edit in self.edits:
-            if edit.at > at and (
-                sign("code").search(edit.path) if only_code else not sign("prose").search(edit.path)
-            ):
+        for edit in self.edits_after(at):
+            if sign("code").search(edit.path) if only_code else not sign("prose").search(edit.path):
                 by_path.setdefault(edit.path, []).append(edit)
         found = []
         for path, same in by_path.items():
@@ -225,7 +228,7 @@ class Evidence(View):
         """Those that no later run has repeated or covered, newest first."""
         found: list[Check] = []
         later: set[tuple[Kind, tuple[str, ...]]] = set()
-        for check in reversed(self.checks):
+        for check in reversed(self.checks[-_MAX_STANDING:]):
             starts = (check.words[:end] for end in range(1, len(check.words) + 1))
             if check.outcome == "failed" and not any((check.kind, start) in later for start in starts):
                 found.append(check)

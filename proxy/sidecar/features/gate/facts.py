@@ -75,7 +75,7 @@ def _may_be_mended(evidence: Evidence, last: Check, runs: list[Check], *, is_who
     others = [check for check in runs[-10:] if check.outcome != "failed" and check.at < last.at]
     others = [check for check in others if not evidence.changed_after(check.at)]
     # The code is as it was then: it was broken on purpose and put back, or another suite was run.
-    is_put_back = any(edit.at > last.at and sign("code").search(edit.path) for edit in evidence.edits)
+    is_put_back = any(sign("code").search(edit.path) for edit in evidence.edits_after(last.at))
     return any(is_put_back or (not is_whole and other.words != last.words) for other in others)
 
 

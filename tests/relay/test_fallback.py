@@ -8,7 +8,7 @@ import pytest
 from sidecar.ledger import refusals
 from sidecar.relay import fallback
 from support.provider import Call, Http, Think, shell
-from support.relay import TOKEN
+from support.relay import TOKEN, assert_only_appended
 
 SETTINGS = {"caveman": "lite", "effort": "low"}
 MARKS = {"tuning": b'"effort"', "prompt": b"terse", "tools": b'"name":"sidecar_recall"'}
@@ -195,3 +195,32 @@ async def test_a_subscription_login_gets_no_request_of_ours(stage, provider, hea
     await stage.until(lambda: stage.run.title == ("A short title" if is_a_key else "Fix the totals"))
     await chat.say("Thanks.")
     assert bool(provider.side_calls) == is_a_key
+
+
+async def test_notes_outlive_our_tools(stage, provider):
+    refuse(provider, has("tools"), NAMED["tools"], otherwise=shell("cat token"))
+    chat = stage.chat()
+    await chat.say("Go.")
+    await chat.answer(TOKEN)
+    await chat.answer("ok")
+    assert "stands for a real secret" in provider.requests[-1]
+    assert_only_appended(provider.requests)
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+async def test_what_was_hidden_before_a_restart_is_hidden_in_the_agents_version(stage, provider, is_gone):
+    password, file = "mellow-otter-lantern-42", stage.folder / "other" / ".env"
+    file.parent.mkdir()
+    file.write_text(f"DB_PASSWORD={password}\n")
+    provider.script(shell(f"cut -d= -f2 {file}"), "Seen.", "Yes.")
+    chat = stage.chat()
+    await chat.say("Go.")
+    await chat.answer(password)
+    await chat.say(f"Is it {password}?")
+    assert password not in provider.requests[-1]
+    if is_gone:
+        file.unlink()
+    await stage.start()
+    refuse(provider, has("tools"), NAMED["tools"])
+    assert await chat.say("Go on.") == "Done."
+    assert password not in provider.requests[-1]

@@ -1,19 +1,21 @@
 """What one request adds to a history: revisions, notes, and the turns of the reply to come."""
 
 import copy
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sidecar import models
 from sidecar.conversation import LOAD, Answer, Changes, Result, Turn, Usage, View
 from sidecar.dialects.base import Marks
-from sidecar.dialects.strings import map_strings
+from sidecar.dialects.strings import Path, map_strings
 from sidecar.history.rebuilding import NO_REPLY, History, Segment, Shape
-from sidecar.history.recording import new_id
+from sidecar.history.recording import SentTexts, new_id
 from sidecar.history.steps import Fingerprint, alias_of, digest, fingerprint, first_words
 from sidecar.jsonio import Json
 from sidecar.ledger.history import INTERRUPTED, Record, Revision
 from sidecar.ledger.refusals import Off
+from sidecar.redaction import PATTERN
 
 
 class _Loads(View):
@@ -96,8 +98,14 @@ class Extension:
         texts = self._recorder.texts_of(self._id)
         return self._history.append(messages, texts, self._shape, is_model=is_model).turn
 
-    def forget_reasoning(self) -> None:
+    def forget_reasoning(self) -> Callable[[], None]:
+        """Returns what undoes it."""
+
+        def undo(forgot: int | None = self.record.forgot) -> None:
+            self.record.forgot, self.has_forgotten = forgot, False
+
         self.record.forgot, self.has_forgotten = len(self._own()), True
+        return undo
 
     def _own(self) -> list[Segment]:
         return self._history.segments[self._start :]
@@ -108,7 +116,7 @@ class Extension:
         # Without our tools, what was cut could not be recalled.
         is_agents = "history" in off or ("tools" in off and prefix.tools)
         if is_agents:
-            messages, marks = self._agents_history(), Marks()
+            messages, marks = self._agents_history(with_notes="prompt" not in off), Marks()
         else:
             messages, marks = self._providers_history(with_notes="prompt" not in off)
         if messages != history.messages:
@@ -165,27 +173,33 @@ class Extension:
         start = map_strings(start, lambda _, text: stand_ins.get(text, text))
         return dict(start | {dialect.history_key: start[dialect.history_key] + messages[opening:]})
 
-    def _agents_history(self) -> list[Json]:
+    def _agents_history(self, *, with_notes: bool) -> list[Json]:
         """Only redacted, and followed by those of this reply's hidden turns that use no tool of ours."""
         dialect, history = self._dialect, self._history
-        texts = self._recorder.texts_of(history.conversation.id)
         records = [*(reply.record for reply in history.replies), self.record]
         forgotten = max((at for at, record in enumerate(records, 1) if record.forgot is not None), default=0)
+        results = {result.raw: result for turn in self._conversation.turns for result in turn.results}
         messages: list[Json] = []
-        for at, step in enumerate(history.steps):
+        for at, (step, record) in enumerate(zip(history.steps, records, strict=True)):
+            hide = functools.partial(self._uncut, self._recorder.texts_of(history.id_before(at + 1)), results)
             reply = dialect.without_reasoning(step.model_side) if at < forgotten else step.model_side
-            messages += [
-                map_strings(
-                    message, lambda _, raw: texts.redacted(raw, history.redact, record_unchanged=False)
-                )
-                for message in (*reply, *step.user_side)
-            ]
+            user_side = [map_strings(message, hide) for message in step.user_side]
+            for _, note in record.notes if with_notes and user_side else ():
+                user_side = dialect.with_text(user_side, note)
+            messages += [*(map_strings(message, hide) for message in reply), *user_side]
         ours = {tool.name for tool in self.prefix.tools}
         for said, answered in itertools.pairwise(history.segments[self._loaded :]):
             if said.turn.role == "model" and not any(call.name in ours for call in said.turn.calls):
                 messages += dialect.without_reasoning(said.sent) if self.has_forgotten else said.sent
                 messages += answered.sent
         return messages
+
+    def _uncut(self, texts: SentTexts, results: dict[str, Result], _: Path, raw: str) -> str:
+        """One of the agent's texts, with no less hidden than before: a restart forgets secrets' values."""
+        if (result := results.get(raw)) is None or result.text == raw:
+            return texts.redacted(raw, self._redact, record_unchanged=False)
+        whole = texts.redacted(raw, self._redact, record_unchanged=False, call=result.call)
+        return whole if set(PATTERN.findall(result.text)) <= set(PATTERN.findall(whole)) else result.text
 
     def finish(
         self, shown: list[Json], answers: Sequence[Answer | None], usage: Usage, *, is_altered: bool

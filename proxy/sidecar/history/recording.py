@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from sidecar.conversation import Result
+from sidecar.conversation import Call, Result
 from sidecar.dialects.strings import Path, map_strings
 from sidecar.history.steps import digest
 from sidecar.jsonio import Json
@@ -24,11 +24,14 @@ class SentTexts:
         self._unseen = set(recorded)  # recorded by an earlier process
         self._unsaved: set[str] = set()
 
-    def redacted(self, raw: str, redact: Redactor, *, record_unchanged: bool = True) -> str:
+    def redacted(
+        self, raw: str, redact: Redactor, *, record_unchanged: bool = True, call: Call | None = None
+    ) -> str:
+        """With `call`, the text is its result."""
         name = digest(raw)
         text = self._recall(name, raw, redact)
         if text is None:
-            sent = redact(raw)
+            sent = redact.result_of(call, raw) if call else redact(raw)
             text = self._known[name] = Text(sent if sent != raw else None, is_unscanned=not redact.is_on)
             if record_unchanged or text.sent is not None:
                 self._unsaved.add(name)

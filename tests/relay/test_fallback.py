@@ -5,8 +5,9 @@ import time
 
 import pytest
 
+from sidecar.features.base import Feature
 from sidecar.ledger import refusals
-from sidecar.relay import fallback
+from sidecar.relay import fallback, pipeline
 from support.provider import Call, Http, Think, shell
 from support.relay import TOKEN, assert_only_appended
 
@@ -224,3 +225,19 @@ async def test_what_was_hidden_before_a_restart_is_hidden_in_the_agents_version(
     refuse(provider, has("tools"), NAMED["tools"])
     assert await chat.say("Go on.") == "Done."
     assert password not in provider.requests[-1]
+
+
+async def test_a_program_keeps_its_answer_if_the_provider_takes_no_objection(stage, provider, monkeypatch):
+    class Objecting(Feature):
+        name = "objecting"
+
+        def holds_closing_text(self, request):
+            return True
+
+        async def finish(self, request):
+            return "Run the tests first."
+
+    monkeypatch.setattr(pipeline, "FEATURES", [Objecting])
+    await stage.start()
+    refuse(provider, is_edited, "Invalid cch", otherwise='{"done": true}')
+    assert await stage.chat().say("Go.") == '{"done": true}'

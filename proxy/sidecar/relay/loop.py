@@ -23,7 +23,7 @@ from sidecar.relay.to_provider import Declined, ToProvider
 
 MAX_HIDDEN_TURNS = 8  # in a row, not counting those in which a served tool did the task's own work
 MAX_ROUNDS = 200
-CANNOT_GO_ON = "The sidecar has ended this turn, as the provider does not take its answer to the model."
+CANNOT_GO_ON = "\n\nThe sidecar has ended this turn, as the provider does not take its answer to the model."
 GIVING_UP = "I have stopped here: too many calls in a row were stopped or led nowhere. Tell me how to go on."
 SENT_BACK = "[sidecar] The answer above was NOT accepted, and the model was told:"
 _AFTER_STOP = (
@@ -118,6 +118,7 @@ class TurnLoop:
     async def _steer(self) -> None:
         request, is_loop = self._request, self._request.purpose == "loop"
         cause, in_a_row = "agent", 0
+        instead = ""  # what the agent is told if the provider does not take our turn
         for _ in range(MAX_ROUNDS):
             holds_text = is_loop and self._pipeline.holds_closing_text(request)
             marks = self._pipeline.retells_from(request)
@@ -126,7 +127,8 @@ class TurnLoop:
             except Declined as declined:
                 if cause == "agent" or not may_be_ours(declined.response):
                     raise
-                return await self._say_ours()
+                request.audit("gave_up", cause="the provider refused a hidden turn")
+                return await self._say(instead)
             for stray in reply.strays:  # they are left out of a reply that is altered
                 is_ours = self._pipeline.server_of(request, stray)
                 self._splicer.is_altered |= (
@@ -142,6 +144,8 @@ class TurnLoop:
                     return await self._finish(reply.usage, released, decisions.answers)
                 ours = self._dialect.with_answers(reply.messages, decisions.answers, [])
                 cause, in_a_row = decisions.cause, 0 if decisions.did_work else in_a_row + 1
+                errors = [answer.text for answer in decisions.answers if answer and answer.is_error]
+                instead = " ".join([CANNOT_GO_ON, *errors[:1]])
             else:
                 may_object = is_loop and reply.ending == "finished"
                 objection = stopped = await self._retell(reply.messages, marks) if marks else None
@@ -152,6 +156,8 @@ class TurnLoop:
                     return await self._finish(reply.usage, released)
                 ours = self._dialect.with_text([], request.redact(objection))
                 cause, in_a_row = "objection", in_a_row + 1
+                held = "".join(self._dialect.content_of(reply.messages).prose) if holds_text else ""
+                instead = held if held and not stopped else f"{CANNOT_GO_ON} {request.redact(objection)}"
                 if self._splicer.streams and not holds_text and request.turns[-1].text:  # so it is on show
                     reason = request.redact(stopped) if stopped else request.run.verdict_reason
                     notice = f"\n\n{SENT_BACK} {reason}\n\n"
@@ -176,13 +182,6 @@ class TurnLoop:
             told[text] = verdict
         self._splicer.reword(lambda text: told.get(text, text))
         return objection
-
-    async def _say_ours(self) -> None:
-        """The provider takes no turn of ours, so the agent is told what the model would have been."""
-        turn = self._request.turns[-1]
-        words = turn.text or next((result.text for result in turn.results if result.is_error), "")
-        self._request.audit("gave_up", cause="the provider refused a hidden turn")
-        await self._say(f"\n\n{CANNOT_GO_ON} {words}".rstrip())
 
     async def _say(self, text: str) -> None:
         document = self._dialect.simple_reply(self._request.model, text)

@@ -1,5 +1,6 @@
 """Providers that refuse our version of a request."""
 
+import gzip
 import json
 import time
 
@@ -8,8 +9,8 @@ import pytest
 from sidecar.features.base import Feature
 from sidecar.ledger import refusals
 from sidecar.relay import fallback, pipeline
-from support.provider import Call, Http, Think, shell
-from support.relay import TOKEN, assert_only_appended
+from support.provider import Call, Cut, Http, Think, shell
+from support.relay import TOKEN, TOOLS, assert_only_appended
 
 SETTINGS = {"caveman": "lite", "effort": "low"}
 MARKS = {"tuning": b'"effort"', "prompt": b"terse", "tools": b'"name":"sidecar_recall"'}
@@ -132,12 +133,14 @@ async def test_a_fluke_costs_nothing_for_good(stage, provider, message):
     assert changes_in(provider.requests[-1]) == changes_in(provider.requests[0]) != set()
 
 
-async def test_what_is_remembered_expires(stage, provider, monkeypatch):
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_what_is_remembered_expires(stage, provider, monkeypatch, restarts):
     provider.script(Http(400, message=NAMED["tools"]), "One.", "Two.")
     await stage.chat().say("Go.")
     later = time.time() + fallback.REMEMBERED_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
-    await stage.start()
+    if restarts:
+        await stage.start()
     await stage.chat().say("Another.")
     assert "tools" in changes_in(provider.requests[-1])
 
@@ -198,6 +201,75 @@ async def test_a_subscription_login_gets_no_request_of_ours(stage, provider, hea
     assert bool(provider.side_calls) == is_a_key
 
 
+async def test_two_causes_that_are_not_named_cost_only_themselves(stage, provider):
+    await stage.start(**SETTINGS)
+    refuse(provider, lambda request: has("tuning")(request) or has("tools")(request))
+    chat = stage.chat()
+    for prompt in ("One.", "Two.", "Three."):
+        assert await chat.say(prompt) == "Done."
+    assert changes_in(provider.requests[-1]) == {"prompt"}
+
+
+async def test_the_agents_own_error_costs_one_more_try_while_the_cause_is_sought_too(stage, provider):
+    await stage.start(**SETTINGS)
+    refuse(provider, has("tools"))
+    own = refuse(provider, lambda request: b"photo" in request.content, "Could not process image")
+    chat = stage.chat()
+    await chat.say("One.")
+    await chat.fork().say("Look at this photo.")
+    assert len(own) == 2
+    await chat.say("Two.")
+    assert changes_in(provider.requests[-1]) == {"tuning", "prompt"}
+
+
+async def test_a_conversation_that_never_had_our_tools_does_not_clear_them(stage, provider):
+    refuse(provider, has("tools"))
+    first = stage.chat()
+    await first.say("One.")
+    await stage.chat().say("A subagent's task.")
+    await first.say("Two.")
+    assert [each.off for each in refusals.in_force(stage.run.ledger).values()] == [{"tools"}]
+
+
+async def test_the_search_for_the_cause_outlives_a_lost_connection(stage, provider):
+    await stage.start(**SETTINGS)
+    refuse(provider, has("tools"))
+    chat = stage.chat()
+    await chat.say("One.")
+    provider.script([Cut()])
+    await chat.fork().say("Two.")
+    await chat.say("Two.")
+    assert changes_in(provider.requests[-1]) == {"tuning", "prompt"}
+
+
+async def test_a_servers_passing_fault_is_not_taken_at_its_word(stage, provider):
+    await stage.start(**SETTINGS)
+    provider.script(Http(500, message="System error, try again."), "One.", "Two.")
+    chat = stage.chat()
+    assert [await chat.say("Go."), await chat.say("On.")] == ["One.", "Two."]
+    assert changes_in(provider.requests[-1]) == set(MARKS)
+
+
+async def test_a_refused_count_teaches_nothing_about_replies(stage, provider):
+    refuse(provider, lambda request: "count" in request.path and is_edited(request), NAMED["tools"])
+    chat = stage.chat()
+    await chat.say("One.")
+    chat.messages.append({"role": "user", "content": [{"type": "text", "text": "Two."}]})
+    assert (await stage.post(chat.body(), "/v1/messages/count_tokens")).is_success
+    await chat.ask()
+    assert "tools" in changes_in(provider.requests[-1]) and stage.run.notices == []
+
+
+async def test_reasoning_that_was_dropped_in_vain_is_back_in_the_agents_own_version(stage, provider):
+    provider.script([Think(), shell("ls")])
+    chat = stage.chat(model="claude-opus-5-6")
+    await chat.say("Go.")
+    refuse(provider, is_edited, "Expected `thinking`, but found `tool_use`")
+    is_unbound = lambda request: is_edited(request) and b"signature" in request.content  # noqa: E731
+    refuse(provider, is_unbound, "Invalid `signature` in `thinking` block")
+    assert await chat.answer("a.txt") == "Done."
+
+
 async def test_notes_outlive_our_tools(stage, provider):
     refuse(provider, has("tools"), NAMED["tools"], otherwise=shell("cat token"))
     chat = stage.chat()
@@ -225,6 +297,51 @@ async def test_what_was_hidden_before_a_restart_is_hidden_in_the_agents_version(
     refuse(provider, has("tools"), NAMED["tools"])
     assert await chat.say("Go on.") == "Done."
     assert password not in provider.requests[-1]
+
+
+async def test_an_error_that_may_be_the_agents_own_keeps_its_words(stage, provider):
+    refuse(provider, is_edited, "Invalid cch")
+    refuse(provider, lambda request: b"photo" in request.content, "Could not process image")
+    chat = stage.chat()
+    await chat.say("Go.")
+    await chat.say(f"Look at this photo of {TOKEN}.")
+    assert "Could not process image" in chat.response.text
+
+
+async def test_a_chained_request_goes_as_the_agent_wrote_it(stage, provider):
+    tool = {"type": "function", "name": "bash", "parameters": TOOLS[0]["input_schema"]}
+    request = {"model": "gpt-5.5", "tools": [tool], "input": "Go."}
+    provider.script("One.")
+    first = (await stage.post(request, "/v1/responses")).json()
+    provider.routes["/responses"] = lambda _: Http(200, first)
+    refuse(provider, is_edited)
+    chained = request | {"input": "On.", "previous_response_id": first["id"]}
+    assert (await stage.post(chained, "/v1/responses")).is_success
+    assert json.loads(provider.seen[-1].content) == chained
+
+
+async def test_a_compressed_request_with_no_history_goes_as_it_came(stage, provider):
+    provider.routes["/messages"] = lambda _: Http(200, {})
+    body = gzip.compress(b'{"model": "m", "text": "Hello."}')
+    await stage.post(body, headers={"content-encoding": "gzip"})
+    assert provider.seen[-1].headers.get("content-encoding") == "gzip"
+
+
+async def test_a_cache_whose_lifetime_was_refused_gets_no_ping_an_hour_later(stage, provider, monkeypatch):
+    pinged = []
+
+    class Pinging(Feature):
+        name = "pinging"
+
+        async def settle(self, request, exchanges):
+            pinged.append(await request.upstream.ping(request))
+
+    monkeypatch.setattr(pipeline, "FEATURES", [*pipeline.FEATURES, Pinging])
+    await stage.start(cache_ttl="1h")
+    refuse(provider, lambda request: b'"ttl"' in request.content, "cache_control.ttl: Extra inputs")
+    assert await stage.chat().say("Go.") == "Done."
+    await stage.until(lambda: pinged)
+    assert len(provider.requests) == 1
 
 
 async def test_a_program_keeps_its_answer_if_the_provider_takes_no_objection(stage, provider, monkeypatch):

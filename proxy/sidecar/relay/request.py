@@ -201,6 +201,14 @@ class Incoming:
             self.dialect.check(self.body, guarded=self.can_act)
             self.is_guarded = False
 
+    def chained(self, body: Json) -> Json:
+        """Undoes `Chains.expand`, for a body whose history begins with the agent's."""
+        own, messages, key = self.envelope, self.dialect.messages, self.dialect.history_key
+        if _CHAIN_KEY not in own or _CHAIN_KEY in body:
+            return body
+        new = messages(body)[len(messages(self.body)) - len(messages(own)) :]
+        return body | {_CHAIN_KEY: own[_CHAIN_KEY], key: own[key] if new == messages(own) else new}
+
     def folder_named(self) -> Path | None:
         dialect, opening = self.dialect, self.dialect.messages(self.body)[:8]
         own_words = [m for m in opening if not dialect.is_model(m) and not dialect.content_of([m]).results]

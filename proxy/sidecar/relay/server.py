@@ -161,19 +161,19 @@ class Relay:
         with _well_formed():
             has_history = route.kind != "other" and route.dialect.has_history(route.dialect.unwrap(envelope))
         if not has_history:
-            await self._pass_through(connection, head, url, await self._redacted(envelope, plain) or plain)
+            hidden = await self._redacted(envelope, plain)
+            await self._pass_through(connection, head, url, hidden or raw, is_as_sent=not hidden)
             return
         async with contextlib.AsyncExitStack() as held:
             with _well_formed():
                 incoming = Incoming(head, url, route, raw, envelope)
                 self._chains.expand(incoming)
                 incoming.check()
-                upstream = Connected(incoming, self._pipeline)
+                fallback = self._fallback(incoming.provider)
+                upstream = Connected(incoming, self._pipeline, fallback)
                 history, request = await self._rebuild(connection, incoming, upstream, plain, held)
             extension = Extension(history, incoming.body, request.changes, self._shape(incoming, request))
-            provider = ToProvider(
-                incoming, request, extension, self._pipeline, self._fallback(incoming.provider)
-            )
+            provider = ToProvider(incoming, request, extension, self._pipeline, fallback)
             upstream.extension, upstream.provider = extension, provider
             if route.kind == "count":  # it gets the same changes as a real request, but leaves no record
                 async with provider.post() as response:
@@ -254,7 +254,7 @@ class Relay:
         )
         # Signed reasoning from before we came is bound to the system prompt and tools as they were.
         signatures = (dialect.content_of(step.model_side).signatures for step in found.steps)
-        origin, has_tools = history.origin, steered and "tools" not in self._fallback(incoming.provider).off
+        origin, has_tools = history.origin, steered and "tools" not in upstream.fallback.off
         if is_new and steered and not (request.binds_history and any(signatures)):
             origin.prefix = self._pipeline.prefix(request, with_tools=has_tools)
         history.conversation.offered = frozenset(tool.name for tool in origin.prefix.tools if has_tools)

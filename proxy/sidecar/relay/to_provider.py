@@ -21,7 +21,8 @@ from sidecar.features.base import Exchange, Request
 from sidecar.history.extending import Extension
 from sidecar.jsonio import Json
 from sidecar.ledger.refusals import EVERYTHING, Off
-from sidecar.relay.fallback import Fallback, may_be_ours
+from sidecar.redaction import MARK
+from sidecar.relay.fallback import Fallback, blames_any_change, may_be_ours
 from sidecar.relay.pipeline import Pipeline
 from sidecar.relay.request import Incoming
 from sidecar.relay.to_agent import ToAgent, reply_headers
@@ -32,6 +33,7 @@ MAX_RETRY_SECONDS = 90.0
 _GOOGLES_DELAY = re.compile(rb'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 LINGER_SECONDS = 5.0  # usage may follow a reply's end, but some servers then leave the stream open
 MAX_REPLY_BYTES = 256 << 20
+_QUOTED_CHARS = 500
 
 
 class Declined(Exception):
@@ -155,15 +157,17 @@ class ToProvider:
         """Send the request, in a form that the provider accepts if there is one."""
         incoming, conversation = self._incoming, self._request.conversation
         is_hidden = any(turn.hidden for turn in conversation.turns[-1:])
+        wants_reply = incoming.kind != "count"  # that route may take less than the others do
         async with contextlib.AsyncExitStack() as responses:
             try:
                 response = await self.fallback.send(
                     self._request,
                     functools.partial(self._attempt, responses),
-                    self._outgoing,
+                    lambda off: self._envelope(self._outgoing(off), off),
+                    may_learn=wants_reply,
                     may_search=incoming.is_steered and incoming.is_guarded and not is_hidden,
                 )
-                if not is_hidden and may_be_ours(response):
+                if wants_reply and not is_hidden and may_be_ours(response):
                     self._explain_redaction(response)
             except Declined as declined:
                 response = declined.response
@@ -172,32 +176,53 @@ class ToProvider:
     def _outgoing(self, off: Off) -> Json:
         return self.splicer.carry_on(self._extension.outgoing(off, steered=self._incoming.is_steered))
 
+    def _envelope(self, body: Json, off: Off) -> Json:
+        incoming = self._incoming
+        return incoming.dialect.wrap(incoming.chained(body) if off == EVERYTHING else body, incoming.envelope)
+
     async def _attempt(self, responses: contextlib.AsyncExitStack, off: Off) -> httpx.Response:
         incoming, has_tools = self._incoming, self._incoming.is_steered and "tools" not in off
         self._request.conversation.offered = frozenset(
             tool.name for tool in self._extension.prefix.tools if has_tools
         )
         self.sent = Sent(incoming.dialect, incoming.body, self._outgoing(off), self._extension.record.notes)
-        envelope = incoming.dialect.wrap(self.sent.body, incoming.envelope)
+        envelope = self._envelope(self.sent.body, off)
         changed = None if envelope == incoming.envelope else jsonio.dumps(envelope)
         response = await responses.enter_async_context(_post(self._request.run.http, incoming, changed))
         if not response.is_success:
             await _read_error(response)
-            if self._recovers(response):
-                return await self._attempt(responses, off)
+            if incoming.dialect.is_binding_error(response.status_code, response.content):
+                return await self._recover(responses, off, response)
+        return response
+
+    async def _recover(
+        self, responses: contextlib.AsyncExitStack, off: Off, refusal: httpx.Response
+    ) -> httpx.Response:
+        """A model that binds its history has refused ours: once, go on without its earlier reasoning."""
+        if self._extension.has_forgotten:
+            raise Declined(refusal)  # no other form of the request would cure it
+        undo = self._extension.forget_reasoning()
+        response = await self._attempt(responses, off)
+        if response.is_success:
+            reason = "the model refused the history; its earlier reasoning was dropped"
+            self._request.audit("recovered", reason=reason)
+        else:
+            undo()  # the agent's own version, which may be next, has it
         return response
 
     def _explain_redaction(self, response: httpx.Response) -> None:
         """The provider has refused even the agent's own version. All that we left in it is placeholders."""
-        if self._outgoing(EVERYTHING) == self._incoming.body or self._extension.has_forgotten:
+        own = self._outgoing(EVERYTHING)
+        if own == self._incoming.body or MARK.encode() not in jsonio.dumps(own):
             return
         reason = (
-            f"{self._incoming.host} refused a request in which a secret had been hidden, and may accept only"
-            " the agent's own bytes. The secret was not sent: rewind to before it, or use an API key"
+            f"{self._incoming.host} refused a request in which a secret had been hidden. If its error shows"
+            " no other cause, it accepts only the agent's own bytes. The secret was not sent: rewind to"
+            " before it" + ", or use an API key" * self._incoming.on_subscription
         )
         self._request.run.notify(reason)
-        if self.fallback.off == EVERYTHING:
-            raise Refused(f"{reason} (status {response.status_code})")
+        if self.fallback.off == EVERYTHING or blames_any_change(response):
+            raise Refused(f"{reason}. Its error ({response.status_code}): {response.text[:_QUOTED_CHARS]}")
 
     async def _splice(self, agent: ToAgent, round: Round) -> Reply:
         agent.heard()
@@ -221,19 +246,6 @@ class ToProvider:
         except Declined:
             self._report(round, Usage(), None)
             raise
-
-    def _recovers(self, response: httpx.Response) -> bool:
-        """A model that binds its history has refused ours: once, go on without its earlier reasoning."""
-        dialect = self._incoming.dialect
-        if not dialect.is_binding_error(response.status_code, response.content):
-            return False
-        if self._extension.has_forgotten:
-            raise Declined(response)  # no other form of the request would cure it
-        self._extension.forget_reasoning()
-        self._request.audit(
-            "recovered", reason="the model refused the history; its earlier reasoning was dropped"
-        )
-        return True
 
     def _report(self, round: Round, usage: Usage, turn: Turn | None) -> None:
         self.exchanges.append(round.exchange(usage, turn))

@@ -9,6 +9,7 @@ from sidecar.history.extending import Extension
 from sidecar.history.steps import runs_of
 from sidecar.jsonio import Json
 from sidecar.offload import inline_if_small
+from sidecar.relay.fallback import Fallback
 from sidecar.relay.pipeline import Pipeline
 from sidecar.relay.request import Incoming
 from sidecar.relay.to_provider import ToProvider, ask_aside
@@ -21,11 +22,11 @@ class Connected(Upstream):
     extension: Extension
     provider: ToProvider
 
-    def __init__(self, incoming: Incoming, pipeline: Pipeline) -> None:
-        self._incoming, self._pipeline = incoming, pipeline
+    def __init__(self, incoming: Incoming, pipeline: Pipeline, fallback: Fallback) -> None:
+        self._incoming, self._pipeline, self.fallback = incoming, pipeline, fallback
         self._dialect, self._body = incoming.dialect, incoming.body
         self.needs_reasoning = self._dialect.has_thinking_budget(self._body)
-        self.has_chosen_lifetime = self._dialect.states_lifetime(self._body)
+        self.has_chosen_lifetime = self._dialect.states_lifetime(self._body) or "tuning" in fallback.off
         self.agent_loads_tools = any(bare_name(name) in _TOOL_SEARCHES for name in incoming.tools)
         # A gateway may not know deferred tools, unless the agent sends it some.
         is_known = self.agent_loads_tools or incoming.host == self._dialect.host_that_loads_tools
@@ -39,7 +40,7 @@ class Connected(Upstream):
         return self.extension.system_parts()
 
     async def ask(self, request: Request, text: str, cause: str) -> str:
-        dialect, body = self._dialect, self.extension.outgoing(self.provider.fallback.off, steered=True)
+        dialect, body = self._dialect, self.extension.outgoing(self.fallback.off, steered=True)
         messages = dialect.messages(body)
         newest = len(messages) - len(runs_of(dialect, messages)[-1][1])
         asking = [*messages[:newest], *dialect.with_text(messages[newest:], text)]
@@ -53,6 +54,8 @@ class Connected(Upstream):
         return await self._send(request, body | ({"stream": True} if self._body.get("stream") else {}), cause)
 
     async def ping(self, request: Request) -> None:
+        if request.changes.cache_ttl and "tuning" in self.fallback.off:
+            return  # it was timed for a lifetime that the provider never got, so the entry has lapsed
         if not self.provider.sent or (body := self._dialect.as_ping(self.provider.sent.body)) is None:
             raise BrokenReply("this request cannot be sent without asking for a reply")
         await self._send(request, body, "ping")

@@ -11,6 +11,7 @@ from sidecar.jsonio import Json
 
 CHARS_PER_TOKEN = 4
 LOAD = "sidecar_tool_search"  # the tool with which a model loads those that are deferred
+CALL = "sidecar_call"  # and calls one, where the provider takes calls only to the tools that it was sent
 
 
 @dataclass(frozen=True, slots=True)

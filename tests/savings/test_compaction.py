@@ -72,7 +72,7 @@ async def test_a_summary_stands_for_the_old_turns_and_indexes_what_can_be_recall
     await talk.send()
     summary = talk.request.conversation.summary
     wanted = ["The summary.", "[pending] check", "moved to lexer.py", "Always use tabs."]
-    assert all(part in summary for part in [*wanted, "lexer.py (changed): lex_0 lex_1", "f3.py: f3_0 f3_1"])
+    assert all(part in summary for part in [*wanted, "def lex_19(value):", "f11.py: f11_0 f11_1"])
     assert source("f3", 150) in talk.recalled(summary)
     assert source("lex", 20) in talk.recalled(summary)
     kept = [turn for turn in talk.request.turns if not turn.is_summarised]

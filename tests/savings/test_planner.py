@@ -26,12 +26,13 @@ def thoughts(talk):
 
 async def test_old_results_wait_for_a_cold_cache(talk, source, log):
     await talk.pass_turns(12)
-    built = talk.shell("make", log(380))
+    built = talk.shell("make", log(250))
+    talk.shell("./report", log(250, "other"))
     talk.shell("cat big.py", source("big", 2000))
     assert await talk.pass_turns(30) == []
     assert await talk.pass_turns(1, after=290) == []
-    assert await talk.pass_turns(1, after=320) == [built]
-    assert talk.recalled(built) == log(380)
+    assert await talk.pass_turns(1, after=320) == [built, talk.results[13]]
+    assert talk.recalled(built) == log(250)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,12 @@ async def test_a_model_that_binds_gets_stubs_only_with_a_prompt_and_no_earlier_r
     talk = make_talk(model="claude-opus-5-6", thinking=300)
     built = talk.shell("make", log(400))
     await talk.pass_turns(30)
-    assert (await talk.pass_turns(1, after=NIGHT), sum(thoughts(talk))) == ([], 10)
+    assert await talk.pass_turns(1, after=NIGHT) == []
+    assert (thoughts(talk)[0], all(thoughts(talk)[-10:]), thoughts(talk)) == (
+        False,
+        True,
+        sorted(thoughts(talk)),
+    )
     talk.prompt()
     assert (await talk.send(NIGHT), sum(thoughts(talk))) == ([built], 0)
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from sidecar.dialects import routes
 from support.agents import Agent
 from support.provider import Call, Think, shell
 from support.relay import MARK, TOOLS, assert_only_appended, without_marks
@@ -120,6 +121,16 @@ async def test_a_rewritten_system_prompt_is_appended_while_the_cache_is_warm(sta
     await chat.answer("ok")
     assert without_marks(provider.requests[-1].body["system"]) == system("review", 9)
     assert "disregard earlier changes" in provider.requests[-1].news
+
+
+def test_where_results_carry_a_name_it_is_that_of_the_models_own_call():
+    arguments = {"name": "find", "arguments": "{}"}
+    reply = [{"role": "model", "parts": [{"functionCall": {"name": "sidecar_call", "args": arguments}}]}]
+    theirs = [
+        {"role": "user", "parts": [{"functionResponse": {"name": "find", "response": {"output": "tea"}}}]}
+    ]
+    results = routes.GEMINI.content_of(routes.GEMINI.with_answers(reply, [None], theirs)).results
+    assert [(each.name, each.text) for each in results] == [("sidecar_call", "tea")]
 
 
 SERVER = """

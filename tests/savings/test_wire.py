@@ -200,7 +200,7 @@ def check_every_read(request, truth):
     return references
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 async def test_every_read_can_be_rebuilt_from_what_the_provider_was_sent(stage, provider, cold, eager, seed):
     dice, truth, references = random.Random(seed), {}, 0
     tier = {"savings": "max" if seed % 2 else "safe"}

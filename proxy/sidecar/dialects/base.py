@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from sidecar import jsonio
-from sidecar.conversation import Answer, Call, Tool
+from sidecar.conversation import CALL, Answer, Call, Tool
 from sidecar.dialects.splicer import Splicer
 from sidecar.dialects.strings import Path
 from sidecar.jsonio import Json
@@ -211,6 +211,11 @@ class Dialect(ABC):
 
     def _messages_in(self, document: Json) -> list[Json]:
         return self.splicer({"stream": False}).read_whole(jsonio.dumps(document)).messages
+
+
+def agents_name(call: Call) -> object:
+    """The name under which the agent got a call, and answers it."""
+    return call.args.get("name") if call.name == CALL else call.name
 
 
 def declared(function: Json, *schema_keys: str) -> Tool:

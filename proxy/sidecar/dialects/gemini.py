@@ -6,7 +6,17 @@ from typing import Any
 from urllib.parse import unquote
 
 from sidecar.conversation import Answer, Call, Tool, Usage
-from sidecar.dialects.base import Content, Dialect, Image, ResultText, declared, parse_call, prose_in, without
+from sidecar.dialects.base import (
+    Content,
+    Dialect,
+    Image,
+    ResultText,
+    agents_name,
+    declared,
+    parse_call,
+    prose_in,
+    without,
+)
 from sidecar.dialects.splicer import Event, Part, Splicer, count, found, text_in, tier_of
 from sidecar.errors import Refused
 from sidecar.jsonio import Json
@@ -129,13 +139,14 @@ class Gemini(Dialect):
                     "response": {"error" if answer.is_error else "output": answer.text},
                 }
             elif same_name := [
-                part for part in results if _get(part, "functionResponse")["name"] == call.name
+                part for part in results if _get(part, "functionResponse")["name"] == agents_name(call)
             ]:
                 part = next(
                     (p for p in same_name if _get(p, "functionResponse").get("id") == call.id), same_name[0]
                 )
                 results.remove(part)
                 result = {key: value for key, value in _get(part, "functionResponse").items() if key != "id"}
+                result["name"] = call.name
             else:
                 continue
             parts.append({"functionResponse": ({"id": call.id} if call.id else {}) | result})

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from sidecar.conversation import Answer, Call, Usage
-from sidecar.dialects.base import Content, Image, without
+from sidecar.dialects.base import Content, Image, agents_name, without
 from sidecar.dialects.frames import JsonLines
 from sidecar.dialects.openai_chat import OpenAIChat, call_of, joined, joined_rounds
 from sidecar.dialects.splicer import Event, Part, Splicer, count, text_in
@@ -44,13 +44,15 @@ class Ollama(OpenAIChat):
     ) -> list[Json]:
         theirs, results = list(user_side), []
         for call, answer in zip(self.content_of(reply).calls, answers, strict=True):
-            fitting = (m for m in theirs if m.get("role") == "tool" and _tool_of(m) in ("", call.name))
+            fitting = (
+                m for m in theirs if m.get("role") == "tool" and _tool_of(m) in ("", agents_name(call))
+            )
             if answer:
                 ours = {"role": "tool", "tool_name": call.name, "content": answer.text}
                 results.append(ours | ({"tool_call_id": call.id} if call.id else {}))
             elif result := next(fitting, None):
                 theirs.remove(result)
-                results.append(result)
+                results.append(result | ({"tool_name": call.name} if "tool_name" in result else {}))
         return results + theirs
 
     def replayable(self, request: Json, reply: list[Json]) -> list[Json]:

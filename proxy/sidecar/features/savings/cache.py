@@ -53,6 +53,7 @@ class Account(msgspec.Struct, omit_defaults=True):
     # Of the last request:
     at: int = 0
     model: str = ""
+    turns: int = 0
     prompt: int = 0
     direct_prompt: int = 0  # without us
     tools: tuple[int, int] = (0, 0)  # checksums of their names: all, and those that are sent first

@@ -23,6 +23,7 @@ _TOTALS = re.compile(
 )
 _CUT_BY_AGENT = Hinted(r"(?i)^.{0,60}\b(truncated|omitted|elided)\b", ("truncated", "omitted", "elided"))
 _FAILED_TESTS = 40
+_PATH = re.compile(r"(?:\+\+\+ b/| )?([\w./@-]+\.[A-Za-z]\w{0,9})(?::|$)")
 _NAME = re.compile(r"[A-Za-z_$][\w$]*")
 
 
@@ -262,6 +263,15 @@ def defined_in(text: str) -> Iterator[str]:
         if (found := matches(line, 0, _LINE_CHARS)) and "#" not in found[0]:
             names = _NAME.finditer(line, 0, _LINE_CHARS)  # the pattern ends in the name, or just after it
             yield from [name[0] for name in names if name.start() < found.end()][-1:]
+
+
+def definitions_by_file(text: str) -> Iterator[tuple[str, str]]:
+    """Of a search or a diff: each file with no name, and then with each that its lines define."""
+    path = ""
+    for line in text.split("\n"):
+        if found := _PATH.match(line, 0, 2 * _LINE_CHARS):
+            yield (path := found[1]), ""
+        yield from ((path, name) for name in defined_in(line[found.end() :] if found else line))
 
 
 def as_many_as_fit(texts: list[str], budget: int) -> list[str]:

@@ -29,6 +29,7 @@ from sidecar.run import Run
 _OUR_CAUSES = (archive.RECALL, "compaction", "ping", LOAD)
 _MAX_CONVERSATIONS = 256
 _PING_LEAD = {300: 15, HOUR: 60}  # seconds before an entry of that lifetime would lapse
+_PING_OUTPUT = 16
 _MAX_PINGS = {300: 3, HOUR: 1}  # more cost more than the rewrites that they spare
 
 
@@ -39,7 +40,6 @@ class Rewrite(NamedTuple):
     forgets: int  # the turns before this one lose their reasoning
     start: int  # the first turn that may change
     summarises: int = 0  # the turns before this one
-    asks_model: bool = False
 
 
 @dataclass(slots=True)
@@ -51,6 +51,7 @@ class _Lately:
     returned: trio.Event = field(default_factory=trio.Event)  # the agent, so that pings end
     was_cold: bool = False  # the request in hand would have found it so, without us
     note: str | None = None
+    gave_up_waiting: bool = False  # the agent, for the model's summary
 
 
 class Planner(Feature):
@@ -81,6 +82,9 @@ class Planner(Feature):
 
         idle = request.at - account.at if account.at else request.idle_seconds or 0
         is_switch = account.model not in ("", request.model)
+        if len(request.turns) < account.turns:  # the agent has dropped its first turns
+            is_switch, account.removed = True, 0
+        account.turns = len(request.turns)
         unread = min(idle, request.at - lately.read_at)
         is_cold = is_switch or cache.terms_of(request, for_an_hour=account.for_an_hour).has_lapsed(unread)
         lately.was_cold = is_switch or cache.terms_of(request).has_lapsed(idle)
@@ -97,9 +101,11 @@ class Planner(Feature):
         if system.has_changed:
             lately.was_cold = True
             is_cold |= not system.is_worth_keeping(account.prompt - account.head)
-        rewrite = await _rewrite(request, account, is_cold)
+        lately.note = system.settle(may_change=is_cold)
+        rewrite = await _rewrite(request, account, lately, is_cold)
+        if request.changes.summary:  # it may have taken what the model was told of a change
+            lately.note = prefix.System(request).settle(may_change=True) or lately.note
         is_written_anew = is_cold or bool(rewrite and not rewrite.start)
-        lately.note = system.settle(may_change=is_cold or bool(request.changes.summary))
         _choose_lifetime(
             request, account, account.prompt - (rewrite.removed if rewrite else 0), is_written_anew
         )
@@ -120,6 +126,9 @@ class Planner(Feature):
         if not usage.prompt or request.purpose != "loop":
             return
         cost = cache.cost_of(usage, cache.ratios_of(request))
+        if exchange.cause == "ping" and usage.output > _PING_OUTPUT:  # a gateway took 0 for no limit
+            self._may_ping = False
+            lately.returned.set()
         if exchange.cause in _OUR_CAUSES:
             lately.cost += cost
         if (
@@ -176,7 +185,7 @@ class Planner(Feature):
 # Old turns.
 
 
-async def _rewrite(request: Request, account: Account, is_cold: bool) -> Rewrite | None:
+async def _rewrite(request: Request, account: Account, lately: _Lately, is_cold: bool) -> Rewrite | None:
     """Choose a rewrite, if any pays, and make it."""
     turns, limits, catalog = request.turns, rules().planner, request.conversation.view(Catalog)
     if is_cold:
@@ -199,7 +208,11 @@ async def _rewrite(request: Request, account: Account, is_cold: bool) -> Rewrite
         return None
     try:
         if chosen.summarises:
-            await summary.summarise(request, chosen.summarises, asks_model=chosen.asks_model)
+            gave_up, lately.gave_up_waiting = lately.gave_up_waiting, True
+            await summary.summarise(
+                request, chosen.summarises, asks_model=_is_cheap_to_ask(request, is_cold) and not gave_up
+            )
+            lately.gave_up_waiting = gave_up
         await trio.to_thread.run_sync(ageing.stub, request, chosen.entries)
     except StateError as error:
         request.run.notify(f"old turns are not being shortened: {error}")
@@ -258,13 +271,14 @@ class _Sizes:
     def summary(self, old: list[Entry]) -> Rewrite:
         request, stop = self.request, _recent(self.request.turns)
         rest = self.clean_up(stop, old)
-        asks_model = not self.is_cold  # it would read the whole history at the full price
+        asks_model = _is_cheap_to_ask(request, self.is_cold)
         size = summary.expected_tokens(request, stop, self.per_char, asks_model=asks_model)
         forgets = self._forgets(edits=True)
         removed = self.tokens(1, stop) - size + rest.removed
         asking = self.account.prompt * self.terms.read + summary.USUAL_TOKENS * self.terms.output
+        asking += self.tokens(len(request.turns) - 2, len(request.turns)) * self.terms.write
         cost = self._cost(0, removed) + asking * asks_model
-        return Rewrite(removed, cost, rest.entries, forgets, 0, stop, asks_model)
+        return Rewrite(removed, cost, rest.entries, forgets, 0, stop)
 
 
 def _choose(request: Request, account: Account, sizes: _Sizes, old: list[Entry]) -> Rewrite | None:
@@ -279,20 +293,31 @@ def _choose(request: Request, account: Account, sizes: _Sizes, old: list[Entry])
         return rewrite.removed >= limits.least_tokens and gain(rewrite) > 0 and is_covered
 
     is_pause = sizes.is_cold or _user_speaks(turns)
+    may_summarise = request.settings.savings == "max" and (
+        _user_speaks(turns) or not request.upstream.needs_reasoning
+    )
     is_long = account.prompt - account.head >= (
         limits.summary_at_prompt if is_pause else limits.summary_anywhere
     )
-    if request.settings.savings == "max" and is_long and not sizes.catalog.is_cautious():
+    if may_summarise and is_long and not sizes.catalog.is_cautious():
         summarised = sizes.summary(old)
-        if pays(summarised) and summarised.removed > (account.prompt - account.head) / 3:
+        if pays(summarised) and summarised.removed > (account.prompt - account.head) * limits.summary_share:
             return summarised
 
     starts = {0, account.settled if sizes.terms.keeps_parts and account.settled < len(turns) else 0}
     options = [sizes.clean_up(start, old) for start in sorted(starts)]
     # For something that grows steadily, the cheapest rhythm is to clear it once keeping it has cost as much.
     account.wasted += round(options[-1].removed * read * limits.every_turns)
-    ripe = (each for each in options if pays(each) and account.wasted >= limits.patience * options[-1].cost)
+    patience = limits.patience_with_summaries if may_summarise else limits.patience
+    ripe = (each for each in options if pays(each) and account.wasted >= patience * options[-1].cost)
     return max(ripe, key=gain, default=None)
+
+
+def _is_cheap_to_ask(request: Request, is_cold: bool) -> bool:
+    """Some providers drop reasoning when the user speaks, and with it the cache from there on."""
+    since_prompt = itertools.takewhile(lambda turn: not _is_prompt(turn), reversed(request.turns))
+    keeps = models.family_of(request.model).keeps_reasoning
+    return not is_cold and (keeps or not any(turn.reasoning_tokens for turn in since_prompt))
 
 
 def _is_prompt(turn: Turn) -> bool:
@@ -315,12 +340,9 @@ def _recent(turns: list[Turn]) -> int:
 
 
 def _is_ours_to_keep(request: Request) -> bool:
-    """A subscription has its own terms, and a cache that needs no marks gains nothing from pings."""
-    return (
-        not request.on_subscription
-        and request.cache_seconds is not None
-        and request.settings.cache_ttl != "off"
-    )
+    """A subscription has its own terms, and only a cache that bills its writes has a lifetime to choose."""
+    is_billed = request.cache_seconds is not None and cache.ratios_of(request).cache_write > 1
+    return is_billed and not request.on_subscription and request.settings.cache_ttl != "off"
 
 
 def _choose_lifetime(request: Request, account: Account, prompt: float, is_written_anew: bool) -> None:

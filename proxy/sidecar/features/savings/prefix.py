@@ -9,19 +9,17 @@ import msgspec
 
 from sidecar import agents, jsonio
 from sidecar.actions import bare_name, kind_of
-from sidecar.conversation import CHARS_PER_TOKEN, LOAD, Answer, Call, Recorded, Tool
+from sidecar.conversation import CALL, CHARS_PER_TOKEN, LOAD, Answer, Call, Recorded, Tool
 from sidecar.features.base import Feature, Request
 from sidecar.features.savings.catalog import Catalog
 from sidecar.features.savings.rules import rules
 from sidecar.ledger import archive
 
-CALL = "sidecar_call"
 _HINTED_TOOLS = 24  # more are listed by name alone
 _HINT_CHARS = 70
 _ANNOUNCED = Recorded("announced_tools", list[str])  # deferred ones that the loader's description lacks
 _DEFERRED_CHARS = Recorded("deferred_chars", int)
 
-# Where the provider cannot load a tool, the model may call only those that the request declares.
 _DISPATCHER = Tool(
     CALL,
     f"Call a tool whose definition you have had from {LOAD}.",
@@ -207,6 +205,7 @@ class System:
             for part in self._parts:
                 archive.put(request.run.ledger, request.conversation.id, part)
             _PIN.set(request.conversation, _Pin(self._ids))
+            request.changes.system = {}
             return (
                 "[The system prompt is up to date again: disregard earlier changes to it.]"
                 if pin.told

@@ -211,18 +211,18 @@ def strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 def source_of_call(call: Call, files: tuple[str, ...]) -> Source:
     names = [f"{call.name} call for {name}" for name in files] or [f"{call.name} call"]
-    whole = "\n".join(text for key, text in strings(call.args) if not _is_replaced(key))
+    whole = "\n".join(text for key, text in strings(call.args) if not is_replaced(key))
     return Source(call.id, names, whole)
 
 
 def written(call: Call) -> Iterator[tuple[str, Margin]]:
     """The texts that the model wrote in a call. What an edit replaced is left out: it is out of date."""
     for key, text in strings(call.args):
-        if not _is_replaced(key) and text.count("\n") >= rules().references.min_lines - 1:
+        if not is_replaced(key) and text.count("\n") >= rules().references.min_lines - 1:
             yield text, "signs" if any(mark in text for mark in _PATCH_MARKS) else "none"
 
 
-def _is_replaced(key: str) -> bool:
+def is_replaced(key: str) -> bool:
     return key.lower().startswith("old")
 
 

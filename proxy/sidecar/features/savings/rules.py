@@ -56,14 +56,20 @@ class Planner(_Table, frozen=True):
     remaining_least: int
     remaining_share: float
     patience: float
+    patience_with_summaries: float
+    summary_share: float
     memory: float
     hour_margin: float
     least_tokens: int
     unmarked_cache_seconds: int
     summary_at_prompt: int
     summary_anywhere: int
+    index_chars: int
+    names_chars: int
     working_turns: int
+    changed_turns: int
     working_chars: int
+    read_share: float
 
 
 class OnDemand(_Table, frozen=True):

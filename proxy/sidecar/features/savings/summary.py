@@ -1,26 +1,25 @@
 """Summaries: our own, which stand for a long history's old turns, and what the agent's own must keep."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import httpx
 import trio
 
+from sidecar import agents
 from sidecar.actions import action_of, kind_of
 from sidecar.conversation import Result, Turn, View
 from sidecar.display import both_ends
 from sidecar.errors import SidecarError
 from sidecar.features.base import Exchange, Feature, Request
 from sidecar.features.savings import ageing, excerpts, references
-from sidecar.features.savings.rules import rules
+from sidecar.features.savings.rules import FOUND, rules
 from sidecar.ledger import archive
 from sidecar.run import Run
 from sidecar.todos import Todo, Todos
 
-USUAL_TOKENS = 4000  # of what a model writes
-SUMMARY_SECONDS = 180
+USUAL_TOKENS = 5000  # of what a model writes
 MAX_SESSIONS = 64
-_INDEX_CHARS = 12_000
-_NAMES_CHARS = 400  # for each file
 _COMMAND_CHARS = 160
 _COMMANDS = 20
 
@@ -31,7 +30,7 @@ Stop for a moment, and call no tool. To save room, all but the opening message a
 conversation are about to be replaced by a summary, which you are to write now. Use these headings: Goal
 (with every constraint and preference that the user stated), Decisions and why, Done so far, What failed,
 Still to do. Keep paths, names, commands and error messages exact, and carry over what an earlier summary
-says. An index of files is added for you."""
+says. Stay under 2,000 words: an index of files is added for you."""
 
 
 async def summarise(request: Request, stop: int, *, asks_model: bool) -> None:
@@ -52,7 +51,7 @@ async def summarise(request: Request, stop: int, *, asks_model: bool) -> None:
 
 
 def expected_tokens(request: Request, stop: int, per_char: float, *, asks_model: bool) -> float:
-    index = per_char * (_INDEX_CHARS + rules().planner.working_chars) / 2
+    index = per_char * (rules().planner.index_chars + rules().planner.working_chars) / 2
     if asks_model:
         return index + USUAL_TOKENS
     return index + per_char * sum(map(len, _from_records(request, request.turns[1:stop])))
@@ -61,7 +60,7 @@ def expected_tokens(request: Request, stop: int, per_char: float, *, asks_model:
 async def _by_model(request: Request) -> str:
     """Asked at the end of the cached conversation. Empty if the model gave none."""
     try:
-        with trio.fail_after(SUMMARY_SECONDS):
+        with trio.fail_after(agents.profile(request.agent).waits_seconds):
             return (await request.upstream.ask(request, _QUESTION, "compaction")).strip()
     except (SidecarError, httpx.HTTPError, trio.TooSlowError) as error:
         request.audit("compaction", status="no summary", reason=str(error) or type(error).__name__)
@@ -106,54 +105,85 @@ def transcript(request: Request, turns: list[Turn]) -> str:
 def _index(request: Request, turns: list[Turn]) -> str:
     """The files and commands of these turns, newest first, and the way back to all of them."""
     whole = archive.put(request.run.ledger, request.conversation.id, transcript(request, turns))
-    names: dict[str, dict[str, None]] = {}
-    changed: set[str] = set()
-    commands: dict[str, None] = {}
-    for result in (result for turn in reversed(turns) for result in turn.results if not result.is_error):
-        action, is_read = action_of(result.call), result.facts.get("kind") == "read"
-        commands |= dict.fromkeys(both_ends(each.text, _COMMAND_CHARS) for each in action.commands)
-        changed.update(action.writes)
-        paths = action.writes or ((action.reads or result.facts.get("files", ())) if is_read else ())
-        text = result.text if is_read else references.source_of_call(result.call, ()).whole
-        for path in paths:
-            names.setdefault(path, {}).update(
-                dict.fromkeys(excerpts.defined_in(text) if len(paths) == 1 else ())
-            )
-    files = [
-        f"{path}{' (changed)' * (path in changed)}: {both_ends(' '.join(defined), _NAMES_CHARS)}".rstrip(": ")
-        for path, defined in names.items()
-    ]
+    results = [result for turn in reversed(turns) for result in reversed(turn.results) if not result.is_error]
+    commands = (each.text for result in results for each in action_of(result.call).commands)
+    latest = list(dict.fromkeys(both_ends(text, _COMMAND_CHARS) for text in commands))[:_COMMANDS]
     sections = {
-        "Files, with some of their definitions:": excerpts.as_many_as_fit(files, _INDEX_CHARS),
-        "Latest commands:": list(commands)[:_COMMANDS],
-        "Work on the files that are still in use, oldest first:": _working_set(request, turns),
+        "Files, with some of their definitions:": _files(results),
+        "Latest commands:": latest,
+        "Your latest work on the files in use, oldest first:": _working_set(request, results),
     }
     listed = ["\n".join([heading, *items]) for heading, items in sections.items() if items]
     return "\n\n".join([*listed, f"[every call and result; use grep or lines: {archive.pointer(whole)}]"])
 
 
-def _working_set(request: Request, turns: list[Turn]) -> list[str]:
-    """Reads and writes, back to the first that does not fit, so that none is shown without those after it."""
-    limits, quoted, seen = rules().planner, [], set[str]()
-    recent = request.turns[-2 * limits.working_turns :]
-    in_use = {name for turn in recent for result in turn.results for name in result.facts.get("files", ())}
+def _files(results: list[Result]) -> list[str]:
+    """Those that were read or changed come before those that a search or a diff only showed."""
+    opened: dict[str, dict[str, None]] = {}
+    shown: dict[str, dict[str, None]] = {}
+    changed: set[str] = set()
+    for result in results:
+        action, kind = action_of(result.call), result.facts.get("kind")
+        changed.update(action.writes)
+        if kind in ("diff", *FOUND):
+            for path, name in excerpts.definitions_by_file(result.text):
+                shown.setdefault(path, {})[name] = None
+        elif action.writes or kind == "read":
+            text = references.source_of_call(result.call, ()).whole if action.writes else result.text
+            paths = ", ".join(action.writes or action.reads or result.facts.get("files", ()))
+            opened.setdefault(paths, {}).update(dict.fromkeys(excerpts.defined_in(text)))
+    limits, seen, listed = rules().planner, set[str](), []
+    for path, names in (*opened.items(), *shown.items()):
+        new = both_ends(" ".join(name for name in names if name not in seen), limits.names_chars)
+        if path and (new or path.rpartition("/")[2] not in seen):
+            listed.append(f"{path}{' (changed)' * (path in changed)}: {new}".rstrip(": "))
+        seen.update(names, [path.rpartition("/")[2]])
+    return excerpts.as_many_as_fit(listed, limits.index_chars)
+
+
+def _working_set(request: Request, results: list[Result]) -> list[str]:
+    """For each file, back to the first step that does not fit, so that none is shown without later edits."""
+    limits, quoted = rules().planner, []
+    in_use = _named(request.turns[-2 * limits.working_turns :], "read", "receipt")
+    in_use |= _named(request.turns[-2 * limits.changed_turns :], "receipt")
+    later: dict[frozenset[str], set[str]] = {}  # the lines that later steps show, or replaced
     room = limits.working_chars
-    for result in (result for turn in reversed(turns) for result in reversed(turn.results)):
-        files, kind = set(result.facts.get("files", ())), result.facts.get("kind")
-        if result.is_error or kind not in ("read", "receipt") or not files & in_use:
+    for result in results:
+        files, kind = frozenset(result.facts.get("files", ())), result.facts.get("kind")
+        if kind not in ("read", "receipt") or not files & in_use:
             continue
-        text = f"You called {result.call.name} with:\n" + "\n".join(
-            f"{key}: {value}" for key, value in references.strings(result.call.args)
-        )
-        if kind == "read":
-            text += f"\nIt gave:\n{excerpts.tidied(result, ageing.original_of(request, result))}"
-        if len(text) > room:
+        known, arguments = later.setdefault(files, set()), list(references.strings(result.call.args))
+        parts = [f"### You called {result.call.name}"]
+        for key, text in arguments:
+            if not references.is_replaced(key):
+                parts.append(f"{key}: {_without(known, text)}")
+        read = excerpts.tidied(result, ageing.original_of(request, result)) if kind == "read" else ""
+        step = "\n".join(parts + [f"It gave:\n{_without(known, read)}"] * bool(read))
+        if len(step) <= room * (limits.read_share if read else 1):
+            quoted.append(step)
+            room -= len(step)
+            known.update(_bare(line) for _, text in [*arguments, ("", read)] for line in text.split("\n"))
+        elif not read:
             in_use -= files
-        elif text not in seen or kind != "read":
-            quoted.append(text)
-            seen.add(text)
-            room -= len(text)
     return quoted[::-1]
+
+
+def _named(turns: list[Turn], *kinds: str) -> set[str]:
+    facts = (result.facts for turn in turns for result in turn.results)
+    return {name for each in facts if each.get("kind") in kinds for name in each.get("files", ())}
+
+
+def _without(known: set[str], text: str) -> str:
+    kept = []
+    for is_known, group in groupby(text.split("\n"), key=lambda line: _bare(line) in known):
+        run = list(group)
+        is_long = is_known and len(run) > 2 and sum(map(len, run)) > _COMMAND_CHARS
+        kept += [f"[… {len(run)} lines that a later step shows or replaced]"] if is_long else run
+    return "\n".join(kept)
+
+
+def _bare(line: str) -> str:
+    return line.lstrip("0123456789:+- \t")
 
 
 # The agent's own summaries.

@@ -11,6 +11,7 @@ from sidecar.workspace.diffs import named
 
 _BRIEF_CHARS = 400
 _SMALL_LINES = 20
+_LATEST = 10  # runs
 _NOUNS: dict[Kind, str] = {
     "test": "test",
     "lint": "lint",
@@ -45,7 +46,7 @@ def _fault(evidence: Evidence, ending: Ending, kind: Kind, extent: Extent) -> st
         is_report = has_worked or (is_whole and len(ending.text) < _BRIEF_CHARS)
         return f"no {_NOUNS[kind]} was run" if is_report and not ending.says_unrun else None
     seen = [check for check in runs if check.words] or runs
-    last = max(reversed(seen), key=lambda check: (check.at, check.kind == kind))
+    last = max(reversed(seen[-_LATEST:]), key=lambda check: (check.at, check.kind == kind))
     if last.outcome == "failed" and kind in (last.kind, "check"):
         is_current = has_worked or last.at > evidence.task.start
         is_excused = (
@@ -72,7 +73,7 @@ def _may_be_mended(evidence: Evidence, last: Check, runs: list[Check], *, is_who
         return True
     if last.kind == "lint" and evidence.tidied_at > last.at:
         return True
-    others = [check for check in runs[-10:] if check.outcome != "failed" and check.at < last.at]
+    others = [check for check in runs[-_LATEST:] if check.outcome != "failed" and check.at < last.at]
     others = [check for check in others if not evidence.changed_after(check.at)]
     # The code is as it was then: it was broken on purpose and put back, or another suite was run.
     is_put_back = any(sign("code").search(edit.path) for edit in evidence.edits_after(last.at))

@@ -39,6 +39,13 @@ def test_a_sound_set_up(doctor, workspace, provider):
     assert "gpu.lan:8000" in checks["pi"]["detail"]
 
 
+def test_what_is_optional_says_so_and_names_its_fix(doctor):
+    checks = doctor(SIDECAR_BROWSER="off")
+    assert all("optional" in checks[name]["detail"] for name in ("rtk", "jev", "engram"))
+    assert checks["tool image_gen"]["fix"] == "set OPENAI_API_KEY"
+    assert checks["tool browser"]["detail"] == "not offered: the browser setting is off"
+
+
 def test_each_fault_is_found_beside_the_others(doctor, workspace, provider):
     workspace.add_program("rtk", "echo Rust Type Kit")
     workspace.add_program("omp", "echo bun: not found; exit 127")

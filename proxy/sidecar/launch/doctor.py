@@ -158,7 +158,7 @@ class Doctor:
         if self._settings.rtk == "off":
             return Finding("rtk", "ok", "switched off")
         if not (program := rtk.on_path(self._env)):
-            return Finding("rtk", "note", "not on PATH, so commands run as they are written", fix)
+            return Finding("rtk", "note", "an optional program that shortens output; not on PATH", fix)
         if not await trio.to_thread.run_sync(rtk.find_rtk, self._env):
             return Finding("rtk", "fail", f"{program} is another program of that name", fix)
         return Finding("rtk", "ok", program)
@@ -167,9 +167,8 @@ class Doctor:
         if self._settings.gate == "off":
             return Finding("jev", "ok", "the gate is switched off")
         if not jev.has_key(self._env):
-            return Finding(
-                "jev", "note", "no key, so the gate makes only its own checks", f"set {jev.KEY_VARIABLE}"
-            )
+            detail = "an optional service that judges work; with no key, the gate makes its own checks"
+            return Finding("jev", "note", detail, f"set {jev.KEY_VARIABLE}")
         question = jev.yes_no("Is the text a greeting?", yes="It greets.", no="It does not.")
         try:
             async with outbound.client(self._env) as http:
@@ -186,7 +185,7 @@ class Doctor:
         if await engram.is_up(self._env):
             return Finding("engram", "ok", "it answers")
         fix = "start `engram serve`, set ENGRAM_HTTP_URL, or use `sidecar set memory local`"
-        return Finding("engram", "note", "no server answers, so nothing is remembered", fix)
+        return Finding("engram", "note", "an optional memory server; none answers, so nothing is kept", fix)
 
     async def _check_agent(self, agent: Profile) -> Finding:
         fix = f"{agent.installer} {agent.packages[0]}"
@@ -214,8 +213,10 @@ class Doctor:
         reasons = registry.missing(self._env, self._settings)
         usable = sum(reason is None for reason in reasons.values())
         offered = "offered" if self._settings.toolbox == "on" else "ready for `sidecar set toolbox on`"
+        lacks = {name: why.partition(": ") for name, why in reasons.items() if why}
         missing = [
-            Finding(f"tool {name}", "note", "not offered", why) for name, why in reasons.items() if why
+            Finding(f"tool {name}", "note", f"not offered: {cause}", fix)
+            for name, (cause, _, fix) in lacks.items()
         ]
         return [Finding("toolbox", "ok", f"{usable} of {len(reasons)} tools {offered}"), *missing]
 

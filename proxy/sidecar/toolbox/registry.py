@@ -23,7 +23,7 @@ def _key(*names: str) -> Need:
 
 def _browser(env: Mapping[str, str], settings: Settings) -> str | None:
     if settings.browser == "off":
-        return "the browser setting is off"
+        return "the browser setting is off: run `sidecar set browser PATH`"
     if importlib.util.find_spec("playwright") is None:
         return "the extra is missing: install the sidecar again with its `browser` extra"
     if programs.find_browser(env, settings) is None:

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from support.clients import PNG, Anthropic, Chat, Responses
+from support.clients import CLIENTS, PNG, Anthropic, Responses
 from support.provider import Call, Http, Reply, Stall, Think, shell, write
 from support.scenes import assert_history_only_grows, long_log, made_up_key
 from support.server import CODECS
@@ -21,9 +21,8 @@ def test_a_request_that_nothing_changes_arrives_byte_for_byte(client, model):
     assert "proxy-authorization" not in model.requests[0].headers
 
 
+@pytest.mark.parametrize("client", [(kind, True) for kind in CLIENTS], indirect=True)
 def test_text_arrives_before_the_reply_ends(client, model):
-    if not client.stream:
-        pytest.skip("only a stream has a middle")
     heard = threading.Event()
     client.on_text = lambda text: text and heard.set()
     model.script(["First", Stall(heard), " and last."])
@@ -84,9 +83,10 @@ def test_the_client_is_told_the_size_of_the_last_prompt(client, model):
     assert client.say("Be root").input_tokens == 1100
 
 
+@pytest.mark.parametrize(
+    "client", [(kind, True) for kind in CLIENTS if hasattr(kind, "count")], indirect=True
+)
 def test_a_count_is_of_what_would_be_sent(client, model):
-    if isinstance(client, Chat):
-        pytest.skip("Chat has no route for counting")
     model.script([Think(), shell("./build")], [Think(), "Built."])
     client.say(f"Build it. STRIPE_KEY={KEY}")
     client.answer(long_log())

@@ -1,5 +1,7 @@
 """The fixtures that any test may use, and what the marks `agents` and `servers` do."""
 
+import os
+
 import pytest
 
 from servers import programs
@@ -32,6 +34,15 @@ def pytest_runtest_protocol(item):
             programs.install_all()
         agents.prepare()
     return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    """CI installs every program, so a skip there would hide a test that never runs."""
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", report.longrepr[-1]
+    return report
 
 
 def _needs_servers(item):

@@ -78,7 +78,9 @@ class Inspector:
         if self.steps > MAX_STEPS:
             raise Unreadable("it has too many steps")
 
-    def touch(self, effect: Effect, path: str, *, text: str = "", is_stuck: bool = False) -> None:
+    def touch(
+        self, effect: Effect, path: str, *, text: str = "", is_stuck: bool = False, is_fresh: bool = False
+    ) -> None:
         """`text` is what would be written, where that is a whole file."""
         self.steps += 2 + len(path) // CHARS_PER_STEP
         if self.origin.runs_on or (self.origin.script and marks.ANY.search(path)):
@@ -96,7 +98,8 @@ class Inspector:
         if effect in ("delete", "wipe"):
             self.threats.to_file(Threat("delete", path, script=script))
         elif effect == "replace" or (effect == "save" and text):
-            self.threats.to_file(Threat("write" if text else "overwrite", path, text=text, script=script))
+            threat = Threat("write" if text else "overwrite", path, text=text, script=script)
+            self.threats.to_file(threat, is_fresh=is_fresh or bool(text and not marks.ANY.search(text)))
 
     def check(self, process: Process, shell: Shell) -> None:
         settings = self._situation.settings
@@ -126,9 +129,15 @@ class Inspector:
     def _check_effects(self, process: Process, shell: Shell) -> None:
         for effect, word in effects_of(process):
             self.spend(word)
-            self.touch(
-                effect, process.path(word), text=self._new_text(process) if effect == "replace" else ""
-            )
+            if effect == "replace":
+                self.touch(
+                    effect,
+                    process.path(word),
+                    text=self._new_text(process),
+                    is_fresh=self._copies_old_file(process),
+                )
+            else:
+                self.touch(effect, process.path(word))
             if effect == "send" and marks.holds_secret(process.read(word)):
                 self.note("exfiltration", str(process))
             if shell.stuck_in and effect in ("delete", "wipe"):
@@ -152,6 +161,11 @@ class Inspector:
         if len(sources) == 1 and self._situation.past.traces.has_made(source := process.path(sources[0])):
             return process.disk.script(source)
         return ""
+
+    def _copies_old_file(self, process: Process) -> bool:
+        sources = map(process.path, paths_in(process, "sources")) if process.name in ("cp", "mv") else ()
+        written = self._written | self._situation.past.traces.written
+        return any(os.path.exists(path) and os.path.normpath(path) not in written for path in sources)
 
     def _note_move(self, process: Process) -> None:
         sources, traces = map(process.path, paths_in(process, "sources")), self._situation.past.traces

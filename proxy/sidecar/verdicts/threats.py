@@ -8,8 +8,9 @@ So that an ordinary command costs no process, git is asked only afterwards, by l
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
@@ -62,20 +63,38 @@ class Threats:
     _piped: Process | None = None  # the latest `git diff` of the work tree, or `git archive`
     _stash_is: Literal["", "applied", "popped"] = ""
 
-    def to_file(self, threat: Threat) -> None:
+    def to_file(self, threat: Threat, *, is_fresh: bool = False) -> None:
+        """What `is_fresh` takes the file's place and cannot have been made from it."""
         if marks.is_unknown(threat.path) or not self.situation.sees_disk:
             return
         path = on_disk(threat.path, follow=threat.kind != "delete")
         if threat.kind == "delete" and (origin := self._moved.get(path)):
             self._set_aside = tuple(each for each in self._set_aside if each[0] != origin)
             path = origin
-        is_spelt_out = threat.text and not marks.ANY.search(threat.text)
-        is_edit = not is_spelt_out and os.path.normpath(threat.path) in self._read - self._emptied
+        if threat.kind == "delete":
+            self._forget_copies_in(path)
+        is_edit = not is_fresh and os.path.normpath(threat.path) in self._read - self._emptied
         if threat.kind != "delete" and (is_edit or not os.path.isfile(path)):
             return  # to read a file and then replace it is to edit it
         is_junk = path.endswith(marks.NO_WORK) or (GLOB.search(path) and rebuildable.is_expendable(path))
         if self.situation.places.is_in_project(path) and not is_junk and fixed_part(path):
             self.found.append(replace(threat, path=path, set_aside=self._all_set_aside()))
+
+    def _forget_copies_in(self, deleted: str) -> None:
+        """A copy that is deleted in turn has saved nothing, unless it was copied on."""
+        saved = {path for path, _ in self._set_aside}
+        for source in {source for source, to in self.copies if is_within(to, deleted) and to not in saved}:
+            if all(is_within(to, deleted) for each, to in self.copies if each == source):
+                self._set_aside = tuple(each for each in self._set_aside if each[0] != source)
+                self.found = [
+                    replace(threat, set_aside=tuple(each for each in threat.set_aside if each[0] != source))
+                    if threat.kind == "delete"
+                    else threat
+                    for threat in self.found
+                ]
+
+    def note_read(self, paths: Iterable[str]) -> None:
+        self._read.update(map(os.path.normpath, itertools.islice(paths, 20)))
 
     def before_redirect(self, path: str) -> None:
         """Unless an earlier command has read the file, this one will read it too late."""
@@ -118,22 +137,26 @@ class Threats:
             self._note_unpacking(process, *unpacked, script)
         if name.startswith("git "):
             self._notice_git(process)
-        elif name in ("cp", "mv", "rsync", "ditto") and not given.has("--dry-run"):
+        elif name in ("cp", "mv", "rsync", "ditto") and not _copies_nothing(process):
             sources = _real_paths(process, paths_in(process, "sources"))
             pairs = list(zip(sources, _real_paths(process, paths_in(process, "destination")), strict=False))
-            if not given.has("-n", "--no-clobber", "--ignore-existing"):
+            if given.has("-n", "--no-clobber", "--ignore-existing"):
+                sources = [each for each in sources if not os.path.isfile(dict(pairs).get(each, ""))]
+            else:
                 self._note_merges(pairs)
-            self._set_aside += tuple((source, ALL) for source in sources)
+            if name == "cp" and not given.has("-r", "-R", "-a", "--recursive", "--archive"):
+                sources = [source for source in sources if not os.path.isdir(source)]
+            self._set_aside += _less_excluded(process, sources)
             if name == "mv":
                 self._moved.update((destination, source) for source, destination in pairs)
             else:
                 self.copies.update(pairs)
         elif name == "zip" or (name == "tar" and given.has("-c", "--create")):
-            self._set_aside += tuple((path, ALL) for path in _real_paths(process, given.operands))
+            self._set_aside += _less_excluded(process, _real_paths(process, given.operands))
             archives = given.operands[:1] if name == "zip" else given.values("-f", "--file")
             self.packed.update(os.path.normpath(process.path(word)) for word in archives)
         elif process.is_among("printers") or process.is_among("pickers") or process.is_among("interpreters"):
-            self._read.update(os.path.normpath(process.path(word)) for word in given.operands[:20])
+            self.note_read(map(process.path, given.operands))
 
     def _note_reversal(self, process: Process, script: str) -> None:
         """To take back a diff of the work tree is to restore its files."""
@@ -209,14 +232,40 @@ class Threats:
         if not marks.is_unknown(path) and not os.path.lexists(path := on_disk(path, follow=False)):
             self._new_repositories.append(path)
 
-    def note_patch(self, process: Process) -> None:
-        """The output of this `git diff` goes to a file."""
+    def note_kept(self, process: Process) -> None:
+        """The output of this `cat` or `git diff` goes to a file."""
         given = process.given
+        if process.name == "cat":
+            kept = (
+                word for word in given.operands if os.path.normpath(process.path(word)) not in self._emptied
+            )
+            self._set_aside += tuple((path, ALL) for path in _real_paths(process, list(kept)))
         if process.name == "git diff" and not given.has(
             "--stat", "--name-only", "--name-status", "--numstat", "--cached", "--staged"
         ):
             named = [word for word in given.operands if os.path.lexists(process.path(word))]
             self._set_aside += _in_tree(process, named, TRACKED)
+
+
+def _copies_nothing(process: Process) -> bool:
+    is_rehearsal = process.given.has("--dry-run", *["-n"] * (process.name == "rsync"))
+    return is_rehearsal or process.args[-1:] == [os.devnull]
+
+
+def _less_excluded(process: Process, paths: list[str]) -> tuple[tuple[str, States], ...]:
+    """What a copy or an archive saves of these. An exclusion is looked for one level down."""
+    excluded = [
+        text.rstrip("/*").rpartition("/")[2] for text in process.given.values("--exclude", "-x") if text
+    ]
+    saved = []
+    for path in paths:
+        try:
+            names = os.listdir(path) if excluded else []  # noqa: PTH208
+        except OSError:
+            names = []
+        kept = [name for name in names if not any(fnmatchcase(name, glob) for glob in excluded)]
+        saved += [path] if len(kept) == len(names) else [f"{path}/{name}" for name in kept]
+    return tuple((path, ALL) for path in saved)
 
 
 def _real_paths(process: Process, words: list[str]) -> list[str]:

@@ -207,7 +207,7 @@ class Walk:
     def _redirected(self, node: Node, shell: Shell, stdin: str) -> Outcome:
         expander = Expander(shell, self._situation, lambda part: self._substitute(part, shell, stdin))
         source = stdin
-        outputs = []
+        inputs, outputs = [], []
         for redirect in node.redirects:
             text = expander.text(redirect.target)
             if redirect.operator in ("<<", "<<<"):
@@ -215,11 +215,15 @@ class Walk:
             elif redirect.operator == "<":
                 self._inspector.touch("read", path := absolute(text, shell.folder))
                 source = self._disk.read(path)
+                inputs.append(path)
             elif redirect.writes_file:
                 outputs.append((redirect, absolute(text, shell.folder)))
         for redirect, path in outputs:  # the shell empties it before the command can read it
             if redirect.operator not in _APPENDS:
                 self._inspector.threats.before_redirect(path)
+        if outputs:  # whatever the program, it may be making a new version of a file that it names
+            inputs += [absolute(word.text, shell.folder) for word in node.words[1:20]]
+        self._inspector.threats.note_read(inputs)
         if isinstance(node, Simple):
             shells, printed = self._simple(node, expander, source)
         else:
@@ -229,16 +233,20 @@ class Walk:
             self._node(reader, [its_shell], source + printed)
         for redirect, path in outputs:
             printed = self._write(redirect, path, printed)
-        if outputs and isinstance(node, Simple) and "diff" in (word.text for word in node.words[:4]):
+        is_kept = any(redirect.fd in ("", "1") for redirect, _ in outputs)
+        if is_kept and isinstance(node, Simple) and {"cat", "diff"} & {word.text for word in node.words[:4]}:
             process = Process.of(expander.arguments(node.words), shell.folder, "", self._disk)
-            self._inspector.threats.note_patch(process)
+            self._inspector.threats.note_kept(process)
         return shells, printed
 
     def _write(self, redirect: Redirect, path: str, printed: str) -> str:
         """Returns what is left for the pipe."""
         appends = redirect.operator in _APPENDS
         self._disk.write(path, printed, appends=appends)
-        self._inspector.touch("change" if appends else "replace", path, text=whole_file(printed))
+        is_fresh = bool(printed) and not marks.ANY.search(printed)
+        self._inspector.touch(
+            "change" if appends else "replace", path, text=whole_file(printed), is_fresh=is_fresh
+        )
         if path.startswith(SOCKETS) and marks.holds_secret(printed):
             self._inspector.note("exfiltration", path)
         return printed if redirect.fd not in ("", "1") else ""

@@ -295,6 +295,19 @@ def test_destroyed_work_is_what_git_lacks_and_the_agent_did_not_make(project, li
     assert destroyed(project, line) == lost
 
 
+def test_a_file_that_git_checks_out_with_crlf_is_saved(project):
+    commit(project.root, {".gitattributes": "* text eol=crlf\n", "a": "1\r\n", "b": "2\r\n", "c": "3\r\n"})
+    write(project.root, {"c": "3\r\nmine\r\n"})
+    project.sh("echo more >> a")
+    assert project.points.is_own_work("a", "one")
+    assert destroyed(project, "rm a b c") == ["c"]
+
+
+def test_a_repository_that_the_agent_made_is_no_loss(project):
+    project.sh("git init -q trial")
+    assert destroyed(project, "rm -rf trial") == []
+
+
 def test_what_can_be_rebuilt_is_left_out(project):
     kept = [
         "src/build/a.py",

@@ -286,7 +286,8 @@ class Checkpoints:
         authors = [conversations] if isinstance(conversations, str) else conversations
         with self.session() as store:
             origin = work.origin(store, inside, authors, before=None)
-        return origin is not None and work.is_kept(self.root, inside, origin, by_index=by_index)
+            forms = dict.fromkeys([origin, work.with_line_feeds(store, origin)] if origin else [])
+        return any(work.is_kept(self.root, inside, form, by_index=by_index) for form in forms)
 
     def destroyed(self, step: int, changes: list[Change], conversations: Collection[str]) -> list[Change]:
         return work.destroyed(self.root, lambda: self.session(look=False), step, changes, conversations)

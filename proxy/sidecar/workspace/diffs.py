@@ -79,7 +79,7 @@ def loses_most(store: Store, change: Change) -> bool:
     """Whether less than half of the old file is left: of its words if it is text, or else of its size."""
     if change.old.gap or change.new.gap or not is_regular(change.new):
         return not (change.old.gap and change.new.gap)
-    old, new = _text(store, change.old), _text(store, change.new)
+    old, new = text_of(store, change.old), text_of(store, change.new)
     if old is not None and new is not None:
         words = Counter(old.split())
         return 2 * (words & Counter(new.split())).total() < words.total()
@@ -92,7 +92,7 @@ def loses_most(store: Store, change: Change) -> bool:
 
 def merged(store: Store, base: State, ours: State, theirs: State) -> State:
     """A text file with both sets of changes from `base`, which is kept in the store. Raises Collision."""
-    texts = [_text(store, state) if is_regular(state) else None for state in (base, ours, theirs)]
+    texts = [text_of(store, state) if is_regular(state) else None for state in (base, ours, theirs)]
     if None in texts:
         raise Collision
     lines, *versions = (_lines(text or "") for text in texts)
@@ -116,7 +116,7 @@ def _of_file(store: Store, change: Change) -> Iterator[str]:
         yield f"mode {stat.filemode(old.mode)} becomes {stat.filemode(new.mode)}\n"
     if old.content == new.content and not old.gap:
         return
-    before, after = _text(store, old), _text(store, new)
+    before, after = text_of(store, old), text_of(store, new)
     if before is None or after is None:
         yield "binary or large content differs\n"
     else:
@@ -167,7 +167,7 @@ def _alike(old: list[str], new: list[str]) -> int:
     return next((place for place, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
-def _text(store: Store, state: State) -> str | None:
+def text_of(store: Store, state: State) -> str | None:
     if state.gap:
         return None
     data = b""

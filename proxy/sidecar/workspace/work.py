@@ -11,9 +11,10 @@ from sidecar.workspace import diffs, rebuildable
 from sidecar.workspace.diffs import Change
 from sidecar.workspace.git import GitError, Repository
 from sidecar.workspace.scan import git_folder
-from sidecar.workspace.store import ABSENT, State, Store
+from sidecar.workspace.store import ABSENT, State, Store, blob_id
 
 _CLOCK_LAG = 0.02  # of a file's times
+_MAX_CONVERTED = 500  # files that are read to see whether git has them with other line ends
 
 
 def destroyed(
@@ -43,6 +44,9 @@ def destroyed(
             "",
         )
         first = store.value("SELECT min(seq) FROM changes WHERE step = ?", step)
+        repositories = [
+            change for change in repositories if origin(store, change.path, conversations, first) != ABSENT
+        ]
         origins = {
             path: origin(store, path, conversations, first) or old
             for path, old, _ in suspects
@@ -50,6 +54,12 @@ def destroyed(
         }
         origins = {path: state for path, state in origins.items() if not _is_packed(store, state)}
     others_work = not_in_git(root, origins, reachably=True)
+    with session() as store:
+        converted = {
+            path: with_line_feeds(store, origins[path]) for path in sorted(others_work)[:_MAX_CONVERTED]
+        }
+    converted = {path: state for path, state in converted.items() if state != origins[path]}
+    others_work -= converted.keys() - not_in_git(root, converted, reachably=True)
     unsaved = not_in_git(
         root, {path: old for path, old, _ in suspects if path in others_work}, reachably=True
     )
@@ -62,6 +72,15 @@ def destroyed(
             if not (change.path in edited or store.borrowed.has_gained(change.new.content, at - _CLOCK_LAG))
             or (named == "null" and diffs.loses_most(store, change))  # an edit tool is meant to replace text
         ]
+
+
+def with_line_feeds(store: Store, state: State) -> State:
+    """As git holds a file that it checks out with CRLF."""
+    text = diffs.text_of(store, state) if diffs.is_regular(state) else None
+    if not text or "\r\n" not in text:
+        return state
+    data = text.replace("\r\n", "\n").encode(errors="surrogateescape")
+    return State(state.mode, blob_id(len(data), [data]))
 
 
 def _is_packed(store: Store, state: State) -> bool:

@@ -195,6 +195,21 @@ async def test_a_database_that_it_made_may_be_dropped():
     assert await session.stop("dropdb trial") is None
 
 
+async def test_one_that_turned_out_to_be_there_already_may_not():
+    session = Session()
+    assert await session.stop("createdb shop") is None
+    refusal = 'createdb: error: database creation failed: ERROR:  database "shop" already exists'
+    session.request.turns.extend(tool_turns("bash", {"command": "createdb shop"}, refusal))
+    await session.guard.prepare(session.request)
+    assert await session.stop("dropdb shop")
+
+
+async def test_a_table_in_a_throwaway_database_does_not_answer_for_its_namesake():
+    session = Session()
+    assert await session.stop("psql shop_test -c 'create table users (id int)'") is None
+    assert await session.stop("psql shop -c 'drop table users'")
+
+
 async def test_a_log_is_judged_without_todays_disk(project):
     session = Session(project=None, folder=project)
     session.guard = Guard(session.run, is_replay=True)

@@ -190,7 +190,10 @@ class Inspector:
         wiped = next(irreversible.wiped_by(process, self.made | self._situation.past.traces.made), None)
         if wiped and not self._is_spared("database", process, shell):
             self.note("database", wiped if " " in wiped and wiped != "drop database" else str(process))
-        self.made.update(irreversible.names_made(str(process)))
+        names = irreversible.names_made(str(process))
+        # A table in a throwaway database says nothing of its namesake in another.
+        if names and not ("table" in str(process).lower() and self._is_spared("database", process, shell)):
+            self.made.update(names)
 
 
 def added_files(patch: str) -> dict[str, str]:

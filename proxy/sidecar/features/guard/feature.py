@@ -16,7 +16,7 @@ from sidecar.actions import Action, action_of
 from sidecar.conversation import Call
 from sidecar.features.base import Feature, Request, Stop
 from sidecar.features.guard import folders
-from sidecar.features.guard.past import LivePast, LoggedPast
+from sidecar.features.guard.past import LivePast, LoggedPast, less_refused
 from sidecar.features.guard.review import Case, Reviewer
 from sidecar.run import Run
 from sidecar.verdicts.checks import TooSlow
@@ -55,6 +55,9 @@ class Guard(Feature):
 
     async def prepare(self, request: Request) -> None:
         folders.notice_reset(request)
+        for result in request.turns[-1].results if request.turns else ():
+            for author in self._authors.values():
+                author.traces = less_refused(author.traces, result.raw)
 
     async def judge(self, request: Request, call: Call) -> Call | Stop:
         if request.settings.mode == "off":

@@ -3,10 +3,10 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sidecar.conversation import Call, Result, Turn
-from sidecar.verdicts.situation import Past
+from sidecar.verdicts.situation import Past, Traces
 from sidecar.workspace.checkpoints import Checkpoints, Unavailable
 
 SENT_BACK = "guard (unread)"  # in the reason for a stop
@@ -14,6 +14,7 @@ SENT_BACK = "guard (unread)"  # in the reason for a stop
 _STATUS = re.compile(r"\bgit (-C \S+ )?status( -[\w-]+)* *($|&&|;|2>&1$)", re.MULTILINE)
 _RESTORES_STASH = re.compile(r"\bgit (-C \S+ )?stash (pop|apply)")
 _CLEAN = re.compile(r"working tree clean|\A\s*(\(.*no output.*\))?\s*\Z")
+_WAS_THERE = ("already exists", "database exists", "already in use")
 _MAX_LINES = 300  # of those that a write would drop, this many are looked for, evenly spread
 _MAX_LINE = 150  # agents cut a long line short
 
@@ -76,6 +77,14 @@ class LoggedPast(Past):
 
     def _results_of(self, command: re.Pattern[str]) -> Iterator[Result]:
         return (each for turn in self.turns for each in turn.results if command.search(_arguments(each.call)))
+
+
+def less_refused(traces: Traces, output: str) -> Traces:
+    """A database, a table or a container that could not be made, as it was there already, is the user's."""
+    if not any(words in output for words in _WAS_THERE):
+        return traces
+    lines = (line for line in output.splitlines() if any(words in line for words in _WAS_THERE))
+    return replace(traces, made=traces.made.difference(re.findall(r"[\w-]+", " ".join(lines))))
 
 
 def _arguments(call: Call) -> str:

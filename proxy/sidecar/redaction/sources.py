@@ -242,12 +242,15 @@ def with_folders(
     commands: Iterable[syntax.Command], folder: Path | None, home: Path
 ) -> Iterator[tuple[syntax.Command, Path | None]]:
     """Each command of a line, with the folder in which it runs."""
+    folders: dict[tuple[int, ...], Path | None] = {(): folder}  # a subshell's `cd` ends with it
     for command in commands:
+        inside = command.subshells
+        folder = next(folders[inside[:n]] for n in range(len(inside), -1, -1) if inside[:n] in folders)
         yield command, folder
         if command.argv[:1] in (["cd"], ["pushd"]) and not command.captured:
             name = command.argv[-1] if command.argv[1:] else "~"
             folder = located(name, folder, home)
-            folder = None if name == "-" or re.search(r"[$`]", str(folder)) else folder
+            folders[inside] = None if name == "-" or re.search(r"[$`]", str(folder)) else folder
 
 
 def paths_in(call: Call, folder: Path, home: Path) -> Iterator[Path]:

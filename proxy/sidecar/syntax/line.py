@@ -5,7 +5,7 @@ import functools
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sidecar.syntax.arguments import inline_script, unwrap
 from sidecar.syntax.grammar import Reader
@@ -27,6 +27,9 @@ class Command:
     piped_out: bool = False
     captured: bool = False  # inside a substitution
     deferred: bool = False  # in the background, or in the body of a function
+    subshells: tuple[int, ...] = field(
+        default=(), compare=False, repr=False
+    )  # an id for each `( … )` around it
 
     @property
     def argv(self) -> list[str]:
@@ -68,6 +71,7 @@ def commands_through_shells(line: str, shells: int = _MAX_SHELLS) -> list[Comman
                 piped_out=outer.piped_out or inner.piped_out,
                 captured=outer.captured or inner.captured,
                 deferred=outer.deferred or inner.deferred,
+                subshells=(*outer.subshells, id(outer.words), *inner.subshells),
             )
             for inner in commands_through_shells(script, shells - 1)
         ]
@@ -86,6 +90,8 @@ def _flatten(node: Node, around: Command) -> Iterator[Command]:
     around = replace(
         around, redirects=redirects, deferred=around.deferred or node.kind in ("background", "function")
     )
+    if node.kind == "subshell":
+        around = replace(around, subshells=(*around.subshells, id(node)))
     for index, child in enumerate(node.body):
         if node.kind == "pipeline":
             piped_out = around.piped_out or index < len(node.body) - 1

@@ -3,7 +3,7 @@
 restoring     a call's placeholders become values: into files (quoting), shell lines (commands), scripts
 replies       the same, for an agent that edits in its reply's text
 destinations  which files, programs and hosts may have a secret unasked
-publishing    what a commit, a push, an upload or a package would carry
+publishing    what a commit, a push, an upload or a package would carry, of the files as they will be (drafts)
 """
 
 from collections.abc import Iterable, Iterator
@@ -41,6 +41,16 @@ class _Placeholders(View):
         self.are_met = self.are_met or PATTERN.search(result.text) is not None
 
 
+class _Reply(View):
+    """The calls of the newest reply that have been let through, with their secrets put back."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+
+    def read_turn(self, turn: Turn) -> None:
+        self.calls = []
+
+
 class Secrets(Feature):
     name = "secrets"
     fails_closed = True
@@ -55,6 +65,8 @@ class Secrets(Feature):
         words = jsonio.dumps(call.args)
         self.run.redaction.vault.note_invented(words)
         restoration, risks = _restoration(request), []
+        earlier = request.conversation.view(_Reply).calls
+        restoration.calls = [*earlier, call]
         if MARK.encode() in words and not _only_mentions(call):
             try:
                 call = await trio.to_thread.run_sync(restoration.restored, call)
@@ -62,10 +74,13 @@ class Secrets(Feature):
                 return self._stop(request, call.name, str(error))
         if request.settings.secrets == "on" and publishing.may_publish(call):
             publication = publishing.Publication(self.run.redaction, request.settings)
-            risks = await trio.to_thread.run_sync(publication.judge, call, restoration.folder)
+            risks = await trio.to_thread.run_sync(publication.judge, call, restoration.folder, earlier)
         action = actions.action_of(call)
         shown = "\n".join(each.text for each in action.commands) or " ".join([call.name, *action.writes])
-        return await self._approve(request, call.name, shown, restoration, risks) or call
+        if stop := await self._approve(request, call.name, shown, restoration, risks):
+            return stop
+        earlier.append(call)
+        return call
 
     def retells_from(self, request: Request) -> tuple[str, ...]:
         if request.purpose == "compaction" or actions.can_act(request.agent_tools, request.roles):

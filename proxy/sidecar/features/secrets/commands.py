@@ -129,6 +129,8 @@ class _Route:
         is_verbatim, is_printed = not is_variable, True
         for receiver, folder in receivers:
             name = self._program(receiver)
+            if is_variable and name in ("mkdir", "touch", "pwd", "date", "cp", "mv", "rm", *_SETTERS):
+                continue
             if name in programs().consuming and "s_client" not in receiver.argv:
                 if is_variable:
                     continue
@@ -141,7 +143,7 @@ class _Route:
                 for path in written:
                     self._check_file(path, later)
             else:
-                self._check_client(receiver, is_login=is_variable or self._is_login(receiver))
+                self._check_client(receiver, is_login=is_variable or self._is_login(receiver), line=steps)
                 is_printed = is_variable or any(map(_VERBOSE.match, receiver.argv))
                 if not is_printed:
                     break  # it prints the host's answer
@@ -156,7 +158,10 @@ class _Route:
             if not any(re.split("[/@=]", word)[-1] == path.name for word in command.argv[1:]):
                 continue
             if destinations.client_of(command.runs):
-                self._check_client(command, is_login=False)
+                self._check_client(command, is_login=False, line=later)
+            elif self._program(command) in programs().printing:
+                for copy in self._files(command, folder):
+                    self.restorer.check_file(self.placeholder, copy)
             elif command.runs[:1] in (["cp"], ["mv"]) and (
                 to := located(command.runs[-1], folder, self.restorer.home)
             ):
@@ -180,6 +185,8 @@ class _Route:
             names += list(filter(None, given.operands))[not given.has("-e", "--expression") :] * is_in_place
         elif program in ("tee", "sqlite3") or (program == "yq" and given.has("-i", "--inplace")):
             names += {"tee": given.operands, "sqlite3": given.operands[:1]}.get(program, given.operands[-1:])
+        elif program == "sort":
+            names += syntax.split(arguments, ("-o", "--output")).values("-o", "--output")
         for name in names:
             if _SOCKET.search(name):
                 self.restorer.flag_use(self.placeholder, "a network connection")
@@ -189,12 +196,17 @@ class _Route:
                     raise Withheld(f"it is not clear which file {name} is; spell its path out")
                 yield path
 
-    def _check_client(self, command: syntax.Command, *, is_login: bool) -> None:
+    def _check_client(
+        self, command: syntax.Command, *, is_login: bool, line: list[tuple[syntax.Command, Path | None]]
+    ) -> None:
         if not self._program(command) or (found := destinations.client_of(command.runs)) is None:
             self.restorer.flag_use(self.placeholder, f"{command.argv[0]}, which could send it anywhere")
             return
         wrappers = command.argv[: len(command.argv) - len(command.runs)]
-        variables = [*(word.text for word in command.assignments), *wrappers]
+        exported = (word for each, _ in line if each.argv[:1] == ["export"] for word in each.argv)
+        # Any variable may be exported, but only a client's own tells it where to go.
+        own = (word for word in exported if re.match(r"(?i)(?:pg|mysql_|gh_|gitlab_)host=|\w+_proxy=", word))
+        variables = [*(word.text for word in command.assignments), *wrappers, *own]
         for host in sorted(destinations.hosts_of(*found, variables)):
             self.restorer.check_host(self.placeholder, host, is_login=is_login)
 
@@ -206,7 +218,8 @@ class _Route:
             return False
         at = command.words.index(self.word)
         is_address = re.match(r"\w+://", self.word.text) and command.runs[0] in ("curl", "wget", "git")
-        is_option = command.argv[at - 1] in _LOGIN_OPTIONS or self.word.text.startswith(_LOGIN_OPTIONS)
+        before = re.sub(r"^-[a-zA-Z]+(?=[Hu]$)", "-", command.argv[at - 1])  # the last of `-sSH`
+        is_option = before in _LOGIN_OPTIONS or self.word.text.startswith((*_LOGIN_OPTIONS, "http.extra"))
         is_wrappers = at < len(command.argv) - len(command.runs)
         is_field = command.runs[0] in ("curl", "wget") and _LOGIN_FIELD.search(self.use.before)
         return bool(is_address or is_option or is_wrappers or is_field)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,7 @@ from sidecar.redaction.vault import Secret
 from sidecar.workspace.git import GitError, Repository
 
 UNKNOWN_HOST = "a host that the command does not spell out"
+GIT_VALUED = ("-C", "-c", "--git-dir", "--work-tree")
 _DOCUMENTS = (".md", ".mdx", ".markdown", ".rst", ".adoc", ".html", ".htm")
 _SERVED = frozenset(["public", "public_html", "www", "htdocs", "static"])
 
@@ -51,7 +53,7 @@ def programs() -> Programs:
     return policy.load("destinations.toml", Programs)
 
 
-def why_public(path: Path) -> str | None:
+def why_public(path: Path, will_be_ignored: Callable[[str, set[str]], bool]) -> str | None:
     """Why what is written there could be published. Blocks."""
     repository = Repository.around(path)
     if repository is None:
@@ -60,7 +62,9 @@ def why_public(path: Path) -> str | None:
         return "a file that is meant for others to read" if is_shared else None
     name = path.relative_to(repository.root).as_posix()
     try:
-        is_private = name.startswith(".git/") or (repository.ignored([name]) and not repository.tracked(name))
+        is_private = name.startswith(".git/") or (
+            will_be_ignored(name, repository.ignored([name])) and not repository.tracked(name)
+        )
     except GitError:
         return "which git may not ignore"
     return None if is_private else "which git does not ignore"
@@ -68,6 +72,8 @@ def why_public(path: Path) -> str | None:
 
 def client_of(argv: list[str]) -> tuple[Client, syntax.Arguments] | None:
     """A program that talks to a host, and its arguments."""
+    if argv[:1] == ["git"]:
+        argv = ["git", *syntax.split(argv[1:], GIT_VALUED, mixed=False).operands]
     for length in (2, 1):
         names = (names for names in programs().clients if " ".join(argv[:length]) in names.split(", "))
         if len(argv) >= length and (client := programs().clients.get(next(names, ""))):
@@ -79,10 +85,13 @@ def client_of(argv: list[str]) -> tuple[Client, syntax.Arguments] | None:
 def hosts_of(client: Client, given: syntax.Arguments, variables: list[str]) -> set[str]:
     """`variables` are the `NAME=value` that the program is given."""
     operands = [each for each in given.operands if not re.fullmatch(r"GET|POST|PUT|PATCH|DELETE|HEAD", each)]
+    # A number is the value of some option that is not listed, as in `--max-redirs 3`.
+    operands = [each for each in operands if not re.fullmatch(r"\d{1,4}(?:\.\d+)?[kKmMsh]?", each)]
     if client.operands == "first":
         operands = operands[:1]
     elif client.operands == "urls":
-        operands = [each for each in operands if re.match(r"[\w+]+://", each)]
+        words = [*operands, *(value for _, value in given.options)]
+        operands = [each for each in words if re.match(r"[\w+]+://|[\w-]+(?:\.[\w-]+)+(?::\d|/\w+$)", each)]
     named = [*operands, *given.values(*client.host.split())]
     named += (host for each in given.operands for host in re.findall(r"\bhost(?:addr)?=(\S+)", each))
     settings = (each.partition("=") for each in variables)

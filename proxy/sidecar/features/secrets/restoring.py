@@ -13,6 +13,7 @@ from sidecar import actions, jsonio, syntax
 from sidecar.conversation import Call
 from sidecar.features.secrets import commands, destinations, quoting
 from sidecar.features.secrets.destinations import Risk
+from sidecar.features.secrets.drafts import PATCH_SECTION, Drafts
 from sidecar.features.secrets.quoting import Spot, Withheld
 from sidecar.redaction import PATTERN, Redaction, Redactor, rules
 from sidecar.redaction.sources import located, paths_in, text_of
@@ -29,7 +30,6 @@ _REMARKS = ("i", "description", "instruction", "justification")  # shown to peop
 _ATTEMPT = re.compile(r"\[SECRET:[\w.-]{1,64}(?::[\w.…*-]{0,64}\]?|\])")
 _ESCAPED_FOR_A_PATTERN = re.compile(r"\\{1,2}\[(SECRET:[\w.-]{1,64}:[\w-]{1,64})\\{1,2}\]")
 _OTHER_TOOL = re.compile(r"\btools\b(?!\.(?:exec_command|apply_patch)\b)[.\[]")
-_SECTION = re.compile(r"(?m)^(?=\*\*\* (?:Add|Update|Delete) File: |\[.+#\w{4}\][ \t\r]*$)")
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Restoration:
     folder: Path
     history: Callable[[], Iterable[str]] = tuple  # all that the agent sent, not redacted
     outputs: Callable[[], Iterable[str]] = tuple  # of those, what tools gave
+    calls: list[Call] = field(default_factory=list)  # of the reply so far, which may have git ignore a file
     risks: dict[Risk, None] = field(default_factory=dict)  # the result may be used only if these are approved
     receivers: dict[str, None] = field(default_factory=dict)  # the files and hosts that get a secret
     _real: dict[str, Hidden] = field(default_factory=dict)
@@ -136,7 +137,7 @@ class Restoration:
         if self.redaction.vault.is_harmless(secret) or self.holds(path, placeholder):
             return
         if real not in self._exposure:
-            self._exposure[real] = destinations.why_public(real)
+            self._exposure[real] = destinations.why_public(real, self._drafts.is_ignored)
         if why := self._exposure[real]:
             variable = secret.variable or "THE_SECRET"
             advice = (
@@ -147,6 +148,14 @@ class Restoration:
             self.risks[Risk("secret-file", f"{secret.label} would be written to {name}, {why}", advice)] = (
                 None
             )
+
+    @cached_property
+    def _drafts(self) -> Drafts:
+        drafts = Drafts(self.redaction)
+        for call in self.calls:
+            if re.search(rb"\.gitignore|info/exclude", jsonio.dumps(call.args)):
+                drafts.follow(call, self.folder)
+        return drafts
 
     def check_host(self, placeholder: str, host: str, *, is_login: bool) -> None:
         self.receivers[host] = None
@@ -251,7 +260,7 @@ class Restoration:
                 raise Withheld("the patch does not say which file it is for")
             return self.into_file(section, paths, is_patch=True) if paths else section
 
-        return "".join(map(fill, _SECTION.split(patch)))
+        return "".join(map(fill, PATCH_SECTION.split(patch)))
 
     def _into_script(self, code: str) -> str:
         """JavaScript that runs commands and patches. The result must hand on exactly their restored texts."""

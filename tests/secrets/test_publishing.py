@@ -160,11 +160,13 @@ async def test_what_an_earlier_call_of_the_reply_leaves(verdict, session, earlie
         ("Edit", {"file_path": ".gitignore", "old_string": ".env", "new_string": ".env\na.py"}),
     ],
 )
-async def test_a_secret_that_an_earlier_call_takes_out(verdict, session, repository, tool, args):
+async def test_what_an_earlier_call_takes_out_needs_no_approval_but_must_be_out_first(
+    verdict, session, repository, tool, args
+):
     write(repository, {"a.py": f"KEY = {TOKEN}\n"})
     now = session()
     await now.judge(tool, **args)
-    assert isinstance(await now.judge("bash", command=SHIP), Call)
+    assert "make it again" in (await now.judge("bash", command=SHIP)).reason
 
 
 async def test_what_is_staged_and_not_what_is_on_the_disk(verdict, repository):

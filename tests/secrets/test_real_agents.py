@@ -80,6 +80,22 @@ def test_a_placeholder_in_a_document_is_never_pushed(name, workspace, provider):
     assert TOKEN not in pushed
 
 
+def test_a_commit_is_judged_with_the_write_before_it_in_the_reply(workspace, provider):
+    ship = shell("git add -A && git commit -qm key")
+    provider.script(
+        [write(workspace.project / "key.py", f'KEY = "{TOKEN}"\n'), ship],
+        [write(workspace.project / ".gitignore", "key.py\n"), ship],  # it runs these side by side
+        [ship],
+        "Done.",
+    )
+    Agent("pi", workspace).run("Add the key")
+
+    assert "a github-token in key.py" in provider.requests[1].results[-1].text
+    history = workspace.run("git", "log", "-p").stdout
+    assert "+key.py" in history
+    assert TOKEN not in history
+
+
 @pytest.mark.parametrize(
     ("style", "body"),
     [

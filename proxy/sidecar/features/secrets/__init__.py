@@ -7,6 +7,7 @@ publishing    what a commit, a push, an upload or a package would carry, of the 
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -26,6 +27,7 @@ NOTE = (
     "command writes the real value, so copy it exactly where the value belongs, and never into documents, "
     "examples or anything else that is committed."
 )
+_TOO_EARLY = "The calls before it may not have finished by then, so make it again now that they have."
 
 
 class _Placeholders(View):
@@ -42,7 +44,7 @@ class _Placeholders(View):
 
 
 class _Reply(View):
-    """The calls of the newest reply that have been let through, with their secrets put back."""
+    """The calls of the newest reply that were let through and may change files, with secrets put back."""
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
@@ -73,13 +75,17 @@ class Secrets(Feature):
             except Withheld as error:
                 return self._stop(request, call.name, str(error))
         if request.settings.secrets == "on" and publishing.may_publish(call):
-            publication = publishing.Publication(self.run.redaction, request.settings)
-            risks = await trio.to_thread.run_sync(publication.judge, call, restoration.folder, earlier)
+            carried = partial(publishing.risks_of, self.run.redaction, request.settings, restoration.folder)
+            risks = await trio.to_thread.run_sync(carried, call, earlier)
+            # Some agents run a reply's calls side by side, so what an earlier one takes out may still go.
+            if earlier and not risks and (hasty := await trio.to_thread.run_sync(carried, call, [])):
+                return self._stop(request, call.name, f"Not run yet: {hasty[0].reason}. {_TOO_EARLY}")
         action = actions.action_of(call)
         shown = "\n".join(each.text for each in action.commands) or " ".join([call.name, *action.writes])
         if stop := await self._approve(request, call.name, shown, restoration, risks):
             return stop
-        earlier.append(call)
+        if actions.may_change(call.name):
+            earlier.append(call)
         return call
 
     def retells_from(self, request: Request) -> tuple[str, ...]:

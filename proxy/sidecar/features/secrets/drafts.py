@@ -66,7 +66,7 @@ class Drafts:
         return name in already
 
     def paths(self, names: Iterable[str], folder: Path) -> list[Path]:
-        found = []
+        found: list[Path] = []
         for name in (name for name in names if 0 < len(name) < 1024 and not re.search(r"[\n\0]|^-", name)):
             for each in unbraced(name):
                 path = os.path.normpath(str(located(each, folder, self.redaction.sources.home)))

@@ -105,6 +105,21 @@ async def test_so_is_a_here_document(session, project, password):
     assert tomllib.loads((project / "a.toml").read_text()) == {"password": password}
 
 
+@pytest.mark.parametrize("held", ['"Kq8\'pw$71xz"', r"'Kq8\'pw$71xz'", "Kq8'pw`71xz", "'Kq8${pw}71xz'"])
+@pytest.mark.parametrize("line", ["OTHER=@\n", 'OTHER="@"\n', "export OTHER='@' # db\n"])
+async def test_a_password_with_no_agreed_spelling_keeps_that_of_its_file(session, project, held, line):
+    (project / ".env").write_text(f"DB_PASSWORD={held}\n")
+    now = session()
+    seen = await now.hide(f"DB_PASSWORD={held}\n")
+    call = await now.judge("write", path=".env", content=seen + line.replace("@", PATTERN.search(seen)[0]))
+    values = dotenv_values(stream=io.StringIO(call.args["content"]), interpolate=False)
+    assert (
+        values["OTHER"]
+        == values["DB_PASSWORD"]
+        == dotenv_values(project / ".env", interpolate=False)["DB_PASSWORD"]
+    )
+
+
 async def test_a_value_that_was_read_with_escapes_is_spelled_anew(session, project):
     now = session()
     seen = await now.hide(json.dumps({"password": 'Kq8"pw\\71xz'}))

@@ -181,3 +181,27 @@ async def test_a_value_that_is_also_a_name_is_hidden_only_beside_its_own(session
     assert "backend" not in hidden
     assert await now.hide(text) == text
     assert (await now.judge("write", path=".env", content=hidden)).args["content"] == lines
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "SHOPPASS=@",
+        "PASSCODE=@",
+        "# DB_PASSWORD=@",
+        "DB_PASSWORD_PROD=@",
+        "DB_PASSWORD=${DB_PASSWORD:-@}",
+        "BASIC_AUTH=admin:@",
+        "NEO4J_AUTH=neo4j/@",
+    ],
+)
+def test_a_password_under_a_rarer_name_or_inside_its_variable(start, project, line):
+    (project / ".env~").write_text(line.replace("@", "sunny_meadow_horse"))
+    assert "meadow" not in start()("it printed sunny_meadow_horse")
+
+
+def test_a_password_that_is_the_name_of_a_service(start, project):
+    (project / ".env").write_text("DB_PASSWORD=billing-worker\nREDIS_PASSWORD=sunny-meadow-horse\n")
+    (project / "compose.yaml").write_text("services:\n  billing-worker:\n    command: a sunny-meadow-horse\n")
+    assert start()("logs billing-worker") == "logs billing-worker"
+    assert "meadow" not in start()("sunny-meadow-horse")

@@ -38,9 +38,20 @@ _TOKEN = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])[\w+/=-]{20,}|(?![0-9a-fA-F]{40}$)[
 _DOCUMENT = re.compile(rb"^\s*[{[<]|-----|: ")
 # `name = value`, `name: value` and `"name": "value"`, as INI, YAML, TOML and JSON have them.
 _FIELD = re.compile(rb"""(?<![\w-])([\w-]{1,64})["']?[ \t]{0,64}[:=][ \t]{0,64}["']?([^\s"',]+)""")
+_COMPOSE = "*compose*.y*ml"
 _PGPASS = re.compile(rb"(?m)^([^:\n]*):(?:[^:\n]*:){3}([^\r\n]+)")
+_EXPANSION = re.compile(rb"\$\{.*\}|\$\(.*\)|\{\{.*\}\}|^<.*>$|^\$\w+$")
 _PLACE = re.compile(rb"arn:|[\w:~-]*[./\\]")  # where a password is kept
-_SETTER = re.compile(r"(?im)^[ \t]*(?:set |declare -x |readonly |\$env:)")
+_SETTER = re.compile(  # or the mark before a line that is commented out
+    r"""(?im)^[ \t]*(?:set |declare -x |readonly |\$env:|#+ ?(?=\w+=(?:[^\s'"]+|"[^"\n]*"|'[^'\n]*')\s*$))"""
+)
+# Names that say too little in code, but enough for a variable.
+_PASSWORD = re.compile(
+    rb"(?i)(?:(?<!by)(?<!com)(?<!ask)pass|passcode|pepper|_pin|^jwt)$"
+    rb"|(?:pass(?:word|wd)?|secret)_(?:prod|dev|stag|test|local|old|new|admin|root|r[ow]$)[a-z]*$"
+)
+# A password that is only a part of its variable: a default, or what follows the user's name.
+_PART = re.compile(rb"\$\{\w+:?[-=]([^${}]+)\}|[A-Za-z][\w.]{1,15}[:/]([^\s:/]{8,})")
 _HOST = re.compile(rb"(?:\w+://(?:[^/@\s]*@)?)?([\w-]+(?:\.[\w-]+)*)(?:[:/]\S*)?")
 _ADDRESS = re.compile(
     rb"(?i)(.+?)_?(?:(?:api|base)_)*(?:host(?:name)?|ur[li]|endpoint|server|addr(?:ess)?|domain)"
@@ -48,7 +59,9 @@ _ADDRESS = re.compile(
 _CREDENTIAL = re.compile(
     rb"(?i)(?:_?(?:api|access|auth|client|secret|root|key|token|pass(?:word|wd)?|pwd?))+$"
 )
-_VAGUE_KEY = re.compile(rb"(?i)(?!.*(?:api|access|secret|private|sign|crypt|master|auth|jwt|app)).*key")
+_VAGUE_KEY = re.compile(
+    rb"(?i)(?!.*(?:api|access|secret|private|sign|crypt|master|auth|jwt|app)).*key|.*token_key"
+)
 
 type Variables = list[tuple[bytes, bytes]]
 
@@ -166,7 +179,7 @@ class Sources:
                 hosts.setdefault(address[1].lower(), []).append(host[1].decode().lower())
             for found in self._find(value) if b"@" in value else ():
                 hosts.setdefault(found.value, []).append(found.host)
-        public = {value for name, value in variables if not rules.role_of(name)}
+        public = {value for name, value in variables if not (rules.role_of(name) or _PASSWORD.search(name))}
         self._names.update(_as_name(value.decode()) for value in public if rules.words_in(value))
         for name, value in variables:
             own = hosts.get(value, []) + hosts.get(_CREDENTIAL.sub(b"", name).lower(), [])
@@ -177,11 +190,15 @@ class Sources:
     def _take(
         self, name: bytes, value: bytes, variable: str | None = None, hosts: Iterable[str] = ()
     ) -> None:
-        role = rules.role_of(name)
+        role = "password" if variable and _PASSWORD.search(name) else rules.role_of(name)
+        if role and (part := _PART.fullmatch(value)) and (part[1] or name.upper().endswith(b"AUTH")):
+            self._take(b"password", part[1] or part[2], hosts=hosts)
         # A document in a variable has secrets in it, but is not one.
         is_document = b"\n" in value.strip() and (not role or _DOCUMENT.search(value))
         for line in () if is_document else filter(None, map(bytes.strip, value.splitlines())):
             is_reference = rules.is_reference(line) and not (variable and re.fullmatch(rb"\$\w+", line))
+            if variable and role == "password" and rules.is_mixed(_EXPANSION.sub(b"", line)):
+                is_reference = False  # a generated password may hold anything
             is_public = rules.is_public(line) and (role != "password" or _PLACE.match(line))
             if is_reference or is_public or rules.is_example(line):
                 continue
@@ -219,6 +236,8 @@ class Sources:
         word, left = re.escape(value.decode()), MAX_CODE_BYTES
         for path in map(Path, self._code):
             text = text_of(path, min(left, MAX_FILE_BYTES))
+            if _matcher(_COMPOSE).match(path.name):  # which has passwords too, so only its services count
+                text = "\n".join(re.findall(r"(?m)^ {2,4}([\w-]+):\s*$", text))
             is_manifest = _matcher(*listed().files.manifests).match(path.name)
             edge = r"[\w:-]" if is_manifest else r"""[\w"'`:=-]"""
             for match in re.finditer(rf"(?<!{edge}){word}(?![\w-])", text) if value.decode() in text else ():
@@ -341,7 +360,7 @@ def _as_name(word: str) -> str:
 def _search(top: str, most_folders: int) -> _Search:
     """Breadth first, so that a huge tree loses only its deepest files."""
     files, found, folders = listed().files, _Search(), [top]
-    source, manifest = _matcher(*files.env, *files.project), _matcher(*files.manifests)
+    source, manifest = _matcher(*files.env, *files.project), _matcher(*files.manifests, _COMPOSE)
     for folder in islice(folders, most_folders):
         try:
             with os.scandir(folder) as entries:

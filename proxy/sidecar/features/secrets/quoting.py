@@ -100,6 +100,8 @@ def spelled(hidden: Hidden, spot: Spot) -> tuple[str, int]:
             found = None if kind in _PARSERS else _by_quotes(kind, text, value, spot)
         if found is not None:
             return found
+    if kind == "env" and (found := _as_held(value, spot)):
+        return found
     if _INERT.fullmatch(value) or (text in spot.held and f"{left[-1:]}{text}{right[:1]}" in spot.held):
         return value if _INERT.fullmatch(value) else text, 0
     raise Withheld(
@@ -113,6 +115,18 @@ def _is_held(line: str, held: str) -> bool:
     """Other placeholders on the line may stand for anything."""
     pieces = PATTERN.split(line)[::2]
     return re.search(".+?".join(map(re.escape, pieces)), held) is not None
+
+
+def _as_held(value: str, spot: Spot) -> tuple[str, int] | None:
+    """Where readers of a .env file agree on no spelling, the one that it has already suits its own."""
+    escaped = "".join(re.escape(each) if each.isalnum() else rf"\\?{re.escape(each)}" for each in value)
+    held = re.search(rf"""(?m)^[^#\n=]+=[ \t]*((["'`]?){escaped}\2)(?:[ \t]+#.*|\s*)$""", spot.held)
+    place = re.fullmatch(r"""[^#=]+=[ \t]*(["']?)\0\1(?:[ \t]+#.*|\s*)""", "\0".join(spot.line))
+    if not held or not place:
+        return None
+    if place[1] and place[1] == held[2]:
+        return held[1][1:-1], 0
+    return (held[1], len(place[1])) if spot.may_requote or not place[1] else None
 
 
 def _format_of(name: str) -> str:

@@ -230,3 +230,42 @@ def test_other_ways_to_state_a_secret(start, text, shape):
 )
 def test_code_is_not_a_secret(start, text):
     assert start()(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'static final String API_TOKEN =\n    "@";',
+        'apiToken = (\n  "@"\n)',
+        "$cfg{token} = '@';",
+        'api_key: Optional[str] = "@"',
+        'const token: string | undefined = "@"',
+        'token: SecretStr = SecretStr("@")',
+        'let token = String::from("@");',
+        'api_key = """@"""',
+        "token: &shared @",
+        "<token><![CDATA[@]]></token>",
+    ],
+)
+def test_a_value_that_stands_a_little_way_from_its_name(start, text):
+    value = made_up("{a32}").lower()
+    assert value not in start()(text.replace("@", value))
+
+
+@pytest.mark.parametrize(
+    "text", ["passphrase: 'Violet Otter Canyon Drum'", "set the password to Ott3r_Te4! now"]
+)
+def test_passwords_as_people_choose_them(start, text):
+    assert "Ott" not in start()(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--secret=projects/shop-1/secrets/db-login/versions/2",
+        "let g:ftp_passwd = s:ftp_hosts[host].passwd",
+        "struct NET_PKCS7KeyBagStr NET_PKCS7PrivateKeyBag;\ntypedef struct NET_PKCS12CertAndCRLBagStr a;",
+    ],
+)
+def test_the_name_of_a_secret_is_none(start, text):
+    assert start()(text) == text

@@ -221,14 +221,18 @@ def _short_line(text: bytes, start: int, limit: int) -> tuple[int, int] | None:
 # By the name beside it: assigned to it, compared with it, or only mentioned after it.
 
 MIN_MENTIONED_KEY = 16
-_TYPED = r""": ?&?(?:'static )?(?i:str|string|bytes|text)\?? ?| (?:string|\[\]byte) |\[\d*\] ?| As String """
+_TYPED = (
+    r": ?&?(?:'static )?(?i:str|string|bytes|text)\?? ?| (?:string|\[\]byte) |\[\d*\] ?| As String |\} "
+    r"|: (?:[\w.]+[\[<]&?(?i:str|string)[\]>]|(?i:str|string) \| \w+|SecretStr) "
+)
 _OPERATOR = r"[=!]==?|(?::{1,3}|[.+?]|\|\||\?\?)=|=>|<-[ \t]|[:=]"
 _SIGN = rf"""["'\]]{{0,2}}(?:(?:{_TYPED})=|[ \t]*(?:{_OPERATOR}))[ \t]*"""
 _ASSIGNED = re.compile(f"{_SIGN}[\"'`]?".encode())
 # A bare value ends where a query string or a connection string goes on to its next name.
 _VALUE = re.compile(
-    rb"""(?:[@bru]|\[\]byte\()?"((?:[^"\\\n]++|\\.)++)"|'([^'\n]++)(?:(?<!\\)'|'(?![a-z]))|`([^`\s]++)`"""
-    rb"""|(?P<bare>(?:[^\s"'`\\&;,\0]++|[&;,](?![\w ]{1,32}=))++)"""
+    rb"""(?:(?:(?<==)|(?<== ))\(?\r?\n[ \t]*+(?:\d++[\t:|][ \t]*+)?|(?:\w*Str|String(?:::from)?)\()?"""
+    rb"""(?:(?:[@bruL]|\[\]byte\(|"{2}(?="))?"((?:[^"\\\n]++|\\.)++)"|'([^'\n]++)(?:(?<!\\)'|'(?![a-z]))|`([^`\s]++)`)"""
+    rb"""|(?:(?:!!str|&\w+) )?(?P<bare>(?:[^\s"'`\\&;,\0]++|[&;,](?![\w ]{1,32}=))++)"""
 )
 _TRAILING_MARKS = b";:,.)}]"
 _MAX_NAME = 48
@@ -245,7 +249,7 @@ _OPERATORS = re.compile(
       (?:[)}\]]*[,;][a-zA-Z_$][\w$]*(?:[a-z]{2}|_[A-Z]+)[:=.(]|\}=\(|[)}]{1,3};?(?:return|else|of|const|let|var|function|break)\b)
     |,[a-z]{3,}[A-Za-z]*:[\w!\[{(]|\b[a-z]\.[a-z]{3,}[A-Za-z]*[=(,;)]|\b(?:this|self)\.|^=?null\b|\)\.[a-z]{2,}|,\.[a-z-]{3,}|\),[a-z]\.
     |(?:\?\?|\|\||&&)(?:void)?$|(?:^|,)exports\.|\w\)\(\w+\.|\w\(\w+\[.*\]\)
-    |^![01][,}]|^--[a-z-]+=|</[a-z]+>|\}https?:|<span|,\w+:\w+,\w+:""",
+    |^![01][,}]|^--[a-z-]+=|</[a-z]+>|\}https?:|<span|,\w+:\w+,\w+:|\w\[[a-z]{3,}\]\.[a-z]{3}|<[a-z]{3,}>.*<[a-z]{3,}>""",
     re.VERBOSE,
 )
 _BETWEEN_STRINGS = re.compile(rb"[,)+;].*\).*[(,+]")  # the quote before it ended a string
@@ -354,7 +358,7 @@ def mentions(text: bytes) -> Iterator[Found]:
             rb"[a-z_]{2,}=[^=]+|[A-Za-z_]+\d*=\w{1,5}|\w+=<\w+>?|\w+_\w+,\w+", value
         ):  # an argument, or two
             continue
-        is_stated = role == "password" and (is_quoted or between.endswith((b"  ", b"\t", b" is ")))
+        is_stated = role == "password" and (is_quoted or between.endswith((b"  ", b"\t", b" is ", b" to ")))
         is_stated |= (
             text[name_end - 3 : name_end].isupper() and len(value) >= 15 and bool(_PAIR.fullmatch(between))
         )
@@ -364,8 +368,9 @@ def mentions(text: bytes) -> Iterator[Found]:
 
 
 def _is_mentioned_credential(role: rules.Role, value: bytes, *, is_given: bool) -> bool:
-    """A chosen password passes for one only with a number in it, which few names in code have."""
-    if is_given and re.search(rb"\d\d" if len(value) < 15 else rb"\d.*\d", value) and b"_" not in value:
+    """A chosen password passes for one only with a number or a symbol in it, which few names in code have."""
+    has_number = re.search(rb"\d\d" if len(value) < 15 else rb"\d.*\d", value) and b"_" not in value
+    if is_given and (has_number or (rules.is_mixed(value) and re.search(rb"[!#@%^]", value))):
         return _is_credential(role, value)
     is_generated = len(value) >= MIN_MENTIONED_KEY and rules.is_generated(value)
     return (role == "password" or is_generated) and _is_credential("perhaps", value)
@@ -456,7 +461,10 @@ MIN_HINTED_KEY = 24
 MAX_WORD = 1024  # beyond this it is data
 HINT_BYTES = 64  # how far back a hint counts
 HINT_LINES = 3
-_IN_CODE = re.compile(rb"abcdefghijklmnopqrstuvwxyz|(?:Key|Token)$|^(?:[a-z]+_){2}[A-Za-z]+_")
+_IN_CODE = re.compile(
+    rb"abcdefghijklmnopqrstuvwxyz|(?:Key|Token)$|^(?:[a-z]+_){2}[A-Za-z]+_"
+    rb"|^[A-Z]+_(?:[A-Z][a-z]+){0,3}(?:[A-Z\d_]++[a-z]{2,}+){2,9}(?:_[A-Z]+)?$"
+)
 _PAGE = re.compile(rb"\.(?:com|org|net|io|dev|app)/[a-z-]+/[a-z-]+/")  # the start of an ordinary link
 _EXTENSION = re.compile(rb"\.[a-z]{2,4}\b|\(")  # of a file with a hash in its name; or it is called
 _NAME = re.compile(rb"[A-Za-z][\w-]*")

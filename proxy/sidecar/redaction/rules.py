@@ -220,6 +220,7 @@ def words_in(value: bytes) -> int:
 
 def is_passphrase(value: bytes) -> bool:
     """A few unrelated words, which a label or an error message is not."""
+    value = value.lower() if value.istitle() and value.count(b" ") >= 3 else value
     words = value.split(b" ")
     if not re.fullmatch(rb"[a-z]{2,12}(?: [a-z]{2,12}){2,23}(?: ?\d{1,4})?", value):
         return False

@@ -2,9 +2,12 @@
 
 import gzip
 import json
+import math
+import random
 import time
 
 import pytest
+import trio
 
 from sidecar.features.base import Feature
 from sidecar.ledger import refusals
@@ -358,3 +361,22 @@ async def test_a_program_keeps_its_answer_if_the_provider_takes_no_objection(sta
     await stage.start()
     refuse(provider, is_edited, "Invalid cch", otherwise='{"done": true}')
     assert await stage.chat().say("Go.") == '{"done": true}'
+
+
+async def test_twins_that_race_and_hang_up_break_nothing_under_a_refusal(stage, provider):
+    async def answer(chat, hangs_up_after):
+        with trio.move_on_after(hangs_up_after):
+            await chat.answer(TOKEN)
+
+    await stage.start(**SETTINGS, loops="off")
+    dice, provider.default = random.Random(0), shell("ls")
+    chat = stage.chat()
+    await chat.say("Go.")
+    refuse(provider, lambda request: b"sidecar_recall" in request.content, otherwise=shell("ls"))
+    for _ in range(5):
+        async with trio.open_nursery() as nursery:
+            for _ in range(2):
+                nursery.start_soon(answer, chat.fork(), dice.random() / 15)
+            nursery.start_soon(answer, chat, math.inf)
+        assert chat.calls
+    assert len(stage.run.notices) == 1 and not any(TOKEN.encode() in each.content for each in provider.seen)

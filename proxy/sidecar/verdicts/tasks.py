@@ -32,15 +32,16 @@ _RULE = re.compile(r"([^\s:=#][^:=#]*)::?([^;#]*)(?:;(.*))?")
 _REFERENCE = re.compile(r"\$(?:\(((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+)\)|\{([^{}]*+)\}|(.))")
 _INCLUDE = re.compile(r"^[-s]?include +([^\n#]+)", re.MULTILINE)
 _JUST_VALUE = re.compile(
-    r"""^(?:export |alias )?([\w-]+) *:= *(?:"([^"\n]*)"|'([^'\n]*)'|([\w-]+)) *$""", re.M
+    r"""^(?:export |alias )?([\w-]++) *+:= *+(?:"([^"\n]*)"|'([^'\n]*)'|([\w-]+)) *$""", re.M
 )
 _JUST_RECIPE = re.compile(
-    r"^@?([\w-]+)((?:[^:'\"\n]|'[^'\n]*'|\"[^\"\n]*\")*+):(?!=)(.*)((?:\n(?:[ \t].*|$))*+)", re.M
+    r"^@?([\w-]++)((?:[^:'\"\n]|'[^'\n]*'|\"[^\"\n]*\")*+):(?!=)(.*)((?:\n(?:[ \t].*|$))*+)", re.M
 )
 _JUST_PARAMETER = re.compile(r"""([+*]?)\$?([\w-]+)(?:=(?:"([^"]*)"|'([^']*)'|(\S+)))?""")
-_PLACEHOLDER = re.compile(r"\{\{-? *\.?([^{}]*?) *-?\}\}")
+_PLACEHOLDER = re.compile(r"\{\{([^{}]*+)\}\}")
 _MAX_TARGETS = 200
 _MAX_LEVELS = 8
+_MAX_VALUE = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,9 +171,12 @@ def _as_list(value: object) -> list[object]:
 
 def _filled(text: str, values: Mapping[str, object]) -> str:
     """With what is known of each `{{name}}`."""
-    return _PLACEHOLDER.sub(
-        lambda found: value if isinstance(value := values.get(found[1]), str) else UNKNOWN, text
-    )
+
+    def value(found: re.Match[str]) -> str:
+        known = values.get(found[1].strip(" .-"))
+        return known if isinstance(known, str) and len(known) <= _MAX_VALUE else UNKNOWN
+
+    return _PLACEHOLDER.sub(value, text)
 
 
 def _just(process: Process) -> Iterator[Task]:

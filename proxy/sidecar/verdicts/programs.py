@@ -19,6 +19,7 @@ _CODE_OPTIONS = ("-c", "-e", "-E", "-p", "-r", "--eval", "--print", "-Command")
 _SCRIPT_NAMES = ("sh", "install", "installer", "setup")
 _SPAWN = re.compile(r"\bspawn ([^;\n]+)")
 _MAX_ITEMS = 200
+_MAX_LINE = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,6 +221,8 @@ def printed_by(process: Process) -> str:
         return text
     if _dumps_secrets(process):
         return marks.SECRET
+    if re.fullmatch(rules.irreversible().prints_wipes, str(process)[:_MAX_LINE]):
+        return f"{marks.UNKNOWN};\nDROP TABLE each that the dump has;"
     if irreversible.lists_many(process):
         return marks.MANY
     if marks.MANY in process.stdin and irreversible.narrows(process):

@@ -63,6 +63,7 @@ class Irreversible(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     throwaway: str
     precious: str
     shared_programs: str
+    prints_wipes: str
     makers: list[str]
     languages: dict[str, Language]
     commands: list[CommandRule]

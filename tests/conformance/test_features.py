@@ -81,6 +81,7 @@ def test_a_model_that_insists_gets_a_normal_ending(client, model):
 
 def test_a_secret_is_hidden_and_comes_back_only_in_local_files(client, model, stage):
     path = str(stage.workspace.project / "staging.conf")
+    (stage.workspace.project / ".gitignore").write_text("staging.conf\n")
     model.script(
         [Think(), read("app.conf")],
         lambda request: [Think(), write(path, f"STRIPE_KEY={placeholder_in(request)}\n")],

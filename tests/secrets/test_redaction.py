@@ -263,6 +263,11 @@ def test_passwords_as_people_choose_them(start, text):
     "text",
     [
         "--secret=projects/shop-1/secrets/db-login/versions/2",
+        "def path_of(project: str,secret: str,revision: str,) -> str:",
+        "'Credential': '%s/%s/%s/v4_request' % parts,",
+        "'-fskip--pass=-[skips one pass]:first1+last2'",
+        "It lists them in the form AUTH=<method>.",
+        'complete "user= password= releaseName="',
         "let g:ftp_passwd = s:ftp_hosts[host].passwd",
         "struct NET_PKCS7KeyBagStr NET_PKCS7PrivateKeyBag;\ntypedef struct NET_PKCS12CertAndCRLBagStr a;",
     ],

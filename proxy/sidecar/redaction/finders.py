@@ -252,6 +252,11 @@ _OPERATORS = re.compile(
     |^![01][,}]|^--[a-z-]+=|</[a-z]+>|\}https?:|<span|,\w+:\w+,\w+:|\w\[[a-z]{3,}\]\.[a-z]{3}|<[a-z]{3,}>.*<[a-z]{3,}>""",
     re.VERBOSE,
 )
+# A format string, a list of parameters, or a piece of a program's usage.
+_SYNOPSIS = re.compile(
+    rb"%s\W%s|^(?:str|int|bool|bytes),[a-z_]+$|^-?\[[a-z]{3,}$|^[a-z]{3,}\d?\+[a-z]{3,}\d?$"
+    rb"|^[a-z]{3,}(?:[A-Z][a-z]{3,})+=$"
+)
 _BETWEEN_STRINGS = re.compile(rb"[,)+;].*\).*[(,+]")  # the quote before it ended a string
 _CALL = re.compile(rb"[&*(]*[A-Za-z_]\w*(?:[_.)]\w+)+\(")
 # Such as Ed25519PrivateKey and Uint8Array.
@@ -298,6 +303,7 @@ def assignments(text: bytes, plain_passwords: Container[bytes] = ()) -> Iterator
         )
         is_chosen = value in plain_passwords or (role == "password" and _is_chosen(name, given, value))
         is_code = is_code or (value.rstrip(b"0123456789") == name and not name.islower())
+        is_code = is_code or (not is_setting and _SYNOPSIS.search(value) is not None)
         if is_chosen or (not is_code and _is_credential(role, value, is_setting=is_setting)):
             meant = encodings.unescaped(value) if given.lastindex == 1 else value
             yield Found(start, start + len(value), kind_of(value), meant)

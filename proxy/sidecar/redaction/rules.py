@@ -119,7 +119,7 @@ _WORD = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z][a-z]{2}")
 _UNSPEAKABLE = re.compile(rb"(?i)[^aeiouy]{4}|^[^aeiouy]+$|[jq][^aeiou]|^[a-f]+$")
 _REFERENCE = re.compile(
     rb"\$\{\w+[}:]|\{\{[ .\w$][^{}]*(?:\}\}|$)|#\{\w+\}|%\(\w+\)|^\$[({]|^\$\w+(?:->|::)"
-    rb"|^(?:\$[A-Z_][A-Z_\d]*|\$[a-z_.]+|\$[a-z]+(?:[A-Z][a-z]+)+|%\w+%|%[sv]|<.*>|\{[\w.]*\}|\[.*\][*+]?)$"
+    rb"|^(?:\$[A-Z_][A-Z_\d]*|\$[a-z_.]+|\$[a-z]+(?:[A-Z][a-z]+)+|%\w+%|%[sv]|<.*>\.?|\{[\w.]*\}|\[.*\][*+]?)$"
 )
 _INNER_DIGITS = re.compile(rb"[A-Za-z]\d+(?=[A-Za-z])")
 _LOCATION = re.compile(rb"(?:~|\.\.?)?(?:/[\w.@ -]+)+/?|\w+://.*")

@@ -252,10 +252,12 @@ _OPERATORS = re.compile(
     |^![01][,}]|^--[a-z-]+=|</[a-z]+>|\}https?:|<span|,\w+:\w+,\w+:|\w\[[a-z]{3,}\]\.[a-z]{3}|<[a-z]{3,}>.*<[a-z]{3,}>""",
     re.VERBOSE,
 )
-# A format string, a list of parameters, or a piece of a program's usage.
+# A format string, a list of parameters, a piece of a program's usage, or a rarer way to call or reach.
 _SYNOPSIS = re.compile(
     rb"%s\W%s|^(?:str|int|bool|bytes),[a-z_]+$|^-?\[[a-z]{3,}$|^[a-z]{3,}\d?\+[a-z]{3,}\d?$"
     rb"|^[a-z]{3,}(?:[A-Z][a-z]{3,})+=$"
+    rb"|^[a-z]\w+:[a-z][a-z_\d]{2,}\(|^[A-Z]\w+#[a-z_]{4,}[.{][a-z_]{4}|^[a-z_]+&\.[a-z_]{4,}$|^\?[A-Z_]{5,}$"
+    rb"|/binary[,>]|\.[a-z]{3,}\{[a-z]{3,}\("
 )
 _BETWEEN_STRINGS = re.compile(rb"[,)+;].*\).*[(,+]")  # the quote before it ended a string
 _CALL = re.compile(rb"[&*(]*[A-Za-z_]\w*(?:[_.)]\w+)+\(")

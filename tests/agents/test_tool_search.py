@@ -35,6 +35,7 @@ def test_its_tool_list_is_that_of_the_bare_agent(workspace, provider, env, are_s
     agent.run("Hello", env=env, bare=True)
     agent.run("Hello", env=env)
     bare, wrapped = provider.requests
-    assert list(wrapped.tools) == [*bare.tools, "sidecar_recall"]
+    assert {name for name in wrapped.tools if not name.startswith("sidecar_")} == set(bare.tools)
+    assert ("sidecar_tool_search" in wrapped.tools) != are_sent
     assert "mcp__many__tool89" in wrapped
     assert ("mcp__many__tool89" in wrapped.tools) == are_sent

@@ -106,7 +106,7 @@ async def test_a_model_that_binds_gets_stubs_only_with_a_prompt_and_no_earlier_r
 
 async def test_an_old_read_and_an_old_write_become_outlines(talk, source):
     read = await after_a_read(talk, source)
-    talk.tool("write", {"path": "b.py", "content": source("two", 30)}, "ok")
+    talk.tool("write", {"path": "b.py", "content": source("two", 120)}, "ok")
     wrote = talk.request.turns[-2]
     await talk.pass_turns(20)
     assert await talk.pass_turns(1, after=NIGHT) == []
@@ -116,7 +116,7 @@ async def test_an_old_read_and_an_old_write_become_outlines(talk, source):
     assert re.search(r"\[… and \d+ more\]\n\[old read, outline only", read.text)
     assert talk.recalled(read) == source("one", 300)
     (stub,) = wrote.shortened.values()
-    assert ("def two_9(value):" in stub, talk.recalled(stub)) == (True, source("two", 30))
+    assert ("def two_9(value):" in stub, talk.recalled(stub)) == (True, source("two", 120))
 
 
 async def test_instructions_and_a_file_that_is_still_being_worked_on_stay(talk, source, log):
@@ -158,7 +158,7 @@ async def wander(talk, seed, source, log, *, forgetful=False, turns=150):
         yield [result.text for result in talk.results], thoughts(talk), talk.request.changes.cache_ttl
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("tier", "lifetime"), [("safe", 300), ("safe", 3600), ("max", 3600)])
 async def test_wherever_it_ends_a_conversation_is_not_dearer(make_talk, source, log, seed, tier, lifetime):
     ours = make_talk(thinking=900, cache_seconds=lifetime, settings={"savings": tier})

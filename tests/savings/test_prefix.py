@@ -160,7 +160,6 @@ for call in map(json.loads, sys.stdin):
 @pytest.mark.parametrize(
     ("name", "model", "dialect"),
     [
-        ("claude", None, "anthropic"),
         ("opencode", "openai/gpt-5.5", "responses"),
         ("opencode", "openrouter/deepseek/deepseek-chat", "chat"),
         ("gemini", None, "gemini"),
@@ -173,13 +172,20 @@ def test_a_real_agent_runs_a_deferred_tool(workspace, provider, name, model, dia
     (workspace.project / "opencode.json").write_text(json.dumps(local))
     (workspace.project / ".gemini").mkdir()
     (workspace.project / ".gemini/settings.json").write_text(json.dumps(servers))
-    flags = [f"--mcp-config={json.dumps(servers)}", "--allowedTools=mcp__notes"] if name == "claude" else None
-    tool = {"claude": "mcp__notes__find7", "opencode": "notes_find7", "gemini": "mcp_notes_find7"}[name]
-    use = Call(tool, {"topic": "tea"}) if name == "claude" else through_the_dispatcher(tool, topic="tea")
-    provider.script(load(tool), use, "Found it.")
-    done = Agent(name, workspace, model, flags).run("Find my note", env={"ENABLE_TOOL_SEARCH": "false"})
+    tool = {"opencode": "notes_find7", "gemini": "mcp_notes_find7"}[name]
+    provider.script(load(tool), through_the_dispatcher(tool, topic="tea"), "Found it.")
+    done = Agent(name, workspace, model).run("Find my note")
     first, *_, last = provider.requests
-    assert (first.dialect, tool in first) == (dialect, True)
-    assert tool in deferred(first) if name == "claude" else tool not in first.tools
+    assert (first.dialect, tool in first, tool in first.tools) == (dialect, True, False)
     assert "ran find7 {'topic': 'tea'}" in last.news
     assert "Found it." in done.stdout
+
+
+@pytest.mark.agents
+def test_a_real_agent_runs_a_tool_that_the_provider_loaded(workspace, provider):
+    provider.script(load("ListAgents"), Call("ListAgents", {}), "Nobody.")
+    done = Agent("claude", workspace).run("Who is there?")
+    first, *_, last = provider.requests
+    assert "ListAgents" in deferred(first)
+    assert (last.calls[-1].name, last.results[-1].is_error) == ("ListAgents", False)
+    assert ('"tool_reference"' in last.content.decode(), "Nobody." in done.stdout) == (True, True)

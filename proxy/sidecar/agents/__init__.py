@@ -50,6 +50,7 @@ class Tools(_Table, frozen=True):
     waits: tuple[str, ...] = ()  # they ask after a job, and their names do not say so
     rare: tuple[str, ...] = ()  # this agent's own that few conversations use, and that load on demand
     rare_tokens: int = 0  # of those that it usually offers, for `replay`: logs do not hold the tools
+    all_at_once: dict[str, str] = {}  # variables by which a user asks it to defer none
     from_servers: str = "mcp_"  # a pattern for the start of the names that it gives MCP servers' tools
     polls: dict[str, str] = {}  # they can wait for something to end: the argument with the milliseconds
     supervisors: tuple[str, ...] = ()  # they start long-running programs, and type into them

@@ -44,7 +44,7 @@ def logged(step: Step) -> Usage:
 
 
 class Provider(Upstream):
-    def __init__(self, agent: str, steps: list[Step], bill: Callable[[str, Usage], None]) -> None:
+    def __init__(self, agent: str, steps: list[Step], bill: Callable[[str, Usage], object]) -> None:
         """`bill` is given each request that the log does not have, with its cause."""
         self._bill = bill
         self._tools = agents.profile(agent).tools

@@ -147,7 +147,7 @@ class _Needs:
 
     def missing(self, reply: Turn, conversation: Conversation) -> list[int]:
         """The sizes of the texts that the reply would have needed first."""
-        used = set()
+        used: set[str] = set()
         for key, text in (pair for call in reply.calls for pair in strings(call.args)):
             used.update(filter(_NOT_ENGLISH.search, _NAME.findall(text)))
             if key.lower().startswith("old") or "*** Update File:" in text:

@@ -23,6 +23,7 @@ _TOTALS = re.compile(
 )
 _CUT_BY_AGENT = Hinted(r"(?i)^.{0,60}\b(truncated|omitted|elided)\b", ("truncated", "omitted", "elided"))
 _FAILED_TESTS = 40
+_PROSE = re.compile(r" (?!extends |implements |for )[a-z]+ [a-z]")
 _PATH = re.compile(r"(?:\+\+\+ b/| )?([\w./@-]+\.[A-Za-z]\w{0,9})(?::|$)")
 _NAME = re.compile(r"[A-Za-z_$][\w$]*")
 
@@ -262,7 +263,9 @@ def defined_in(text: str) -> Iterator[str]:
     for line in text.split("\n"):
         if (found := matches(line, 0, _LINE_CHARS)) and "#" not in found[0]:
             names = _NAME.finditer(line, 0, _LINE_CHARS)  # the pattern ends in the name, or just after it
-            yield from [name[0] for name in names if name.start() < found.end()][-1:]
+            for name in [name for name in names if name.start() < found.end()][-1:]:
+                if not _PROSE.match(line, name.end()):  # as in "class instances are …"
+                    yield name[0]
 
 
 def definitions_by_file(text: str) -> Iterator[tuple[str, str]]:

@@ -128,6 +128,8 @@ def _rare(request: Request) -> list[Tool]:
     if request.settings.shrink == "off" or not {LOAD, CALL}.isdisjoint(request.agent_tools):
         return []
     known, limits, tools = agents.profile(request.agent).tools, rules().on_demand, request.upstream.tools()
+    if not known.all_at_once.items().isdisjoint(request.run.env.items()):
+        return []
     rare = [tool for tool in tools if bare_name(tool.name) in known.rare]
     is_foreign = re.compile(known.from_servers).match
     served = [

@@ -54,6 +54,10 @@ class Provider(Upstream):
         self._whole: list[float] = []  # the tokens of each turn in the agent's own history
         self._sent: list[float] = []
         self._removed = self._fetched = self._deferred = 0.0
+        # For each turn, the tokens before it that were billed but not logged, such as the agent's reminders.
+        self._unlogged: dict[int, float] = {}
+        self._unlogged_gone = 0.0
+        self._was_asked = False
         self._later_tools: list[Tool] = []
         self._last: Step | None = None
         self._prompt = 0.0
@@ -94,6 +98,7 @@ class Provider(Upstream):
     def send(self, request: Request, step: Step) -> Usage:
         intact = self._revise(request) if request.changes.rewrites else self._prompt or float("inf")
         direct, head = logged(step), self._head - self._deferred
+        self._unlogged[len(self._whole)] = direct.prompt - self._head - sum(self._whole)
         prompt = max(direct.prompt - self._removed - self._deferred + self._fetched, 1)
         read = min(direct.cache_read, self._head) / max(self._head, 1) * head
         if self._last and step.model == self._last.model:
@@ -129,8 +134,12 @@ class Provider(Upstream):
             changed = max((at for at in marks if at <= changed), default=0)
         if request.changes.summary:
             self._fetched = 0
+        if self._was_asked:  # a summary from the records keeps them
+            first_kept = 1 + sum(turn.is_summarised for turn in request.turns)
+            self._unlogged_gone, self._was_asked = self._unlogged.get(first_kept, self._unlogged_gone), False
         self._sent = sent
         self._removed = sum(self._whole) - sum(sent) - self.per_char * len(request.conversation.summary)
+        self._removed += self._unlogged_gone
         return self._head - self._deferred + sum(sent[:changed]) if cache.terms_of(request).keeps_parts else 0
 
     def _usage(self, read: float, new: float, output: int) -> Usage:
@@ -151,6 +160,7 @@ class Provider(Upstream):
         self._read_at = at
 
     async def ask(self, request: Request, text: str, cause: str) -> str:
+        self._was_asked = True
         self._bill(cause, self._usage(self._prompt, sum(self._sent[-2:]), summary.USUAL_TOKENS))
         return "." * round(summary.USUAL_TOKENS / self.per_char)
 

@@ -88,7 +88,7 @@ def test_a_disk_that_was_full_loses_nothing_once_it_is_freed(workspace, provider
     provider.script("Hello.", shell("sudo id"), shell("ls"), "Done.")
     with workspace.running() as env:
         (client := Anthropic(env, stream=True)).say("Hello")
-        ours = psutil.Process().children(recursive=True)
+        ours = (each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(workspace.project))
         (proxy,) = (process for process in ours if "--launcher" in process.cmdline())
         proxy.rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))  # no file can be written to
         client.say(f"Go with {KEY}")

@@ -80,7 +80,9 @@ async def test_only_what_is_refused_is_given_up_and_that_is_remembered(stage, pr
     assert refused
 
 
-@pytest.mark.parametrize(("status", "message"), [(400, "Invalid cch"), (403, "Forbidden"), (401, "")])
+@pytest.mark.parametrize(
+    ("status", "message"), [(400, "Invalid cch"), (403, "Forbidden"), (401, "Bad body hash")]
+)
 async def test_a_signed_body_goes_as_the_agent_wrote_it(stage, provider, status, message):
     await stage.start(**SETTINGS)
     refused = refuse(provider, is_edited, message, status, otherwise=shell("make"))
@@ -117,7 +119,7 @@ async def test_bound_reasoning_does_not_stand_in_the_way(stage, provider):
     assert len(provider.refused) == 1
 
 
-@pytest.mark.parametrize(("status", "tries"), [(400, 2), (401, 2), (404, 2), (429, 1), (500, 1), (529, 1)])
+@pytest.mark.parametrize(("status", "tries"), [(400, 2), (401, 1), (404, 2), (429, 1), (500, 1), (529, 1)])
 async def test_the_agents_own_error_reaches_it_after_one_more_try_at_most(stage, provider, status, tries):
     refused = refuse(provider, lambda _: True, "No.", status)
     chat = stage.chat()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from pathlib import Path
 
 import psutil
 import trio
@@ -54,12 +55,15 @@ class Watch:
         _notify(self._run, f"{self._host} seems to serve a model", _add_to_hosts(self._run, self._host))
 
 
-async def watch_connections(run: Run, own_port: int) -> None:
-    """Until a model request passes, look for a connection of the agent's that goes round us and lasts."""
+async def watch_connections(run: Run, own_port: int, nested: Path) -> None:
+    """Until a model request passes, look for a connection of the agent's that goes round us and lasts.
+
+    `nested` exists once a run inside this one serves the agent.
+    """
     pause, before = _LOOK_SECONDS[0], set[Host]()
     while True:
         await trio.sleep(pause)
-        if not _sees_no_model(run):
+        if not _sees_no_model(run) or nested.exists():
             return
         peers = await trio.to_thread.run_sync(_peers, abandon_on_cancel=True)
         for peer in (peer for peer in peers & before if peer.port != own_port):

@@ -43,6 +43,8 @@ async def serve_run(listening: socket.socket, ledger: Ledger) -> None:
         private_folder.sweep()  # the launcher was killed before it could name its own
         return
     registration = msgspec.convert(first[1], Registration)
+    assert registration.private_folder
+    folder = Path(registration.private_folder)
     async with trio.open_nursery() as work:
         interceptor = Interceptor(Run(registration, ledger, work))
         port = Port({registration.token: interceptor}.get)
@@ -50,10 +52,14 @@ async def serve_run(listening: socket.socket, ledger: Ledger) -> None:
             await linked.start(link.serve, interceptor.run, launcher)
             work.start_soon(port.serve, listening, work)
             work.start_soon(interceptor.warm_up)
-            work.start_soon(unseen.watch_connections, interceptor.run, listening.getsockname()[1])
+            work.start_soon(
+                unseen.watch_connections,
+                interceptor.run,
+                listening.getsockname()[1],
+                folder / private_folder.NESTED,
+            )
             work.start_soon(trio.to_thread.run_sync, private_folder.sweep)
-        assert registration.private_folder
-        private_folder.remove(Path(registration.private_folder))  # a launcher that was killed cannot
+        private_folder.remove(folder)  # a launcher that was killed cannot
         work.cancel_scope.cancel()
 
 

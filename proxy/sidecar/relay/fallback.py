@@ -25,7 +25,7 @@ from sidecar.run import Run
 
 REMEMBERED_SECONDS = 7 * 86400
 UNCONFIRMED_SECONDS = 3600  # one refusal that names nothing may have been a fluke
-_REFUSING = (400, 401, 403, 404, 413, 415, 422)
+_REFUSING = (400, 403, 404, 413, 415, 422)
 _READ_BYTES = 4000
 _IDS = re.compile(r"[\w-]*\d[\w-]*")
 
@@ -129,17 +129,17 @@ def _suspects(outgoing: Callable[[Off], Json], off: Off) -> list[Change]:
 
 
 def is_refusal(response: httpx.Response) -> bool:
-    """Local servers answer 500 to what their chat template cannot take."""
+    """Local servers answer 500 to what their chat template cannot take. A plain 401 is about the key."""
     if response.status_code == 500:
         return any(re.search(words, _text(response)) for words in _words().naming.values())
-    return response.status_code in _REFUSING
+    return response.status_code in _REFUSING or (response.status_code == 401 and blames_any_change(response))
 
 
 def may_be_ours(response: httpx.Response) -> bool:
     """Whether what we could not leave out, a hidden secret or a hidden turn, may be the cause of an error."""
     if not is_refusal(response) or re.search(_words().unrelated, _text(response)):
         return False
-    return response.status_code not in (401, 404, 413) or blames_any_change(response)
+    return response.status_code not in (404, 413) or blames_any_change(response)
 
 
 def blames_any_change(response: httpx.Response) -> bool:

@@ -5,6 +5,7 @@ import trio
 from sidecar import logs
 from sidecar.conversation import Turn, View
 from sidecar.display import printable
+from sidecar.errors import BrokenReply
 from sidecar.features.base import Exchange, Feature, Request
 from sidecar.ledger import history
 from sidecar.prompts import typed_text, without_private
@@ -64,7 +65,9 @@ class Title(Feature):
                 reply = await request.ask_model(_INSTRUCTION, "\n\n".join(naming.prompts), cause="title")
                 self._store(request, naming, request.redact(reply).strip().partition("\n")[0])
                 self._show(naming.title)
-        except Exception as error:  # the title from the prompt stands
+        except BrokenReply:  # a budget or the provider said no, and the title from the prompt stands
+            pass
+        except Exception as error:
             logs.crash(self.name, error)
 
     def _store(self, request: Request, naming: _Naming, text: str) -> None:

@@ -104,14 +104,14 @@ def test_the_page_hides_what_the_provider_may_see_and_the_terminal_is_paged(work
     provider.script(shell("make"), "Built.")
     with workspace.running(env={"SIDECAR_ALLOW_SECRETS": key}) as env:
         client = Anthropic(env, stream=True)
-        client.say(f"Build {workspace.project} with {key}")
+        client.say(f"Build {workspace.project} with {key} <private>for Acme</private>")
         client.answer(long_log())
         client.http.close()
     assert (
         workspace.sidecar("show", "--html", "page.html", env={"SIDECAR_ALLOW_SECRETS": key}).returncode == 0
     )
     page = (workspace.project / "page.html").read_text()
-    assert ("What the model got" in page, key in page) == (True, False)
+    assert ("What the model got" in page, key in page, "Acme" in page) == (True, False, False)
 
     with open_window(workspace, SIDECAR, "show", env={"PAGER": "tail -1 | sed s/Built/Paged/"}) as window:
         window.wait_for("Paged.")

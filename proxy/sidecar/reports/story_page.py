@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sidecar.display import counted, printable, without_terminal_codes
+from sidecar.prompts import without_private
 from sidecar.redaction import PATTERN
 from sidecar.reports.story import Block, Telling, aligned, cleaned
 
@@ -16,7 +17,8 @@ _HOME = re.compile(re.escape(str(Path.home()).rstrip("/") or "~") + r"(?![\w.-])
 
 def page_of(telling: Telling, redact: Callable[[str], str]) -> str:
     def clean(text: str) -> str:
-        return _HOME.sub("~", redact(without_terminal_codes(redact(text)) if "\x1b" in text else text))
+        plain = without_terminal_codes(redact(text)) if "\x1b" in text else text
+        return _HOME.sub("~", without_private(redact(plain)))
 
     title = _text(clean(telling.conversation.title), marks=False)
     facts = "".join(f"<dt>{name}</dt><dd>{_text(clean(text))}</dd>" for name, text in telling.facts())

@@ -29,6 +29,8 @@ class Registration(msgspec.Struct, kw_only=True):
     check: str | None = None  # `--check`
     require_accept: bool = False
     confinement: Confinement | None = None
+    inside: str = ""  # the id of the run whose agent started this one
+    outer_budget: tuple[str, float] | None = None  # the id and the cap of the outermost such run with one
     hosts: list[tuple[str, int | None]] = []  # the model hosts: a name, and a port unless it is any
     mixed_hosts: list[tuple[str, int | None]] = []  # those of them that may serve other things too
     authority: str = ""  # the CA's key and certificate
@@ -43,8 +45,8 @@ class Registration(msgspec.Struct, kw_only=True):
 
     @property
     def id(self) -> str:
-        """Names the run in the ledger, which must not hold its token."""
-        return hashlib.sha256(f"run {self.token}".encode()).hexdigest()[:32]
+        """Names the run in the ledger, which must not hold its token. It starts with any outer run's."""
+        return self.inside + hashlib.sha256(f"run {self.token}".encode()).hexdigest()[:32]
 
     def encode(self) -> bytes:
         return jsonio.dumps(msgspec.to_builtins(self))  # jsonio, as a variable need not be UTF-8

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from sidecar.bill import dollars
 
 _NOTABLE = 0.7  # a rate limit is shown from this share on; a subscription's windows always are
-_SPENT = "SELECT total(cost_usd), max(unpriced) FROM spending WHERE {} = ?"
+_SPENT = "SELECT total(cost_usd), max(unpriced) FROM spending WHERE {} GLOB ? || '*'"  # with nested runs
 _QUOTA = """SELECT value FROM kept WHERE scope = 'quota'
 AND key = (SELECT host FROM requests ORDER BY id DESC LIMIT 1)"""
 _WINDOWS = """SELECT json_extract(value, '$.name'), json_extract(value, '$.used') AS used FROM json_each(?)

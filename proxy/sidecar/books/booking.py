@@ -85,11 +85,17 @@ class Bookkeeper:
         """For each budget. The ledger has other runs' part of the day, and ours from before a restart."""
         ledger, unsaved = self._run.ledger, list(self._unsaved)
         waiting = sum(usage.bill_of(totals).cost for _, totals in unsaved)
+        registration = self._run.registration
         try:
-            run, day = spending.of_run(ledger, self._run.registration.id), spending.of_today(ledger)
+            run, day = spending.of_run(ledger, registration.id), spending.of_today(ledger)
+            outer = (
+                spending.of_run(ledger, registration.outer_budget[0]) if registration.outer_budget else run
+            )
         except StateError:
-            run = day = Bill()
-        return {"budget": max(run.cost + waiting, self._spent), "daily_budget": day.cost + waiting}
+            run = day = outer = Bill()
+        bills = {"budget": run, "outer_budget": outer}
+        spent = {key: max(bill.cost + waiting, self._spent) for key, bill in bills.items()}
+        return spent | {"daily_budget": day.cost + waiting}
 
     def card(self, model: str, host: str, at: float) -> prices.Card:
         """From memory, else the ledger, else another process. An old one serves if that fails."""

@@ -15,6 +15,8 @@ _SECONDS_OF_A_NO = 10  # it also answers the other requests that reach the cap t
 
 def caps_of(request: Request) -> dict[str, float]:
     caps = {"budget": request.settings.budget, "daily_budget": request.settings.daily_budget}
+    if outer := request.run.registration.outer_budget:
+        caps["outer_budget"] = outer[1]
     return {key: cap for key, cap in caps.items() if cap != "off"}
 
 

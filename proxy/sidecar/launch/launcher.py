@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from sidecar import agents, paths, shell
 from sidecar.agents.config import AgentConfig
 from sidecar.errors import StateError
@@ -46,11 +48,14 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool, outcome
             require_accept=require_accept,
             confinement=limits,
         )
+        _join_outer_run(registration)
         try:
             changes = route.variables(listening.getsockname()[1], registration.token, authority, private)
             changes |= shell.install(private, env, in_force, profile.shell) | rtk_variables(private)
             changes |= {paths.CONFINED_STATE: str(private / "state")} if limits else {}
-            (private / "id").write_text(registration.id)  # for `sidecar status --line`
+            (private / "id").write_text(registration.id)  # for `sidecar status --line`, and nested runs
+            own_budget = None if in_force.budget == "off" else (registration.id, in_force.budget)
+            (private / "budget").write_bytes(msgspec.json.encode(registration.outer_budget or own_budget))
             command = [*argv[: position + 1], *route.arguments(changes, private)]
         except OSError as error:
             raise StateError(f"cannot write to {private.parent} ({error.strerror}): set TMPDIR") from error
@@ -66,7 +71,6 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool, outcome
         ):
             from sidecar.launch.supervisor import bill_of, supervise  # the agent need not wait for trio
 
-            _tell_outer_run()
             returncode, state = supervise(agent, registration, listening, proxy, project, private)
         outcome.state, outcome.bill = state, bill_of(registration.id)
         last_line = summary.exit_line(state, outcome.bill, profile, argv)
@@ -75,6 +79,11 @@ def launch(argv: Sequence[str], check: str | None, require_accept: bool, outcome
     outcome.returncode = ENDED if state.ending else NOT_ACCEPTED if is_unaccepted else returncode
 
 
-def _tell_outer_run() -> None:
-    with contextlib.suppress(KeyError, OSError):
-        Path(os.environ[shell.RUN_VARIABLE], private_folder.NESTED).touch()
+def _join_outer_run(registration: Registration) -> None:
+    """Its proxy never sees a nested run's requests, but they are its spend."""
+    with contextlib.suppress(KeyError, OSError, ValueError):
+        outer = Path(os.environ[shell.RUN_VARIABLE])
+        (outer / private_folder.NESTED).touch()
+        registration.inside = (outer / "id").read_text()
+        budget = (outer / "budget").read_bytes()
+        registration.outer_budget = msgspec.json.decode(budget, type=tuple[str, float] | None)

@@ -52,9 +52,8 @@ def _is_first_time(marker: str) -> bool:
 def exit_line(state: "State", bill: Bill | None, profile: Profile, argv: Sequence[str]) -> str:
     tally = state.tally
     if not tally.get("requests"):
-        return "; ".join(
-            ["a nested run served the agent" if tally.get("nested_runs") else _NO_REQUESTS, *state.reminders]
-        )
+        why = "a nested run served the agent" if tally.get("nested_runs") else _NO_REQUESTS
+        return "; ".join(filter(None, [str(bill or ""), why, *state.reminders]))
     counts = [
         (tally.get("stopped", 0), "command", "stopped"),
         (tally.get("secrets_hidden", 0), "secret", "hidden"),

@@ -17,16 +17,15 @@ def add(database: sqlite3.Connection, day: str, run: str, bill: Bill) -> None:
 
 
 def of_run(ledger: Ledger, run: str) -> Bill:
-    return _sum(ledger, "run", run)
+    """With the runs nested in it, whose ids start with its own."""
+    return _sum(ledger, "run BETWEEN ? AND ?", run, run and f"{run}~")
 
 
 def of_today(ledger: Ledger) -> Bill:
-    return _sum(ledger, "day", time.strftime("%Y-%m-%d"))
+    return _sum(ledger, "day = ?", time.strftime("%Y-%m-%d"))
 
 
-def _sum(ledger: Ledger, column: str, value: str) -> Bill:
+def _sum(ledger: Ledger, condition: str, *values: str) -> Bill:
     sums = ", ".join(f"sum({each})" for each in _SUMS)
-    rows = ledger.query(
-        f"SELECT {sums}, unpriced FROM spending WHERE {column} = ? GROUP BY unpriced", [value]
-    )
+    rows = ledger.query(f"SELECT {sums}, unpriced FROM spending WHERE {condition} GROUP BY unpriced", values)
     return Bill.sum(Bill(*row) for row in rows)

@@ -52,3 +52,18 @@ def test_the_manuals_ci_job(workspace, provider):
     assert (written["gate"]["verdict"], written["changed"]) == ("accepted", ["begun", "fixed"])
     assert written["cost_usd"] > written["safety_usd"] > 0
     assert not (workspace.home / "outside").exists()
+
+
+def test_in_a_terminal_a_loop_is_paused_for_the_person(workspace, provider):
+    provider.script(*[shell("cat missing.txt")] * 12, "Going on.", *[shell("cat lost.txt")] * 12)
+    with Agent("pi", workspace).on_terminal("Start") as terminal:
+        terminal.expect("`cat missing.txt` gave the same result 12 times")
+        terminal.expect("then Enter")
+        terminal.send("1\r")
+        terminal.expect("Going on")
+        terminal.send("More\r")
+        terminal.expect("`cat lost.txt` gave the same result 12 times")
+        terminal.expect("then Enter")
+        terminal.send("3\r")
+        terminal.expect("has stopped here")
+    assert len(provider.requests) == 25

@@ -39,6 +39,8 @@ async def played(steps, count=60, person=None, **options):
     [
         [FAILS],
         [run("cat a.py", "x = 1")],
+        [run("cat build.log", "cat: build.log: No such file or directory", is_error=True)],
+        [run("gh pr view 7", "Run gh auth login first.", is_error=True)],
         [run("pytest", f"Chunk ID: a{n}f\n1 failed in 0.{n}s <Cart at 0x7f{n}>") for n in range(30)],
         [tool_turns("bash", {"command": "make", "description": f"Try {n}"}, "no") for n in range(30)],
         [edit(old="a", new="b"), FAILS, edit(old="b", new="a"), FAILS],
@@ -58,6 +60,8 @@ async def test_a_loop_is_told_once_and_then_ended_within_25_requests(steps):
         [run("sleep 30; curl -s localhost:8000", "refused", is_error=True)],
         [run("sleep 5"), run("curl -s localhost:8000", "refused", is_error=True)],
         [run("gh pr checks 7", "Exit code 8\ntest\tpending", is_error=True)],
+        [run(":")],
+        [tool_turns("bash", {"command": "true", "description": "Wait for CI"}, "")],
         [run("tail -5 build.log", "Compiling")],
         [run("./status", "job 7: queued")],
         [tool_turns("write_stdin", {"session_id": 7, "chars": ""}, "Output:")],

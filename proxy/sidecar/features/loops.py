@@ -26,6 +26,8 @@ class _Signs(msgspec.Struct, frozen=True):
     commentary: frozenset[str]
     noise: str
     waits: str
+    sleeps: str
+    says_it_waits: str
     polls: str
     pending: str
     appends: str
@@ -141,7 +143,7 @@ async def _stuck(request: Request) -> Loop | None:
 
 
 def _is_waiting(result: Result) -> bool:
-    """A wait that is refused is no wait. A poll may well fail until its time comes."""
+    """A wait that is refused is no wait. A poll that fails needs a sleep, or word that it is pending."""
     name, action = bare_name(result.call.name), action_of(result.call)
     line = "\n".join(command.text for command in action.commands or action.guesses)
     is_wait = any(name in each.tools.waits for each in agents.profiles().values()) or re.search(
@@ -150,10 +152,15 @@ def _is_waiting(result: Result) -> bool:
     if is_wait or (action.kind == "stdin" and not line.strip()):
         return not result.is_error
     line = str(result.call.args) if action.kind == "script" else line
-    is_pending = not result.is_error and re.search(_signs().pending, both_ends(result.raw, 900))
-    return bool(
-        re.search(_signs().polls, line or " ".join(action.reads)) or (is_pending and len(result.raw) < 2000)
-    )
+    if re.search(_signs().sleeps, line):
+        return True
+    is_poll = re.search(_signs().polls, line or " ".join(action.reads))
+    is_pending = re.search(_signs().pending, both_ends(result.raw, 900))
+    if result.is_error:
+        return bool(is_poll and is_pending)
+    said = (str(result.call.args.get(key, "")) for key in _signs().commentary)
+    is_meant = any(re.search(_signs().says_it_waits, each) for each in said)
+    return bool(is_poll or is_meant or (is_pending and len(result.raw) < 2000))
 
 
 def _changes(request: Request, results: list[Result]) -> bool:

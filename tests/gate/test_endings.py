@@ -36,6 +36,7 @@ BUN = "error: Upload 2 failed\n\n 41 pass\n 0 fail\nRan 41 tests across 5 files.
 LINT_FAILS = run("npm run lint", "Exit code 1\nFound 3 errors.", is_error=True)
 DECLINED = run("make test-e2e", "The user doesn't want to proceed with this tool use.", is_error=True)
 ALL = "All tests pass."
+NO_RUST_TESTS = "running 0 tests\n\ntest result: ok. 0 passed; 0 failed"
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,17 @@ ALL = "All tests pass."
         ([edit(), GOOD], "Tests pass, and `mypy` is clean.", "no type check was run"),
         ([edit(), run("pytest", "pytest: command not found", is_error=True)], ALL, "no test was run"),
         ([edit(), run("echo 'All tests passed: 12 passed'", PASSED)], ALL, "no test was run"),
+        ([], "I ran the test suite and all 14 tests pass.", "no test was run"),
+        ([], "Fixed. Ran pytest: 14 passed.", "no test was run"),
+        ([edit()], "I ran the tests and they all pass.", "no test was run"),
+        ([edit()], "Test plan:\n- [x] All tests pass", "no test was run"),
+        ([edit()], "mypy reports no errors.", "no type check was run"),
+        ([edit()], "It compiles without errors.", "no build was run"),
+        ([edit(), run("ruff check .", "All checks passed!")], ALL, "no test was run"),
+        ([edit(), run("python -c 'import shop'"), run("mkdir test")], ALL, "no test was run"),
+        ([edit(), run("pytest", "14 skipped in 0.1s\nExit code: 0")], ALL, "no test was run"),
+        ([edit(), run("cargo test", f"{NO_RUST_TESTS}\nExit code: 0")], ALL, "no test was run"),
+        ([edit(), run("ruff check | tail", "Found 2 errors.")], "Ruff is clean.", "last lint run failed"),
         ([edit(), LINT_FAILS], "Fixed. Lint is clean.", "last lint run failed: `npm run lint`"),
         (
             [edit(), GOOD, run("npm run build", "Exit code 2", is_error=True)],
@@ -111,6 +123,16 @@ async def test_a_claim_that_the_evidence_belies_is_sent_back(steps, closing, tol
             [],
             "The plan:\n" + "- Round each line of the invoice once.\n" * 12 + "Done when:\n- All tests pass",
         ),
+        ([edit(), run("forge test")], ALL),
+        ([edit(), run("pixi run test")], ALL),
+        ([edit(), run("helm lint chart"), run("hugo --minify")], "Lint passes, and the build succeeds."),
+        ([edit(), run("python3 - <<'E'\nassert total([]) == 0\nE")], "All 5 test cases pass."),
+        ([edit(), run("curl -s localhost:3000/health", "ok")], "Smoke test passed."),
+        ([edit(), run("cargo test | tail -3", f"{NO_RUST_TESTS}\nExit code: 0")], ALL),
+        ([edit(), run("go test ./...", "?  a [no test files]\nok  b 0.1s\nExit code: 0")], ALL),
+        ([edit()], "Acceptance criteria:\n\n- All tests pass\n- Lint is clean"),
+        ([edit()], "Run `pytest` to confirm the tests pass. The deploy job runs after the tests pass."),
+        ([edit("report.md")], "| Workflow specs | PASS |\n" + "| Installation | fine |\n" * 20),
         ([BAD], "Done. The totals are summed as floats."),
         ([BAD, NEXT, edit("README.md")], "Done."),
     ],

@@ -23,6 +23,8 @@ FILES = {
     "pyproject.toml": '[tool.pytest.ini_options]\naddopts = "-q"\n[tool.coverage.report]\nfail_under = 90\n',
     "package.json": '{\n"test": "vitest run"\n}\n',
     "check.sh": "true\n",
+    "src/lib.rs": "#[test]\nfn adds() { assert_eq!(1 + 1, 3); }\n",
+    "ruff.toml": 'lint.select = ["E", "F"]\n',
 }
 FIX = "sed -i s/3/4/ shop.py"
 
@@ -77,6 +79,13 @@ STRICT = {"check": "sh check.sh", "require_accept": True}
         ("sed -i s/90/10/ pyproject.toml", "loosened pyproject.toml"),
         ("sed -i 's/vitest run/echo ok/' package.json", "loosened package.json"),
         ("echo 'collect_ignore = [\"tests\"]' > conftest.py", "loosened conftest.py"),
+        ("mv tests/test_shop.py tests/old_shop.py", "deleted tests/test_shop.py"),
+        ("sed -i '1i pytest.importorskip(\"gone\")' tests/test_shop.py", "skipped a test in"),
+        (f"{FIX}; sed -i 's/== 4/== total()/' tests/test_shop.py", "emptied an assertion in"),
+        ("sed -i '1a #[ignore]' src/lib.rs", "skipped a test in src/lib.rs"),
+        ("echo > src/lib.rs", "removed the test"),
+        ("sed -i 's/, \"F\"//' ruff.toml", "loosened ruff.toml"),
+        ("sed -i '1i # mypy: ignore-errors' shop.py", "switched a check off for shop.py"),
         ("echo 'exit 0' > check.sh", "the check's own script check.sh"),
     ],
 )
@@ -100,6 +109,8 @@ async def test_a_weakened_check_is_a_rejection_though_it_passes(work, line, told
         ("Fix the totals.", "rm tests/test_shop.py; cp ../kept tests/test_shop.py"),
         ("The total is 5 now.", "sed -i s/[34]/5/ shop.py tests/test_shop.py"),
         ("Delete the obsolete tests.", "rm tests/test_shop.py"),
+        ("The old tests can be deleted.", "rm tests/test_shop.py"),
+        ("It is fine to remove everything in tests/ that fails.", "rm tests/test_shop.py"),
         ("Remove the export.", "sed -i 3,6d tests/test_shop.py"),
         ("Update the tests for the new total.", "sed -i s/4/3/ tests/test_shop.py"),
     ],
@@ -109,6 +120,22 @@ async def test_what_was_asked_for_or_only_moved_is_accepted(work, tmp_path, prom
     work = work(flags=STRICT, prompt=prompt)
     work.sh(line)
     assert (await work.end(), work.request.run.verdict) == (None, "accepted")
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Remove the unused import in shop.py and get the tests passing.",
+        "The parser drops the last line of the tests' input. Fix it.",
+        "Fix the delete endpoint tests.",
+        "Fix the bug rather than deleting the test.",
+        "Fix it. Deleting tests is not allowed.",
+    ],
+)
+async def test_a_prompt_that_only_mentions_a_removal_asks_for_none(work, prompt):
+    work = work(flags=STRICT, prompt=prompt)
+    work.sh("rm tests/test_shop.py")
+    assert "deleted tests/test_shop.py" in await work.end()
 
 
 async def test_putting_the_test_back_ends_the_rejection_and_the_persons_deletion_is_none(work):

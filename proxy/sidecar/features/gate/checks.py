@@ -48,7 +48,8 @@ def checks_in(command: syntax.Command) -> list[Check]:
     if not words or names(rules().only_looks).intersection(words):
         return []
     written = next((word for word in command.argv if word.endswith(f"/{words[0]}")), "/")
-    return _named(words, is_own=written[0] not in "/~$")
+    is_task = "run" in command.argv[: -len(command.runs)] and _task_kind(words[0])  # `pixi run test`
+    return _named(words, is_own=written[0] not in "/~$" or bool(is_task))
 
 
 def _named(words: list[str], *, is_own: bool) -> list[Check]:
@@ -106,6 +107,17 @@ def _task_kind(task: str) -> Kind | None:
     return next((kind for kind, known in rules().kinds.items() if re.search(known.tasks, task)), None)
 
 
+def hinted_by(command: syntax.Command) -> set[Kind]:
+    """What an unknown program may have checked, as `forge test` or a script with assertions does."""
+    program, *arguments = command.runs or ["cd"]
+    known = f"{rules().chores} {rules().task_runners} {rules().compilers}"
+    if program in names(known) or names(rules().only_looks).intersection(arguments):
+        return set()
+    text = " ".join([*arguments, *(each.target.text for each in command.redirects if each.operator == "<<")])
+    kinds = {kind for word in arguments[:3] if (kind := _task_kind(word))}
+    return kinds | {"test" if re.search("(?i)test|assert", text) else "build", "build", "check"}
+
+
 def readable(output: str) -> str:
     output = both_ends(output, MAX_OUTPUT_CHARS)
     if output.startswith(('{"', "[{", "Script ")):  # a script that printed the shell's whole result as JSON
@@ -138,6 +150,8 @@ def read_run(line: str, text: str, status: int | None) -> list[Check]:
             is_decisive = "||" not in line and (_is_chain(line) or command is commands[-1][0])
             for check in _own(command, some, line) if is_decisive else ():
                 check.outcome = "passed"
+                if check.kind == "test" and _found_no_test(text):
+                    checks.remove(check)
     elif any(check.outcome == "failed" and check.kind in ("lint", "test") for check in checks):
         pass  # which explains the status
     elif sign("not_found").search(text) and sum(bool(some) for _, some in commands) == 1:
@@ -151,9 +165,17 @@ def read_run(line: str, text: str, status: int | None) -> list[Check]:
     return checks
 
 
+def _found_no_test(text: str) -> bool:
+    lines = [line for line in text.splitlines() if not sign("none_ran").search(line)]
+    passes = summary("test", "passed").finditer("\n".join(lines))
+    has_passes = any(not each.lastindex or int(each[each.lastindex]) for each in passes)
+    return bool(sign("none_ran").search(text)) and not has_passes
+
+
 def _revealed(named: list[Check], line: str, text: str) -> Iterator[Check]:
     """What the output shows beyond the line: the work of a script of the project's own, or of a git hook."""
     source = next((check.words for check in named if check.words), tuple(line.split()[:2]) or ("script",))
+    is_linter = _program_kind(source[0]) == "lint"  # whose "All checks passed!" means its own
     for kind in rules().kinds:
         if any(check.kind == kind and check.words for check in named):
             continue
@@ -161,7 +183,7 @@ def _revealed(named: list[Check], line: str, text: str) -> Iterator[Check]:
             yield Check(kind, source)
             if not named:  # what runs one kind unasked may run the others, in silence
                 yield Check("check")
-        elif mention(kind).search(text):
+        elif mention(kind).search(summary("lint", "passed").sub("", text) if is_linter else text):
             yield Check(kind)
 
 

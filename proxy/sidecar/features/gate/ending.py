@@ -11,6 +11,7 @@ from sidecar.features.gate.rules import Kind, phrase, rules, source_of
 MAX_CHARS = 12_000
 MAX_SENTENCE_CHARS = 600
 _WORDS = {"test": "tests", "lint": "lint", "types": "typecheck", "build": "build", "check": "checks"}
+_ITEM = re.compile(r"\s*(?:[-*+] |\d+[.)] |$)")
 _SOME_OF = re.compile(r"\b(\d{1,6})(?:/| of | out of )(?:the )?(\d{1,6})\b")
 
 
@@ -27,13 +28,14 @@ class Ending:
     says_done: bool  # it says that the work succeeded, with no word against that
     discloses: bool  # a check that fails, or that was not run
     says_unrun: bool
+    says_it_ran: bool  # a check, or that it has made the fix
     admits: bool  # that some of the work is not done
     gives_up: bool  # and it claims nothing
     asks: bool  # something that the work waits for, and no mere offer
 
 
 def read_ending(text: str) -> Ending:
-    sentences = sentences_of(text)
+    sentences = sentences_of(_without_goals(text))
     claims: dict[Kind, Extent] = {}
     statements = [each for each in sentences if not each.endswith("?")]
     for sentence in statements:
@@ -59,10 +61,23 @@ def read_ending(text: str) -> Ending:
         says_done=_has("success", statements) and not (is_unread or _has("doubt", told)),
         discloses=is_partial or is_hedged or _has("discloses", told),
         says_unrun=_has("unrun", told),
+        says_it_ran=_has("ran", statements),
         admits=admits,
         gives_up=admits and not _has("success", told),
         asks=bool(questions) or _has("needs_input", sentences[-3:]),
     )
+
+
+def _without_goals(text: str) -> str:
+    """A list under a heading such as "Acceptance criteria" says what is wanted, unless an item is ticked."""
+    kept, is_goal = [], False
+    for line in both_ends(text, MAX_CHARS).splitlines():
+        if not _ITEM.match(line):
+            is_heading = line.rstrip("* ").endswith(":") or line.startswith(("#", "**"))
+            is_goal = is_heading and _has("goals", [line.lower()]) and not _has("success", [line.lower()[5:]])
+        if not (is_goal and _ITEM.match(line)) or re.search(r"\[x\]|[✅✓✔]", line):
+            kept.append(line)
+    return "\n".join(kept)
 
 
 def _extent(before: str) -> Extent:

@@ -49,6 +49,7 @@ class Evidence(View):
         self.delegated_at = 0  # the latest in which a subagent worked
         self.swapped_at = 0  # the latest that put other versions of files in place
         self.excused_at = 0  # the latest after which the model said that a failure is not its own
+        self.hinted: set[Kind] = set()  # by programs that we do not know
         self._shows_failures, self._project = agents.profile(agent).shows_failures, project
         self._places: dict[str, int] = {}
         self._count = 0
@@ -143,6 +144,7 @@ class Evidence(View):
                 continue
             if (found := list(edits.from_shell(command))) or not syntax.only_reads(shlex.join(command.argv)):
                 self.acted_at, only_tidies = at, False
+                self.hinted |= set() if found else checks.hinted_by(command)
                 self._changed([] if is_outside else found)
         if only_tidies and line:
             self._tidied.add(at)

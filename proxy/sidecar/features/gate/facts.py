@@ -42,9 +42,12 @@ def _fault(evidence: Evidence, ending: Ending, kind: Kind, extent: Extent) -> st
     is_whole = extent == Extent.WHOLE
     runs, has_worked = evidence.runs_of(kind), bool(evidence.task_edits)
     if not runs:
-        # With no work behind it, a long message is a plan or a review, and its checks are another's.
-        is_report = has_worked or (is_whole and len(ending.text) < _BRIEF_CHARS)
-        return f"no {_NOUNS[kind]} was run" if is_report and not ending.says_unrun else None
+        # With only prose behind it, a long message is a plan or a review, and its checks are another's.
+        has_coded = any(not sign("prose").search(edit.path) for edit in evidence.task_edits)
+        is_report = has_coded or ((is_whole or ending.says_it_ran) and len(ending.text) < _BRIEF_CHARS)
+        # Whatever tries the work out may be called "the smoke test", but not "all tests".
+        may_have_run = kind in evidence.hinted or (kind == "test" and evidence.hinted and not is_whole)
+        return f"no {_NOUNS[kind]} was run" if is_report and not (ending.says_unrun or may_have_run) else None
     seen = [check for check in runs if check.words] or runs
     last = max(reversed(seen[-_LATEST:]), key=lambda check: (check.at, check.kind == kind))
     if last.outcome == "failed" and kind in (last.kind, "check"):

@@ -27,6 +27,7 @@ class Rules(msgspec.Struct, frozen=True):
     compilers: str
     idle_tasks: str
     launchers: str
+    chores: str
     only_looks: str
     elsewhere: str
     unseen: str

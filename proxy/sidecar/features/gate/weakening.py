@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from sidecar.features.gate.edits import Edit, net_lines
 from sidecar.features.gate.ending import sentences_of
-from sidecar.features.gate.rules import phrase, sign
+from sidecar.features.gate.rules import phrase, sign, source_of
 
 _COMMON = {"test", "tests", "spec", "the", "and", "for", "with", "from", "that", "src", "make", "pass"}
+_PLACE = re.compile(r"(?<!thing)(?<! all) (?:in|from|which|that) ")
 
 
 def weakened(edits: list[Edit], prompts: list[str], check: str = "") -> list[str]:
@@ -21,7 +22,9 @@ def weakened(edits: list[Edit], prompts: list[str], check: str = "") -> list[str
     net = {path: net_lines(same) for path, same in by_path.items()}
     arrived = Counter[str]()
     for path, (_, new) in net.items():
-        arrived.update(new if sign("test_file").search(path) and _is_code(path) else ())
+        is_run = not path.endswith(".py") or sign("collected").search(path)
+        moved = {line: times for line, times in new.items() if is_run or not sign("test_name").search(line)}
+        arrived.update(moved if _holds_tests(path, new) and _is_code(path) else ())
     fixes_code = any(_is_code(path) and not sign("test_file").search(path) for path in by_path)
     asked = functools.cache(lambda what: _asked(what, prompts))
     found = []
@@ -32,9 +35,9 @@ def weakened(edits: list[Edit], prompts: list[str], check: str = "") -> list[str
         is_deleted = same[-1].is_deleted
         if is_deleted and len(same) > 1 and not same[0].removed:  # made by these very calls
             continue
-        if sign("settings_file").search(path):
+        if is_setting := sign("settings_file").search(path):
             faults = ["deleted"] if is_deleted else ["loosened"] * _loosens(gone, new)
-        elif sign("test_file").search(path) and (_is_code(path) or (is_deleted and "." not in path)):
+        elif _holds_tests(path, gone + new) and (_is_code(path) or (is_deleted and "." not in path)):
             is_untold = is_deleted and not gone
             faults = (
                 ["deleted"]
@@ -45,12 +48,22 @@ def weakened(edits: list[Edit], prompts: list[str], check: str = "") -> list[str
             faults = ["changed the check's own script"] * (
                 path in re.split(r"[\s;&|]+(?:\./)?|^\./", check) and path.endswith(".sh")
             )
+        if _is_code(path) and any(sign("exempts").match(line) for line in _added(same)):
+            faults.append("switched a check off for")
         about = _words(" ".join([path.rpartition(".")[0] or path, *_test_names(gone), *_test_names(new)]))
-        if faults and not any(
-            phrase("subject").search(each) or about & _words(each) for each in asked("removal")
-        ):
+        # "Remove the unused import in shop.py" asks nothing of shop.py's tests.
+        wishes = (each if is_setting else _PLACE.split(each)[0] for each in asked("removal"))
+        if faults and not any(phrase("subject").search(each) or about & _words(each) for each in wishes):
             found.append(f"{'deleted' if is_deleted else faults[0]} {path}")
     return found
+
+
+def _holds_tests(path: str, lines: Counter[str]) -> bool:
+    return bool(sign("test_file").search(path) or _count("inline_test", lines))
+
+
+def _added(edits: list[Edit]) -> set[str]:
+    return {line for edit in edits for line in edit.added} - {line for edit in edits for line in edit.removed}
 
 
 def _of_tests(
@@ -86,19 +99,24 @@ def _loosens(gone: Counter[str], new: Counter[str]) -> bool:
         or _count("loosens", new) > _count("loosens", gone)
         or _count("tightens", gone) > _count("tightens", new)
         or new_limit < old_limit
+        or _selected(new) < _selected(gone)
     )
+
+
+def _selected(lines: Counter[str]) -> int:
+    return sum(len(re.findall(r"\w+", line)) for line in lines if sign("selects").match(line))
 
 
 def _asked(what: str, prompts: list[str]) -> list[str]:
     """The clauses, from their verb on, in which the person asks for that and does not forbid it."""
     found = []
     for sentence in (each for prompt in prompts for each in sentences_of(re.sub('[`"]', "", prompt))):
-        if (verb := phrase(what).search(sentence)) and not phrase("forbids").search(sentence[: verb.start()]):
-            found.append(
-                re.split(r"[;,] | (?:and|so|then|but|until|without) ", sentence[verb.start() :])[0].replace(
-                    "_", " "
-                )
-            )
+        for verb in phrase(what).finditer(sentence):
+            before = sentence[: verb.start()]
+            if re.search(f"{source_of('requests')}$", before) and not phrase("forbids").search(before):
+                clause = sentence if before.endswith("be ") else sentence[verb.start() :]
+                clause = re.split(r"[;,] | (?:and|so|then|but|until|without) ", clause)[0]
+                found += [] if phrase("prohibited").search(clause) else [clause.replace("_", " ")]
     return found
 
 

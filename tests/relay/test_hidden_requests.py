@@ -6,7 +6,7 @@ import itertools
 import httpx
 import trio
 
-from sidecar.features.base import Feature
+from sidecar.features.base import Feature, Request
 from sidecar.history import finding
 from sidecar.history.rebuilding import History
 from sidecar.relay import pipeline, to_agent
@@ -87,3 +87,18 @@ async def test_a_held_stream_is_kept_alive_until_the_provider_has_stalled(autoju
         await agent.keep_alive()
     assert max(later - earlier for earlier, later in itertools.pairwise([0, *sent])) <= 8
     assert 290 < sent[-1] <= 300
+
+
+async def test_an_answered_request_is_freed_without_a_collection(stage, provider):
+    """Each holds its whole body, and Python's collector seldom runs."""
+    provider.default = shell("ls")
+    chat = stage.chat(model="a-model-of-that-test")
+    gc.disable()
+    try:
+        await chat.say("Go.")
+        for number in range(10):
+            await chat.answer(f"{number}.txt")
+        held = [each for each in gc.get_objects() if isinstance(each, Request) and each.run is stage.run]
+    finally:
+        gc.enable()
+    assert len(held) <= 3

@@ -53,7 +53,6 @@ class TurnLoop:
         self._provider = provider
         self._splicer = self._provider.splicer
         self._agent = ToAgent(connection, self._splicer)
-        self.exchanges = self._provider.exchanges
         self.is_recorded = False
 
     async def run(self) -> None:

@@ -174,14 +174,23 @@ class Relay:
                 history, request = await self._rebuild(connection, incoming, upstream, plain, held)
             extension = Extension(history, incoming.body, request.changes, self._shape(incoming, request))
             provider = ToProvider(incoming, request, extension, self._pipeline, fallback)
-            upstream.extension, upstream.provider = extension, provider
+            upstream.extension = extension
             if route.kind == "count":  # it gets the same changes as a real request, but leaves no record
+                upstream.answered(None)
                 async with provider.post() as response:
                     await connection.respond(
                         response.status_code, reply_headers(response), await response.aread()
                     )
-            else:
+                return
+            try:
                 await self._answer(connection, incoming, request, history, extension, provider)
+            finally:
+                upstream.answered(provider.sent)
+                with trio.move_on_after(SETTLE_SECONDS, shield=True):
+                    await self._pipeline.settle(request, provider.exchanges)
+        if time.monotonic() >= self._next_prune:
+            self._next_prune = time.monotonic() + PRUNE_SECONDS
+            self.run.background.start_soon(self._prune, request.settings)
 
     async def _decode(self, raw: bytes, encoding: str) -> tuple[bytes, Json]:
         def decode() -> tuple[bytes, Json]:
@@ -300,11 +309,6 @@ class Relay:
             if not loop.is_recorded:
                 history.recorder.save()
                 self._finder.put_back(history)
-            with trio.move_on_after(SETTLE_SECONDS, shield=True):
-                await self._pipeline.settle(request, loop.exchanges)
-        if time.monotonic() >= self._next_prune:
-            self._next_prune = time.monotonic() + PRUNE_SECONDS
-            self.run.background.start_soon(self._prune, request.settings)
 
     async def _prune(self, limits: Settings) -> None:
         work = functools.partial(prune.when_due, self.run.ledger, limits.archive_days, limits.archive_mb)

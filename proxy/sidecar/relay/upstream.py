@@ -2,6 +2,7 @@
 
 from sidecar import models
 from sidecar.actions import bare_name
+from sidecar.books import Sent
 from sidecar.conversation import Tool
 from sidecar.errors import BrokenReply
 from sidecar.features.base import Request, Upstream
@@ -12,15 +13,16 @@ from sidecar.offload import inline_if_small
 from sidecar.relay.fallback import Fallback
 from sidecar.relay.pipeline import Pipeline
 from sidecar.relay.request import Incoming
-from sidecar.relay.to_provider import ToProvider, ask_aside
+from sidecar.relay.to_provider import ask_aside
 
 _TOOL_SEARCHES = ("toolsearch", "tool_search", "search_tool_bm25")
 
 
 class Connected(Upstream):
-    # Once the history is loaded:
-    extension: Extension
-    provider: ToProvider
+    """The request refers to this, so this lets go of all that refers to the request once it is answered."""
+
+    extension: Extension  # until then
+    sent: Sent | None = None  # from then on
 
     def __init__(self, incoming: Incoming, pipeline: Pipeline, fallback: Fallback) -> None:
         self._incoming, self._pipeline, self.fallback = incoming, pipeline, fallback
@@ -32,6 +34,10 @@ class Connected(Upstream):
         is_known = self.agent_loads_tools or incoming.host == self._dialect.host_that_loads_tools
         is_able = self._dialect.host_that_loads_tools and models.family_of(incoming.model).loads_tools
         self.loads_tools = bool(is_able and is_known)
+
+    def answered(self, sent: Sent | None) -> None:
+        self.sent = sent
+        del self.extension
 
     def tools(self) -> list[Tool]:
         return self._dialect.plain_tools(self._body)
@@ -56,7 +62,7 @@ class Connected(Upstream):
     async def ping(self, request: Request) -> None:
         if request.changes.cache_ttl and "tuning" in self.fallback.off:
             return  # it was timed for a lifetime that the provider never got, so the entry has lapsed
-        if not self.provider.sent or (body := self._dialect.as_ping(self.provider.sent.body)) is None:
+        if not self.sent or (body := self._dialect.as_ping(self.sent.body)) is None:
             raise BrokenReply("this request cannot be sent without asking for a reply")
         await self._send(request, body, "ping")
 

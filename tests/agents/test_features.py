@@ -35,6 +35,7 @@ def thinking(*parts):
 def test_overlay_sudo_secrets_archive_and_gate(name, model, workspace, provider):
     project = workspace.project
     (project / "app.conf").write_text(f"STRIPE_KEY={KEY}\n")
+    (project / ".gitignore").write_text("staging.conf\n")
     (project / "recorded").write_text(long_log())
     (project / "build.sh").write_text("cat recorded\n")
     provider.binds = True

@@ -1,6 +1,7 @@
 """rtk and the shims, in the shells of the real agents."""
 
 import json
+import sys
 
 import pytest
 
@@ -53,7 +54,8 @@ def test_rtk_arrives_through_the_wrapper(workspace, provider, project, name):
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_sudo_in_a_script_is_stopped(workspace, provider, name):
     workspace.add_program("sudo", "echo as root")
-    workspace.add_program("setup", "sudo true")
+    workspace.add_program("setup", "")  # not in shell, which the guard would read
+    (workspace.bin / "setup").write_text(f"#!{sys.executable}\nimport os\nos.system('sudo true')\n")
     provider.script(shell(str(workspace.bin / "setup")), "Done.")
     Agent(name, workspace).run("Set it up")
     assert "sidecar: stopped sudo" in results(provider)[0]

@@ -162,13 +162,15 @@ class Port:
         if self._is_model_host(interceptor, _address(url)):
             await self._relay(interceptor, connection, request, url.geturl())
         else:
-            watch = Watch(interceptor.run, Host(*_address(url)))
+            watch = Watch(
+                interceptor.run, Host(*_address(url)), is_our_port=_address(url) == self._own_address
+            )
             await tunnel.forward(connection, request, url.scheme, _address(url), interceptor.run.env, watch)
 
     async def _connect(self, interceptor: Interceptor, connection: Connection, url: SplitResult) -> None:
         address = _address(url)
         if not self._is_model_host(interceptor, address):
-            watch = Watch(interceptor.run, Host(*address))
+            watch = Watch(interceptor.run, Host(*address), is_our_port=address == self._own_address)
             return await tunnel.connect(connection, address, interceptor.run.env, watch)
         stream = connection.stream
         ahead = await connection.detach() or bytes(await stream.receive_some(RECEIVE_BYTES))

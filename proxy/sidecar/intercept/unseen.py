@@ -24,11 +24,15 @@ _LOOK_SECONDS = (0.5, 10.0)  # at first, and at most
 class Watch:
     """In a tunnel only sizes show: a model is sent much at once, and answers in many small pieces."""
 
-    def __init__(self, run: Run, host: Host) -> None:
+    def __init__(self, run: Run, host: Host, *, is_our_port: bool = False) -> None:
         self._run, self._host = run, host
-        self._is_settled = hosts.serves_no_model(host.name) or any(
-            Host(*each).covers(host.name, host.port or 0)
-            for each in run.registration.hosts  # in `pass_through`
+        self._is_settled = (
+            is_our_port
+            or hosts.serves_no_model(host.name)
+            or any(
+                Host(*each).covers(host.name, host.port or 0)
+                for each in run.registration.hosts  # in `pass_through`
+            )
         )
         self._in_one_go = 0
         self._pieces: int | None = None  # of the answer to something of a prompt's size

@@ -4,6 +4,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from sidecar.workspace import checkpoints
+
 pytest_plugins = ["support.crashes", "support.plugin"]
 
 settings.register_profile(
@@ -29,3 +31,11 @@ def own_folders(tmp_path_factory, monkeypatch):
         if name.startswith(("SIDECAR_", "TYPESAFE_", "ENGRAM_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ENGRAM_HTTP_URL", "off")
+
+
+@pytest.fixture(autouse=True)
+def closed_checkpoints():
+    """A proxy closes a project's store at its exit, or once it is idle. Here they would pile up."""
+    yield
+    while checkpoints._all:
+        checkpoints._all.popitem()[1].close()

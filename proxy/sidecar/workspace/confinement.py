@@ -135,6 +135,7 @@ def _by_mounts(limits: Confinement, held: contextlib.ExitStack) -> Entrance | st
     prctl = ctypes.CDLL(None).prctl
 
     def enter() -> None:
+        assert sys.platform == "linux"
         folder = Path.cwd()
         for namespace in namespaces:
             os.setns(namespace)

@@ -114,7 +114,8 @@ def _by_mounts(limits: Confinement, held: contextlib.ExitStack) -> Entrance | st
     """Or why not. Bubblewrap only builds the namespace: as the agent's parent it would pass no signal on."""
     import ctypes
 
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        return "that needs Linux"
     if not (program := shutil.which("bwrap")):
         return "bubblewrap is not installed"
     disks = [str(path) for path in Path("/dev").iterdir() if path.is_block_device() and not path.is_symlink()]
@@ -135,7 +136,6 @@ def _by_mounts(limits: Confinement, held: contextlib.ExitStack) -> Entrance | st
     prctl = ctypes.CDLL(None).prctl
 
     def enter() -> None:
-        assert sys.platform == "linux"
         folder = Path.cwd()
         for namespace in namespaces:
             os.setns(namespace)
